@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from tests.support import CPU
+from trainables.data.load import load_dataset
+from trainables.data.settings import DataSettings
+from trainables.tasks.task import Task
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEMISWEEP_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return Task(load_dataset(DataSettings(source="digits", labeled=50)), CPU)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Finds a file of the public data sets, which are not part of the repository."""
+    beside = Path(__file__).parents[2] / "shared" / "data"
+    root = Path(os.environ.get("SEMISWEEP_TEST_DATA", beside))
+
+    def find(name):
+        if not (root / name).exists():
+            pytest.skip(f"{name} is absent; set SEMISWEEP_TEST_DATA to the folder that has it")
+        return str(root / name)
+
+    return find

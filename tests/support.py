@@ -1,0 +1,46 @@
+"""Helpers for the tests of training. They need PyTorch and no Ray, Optuna or MLflow."""
+
+import copy
+
+import torch
+from safetensors.torch import load_file
+
+from trainables.jobs import Job, checkpoint_path
+from trainables.worker import run_job, start_pack
+
+CPU = torch.device("cpu")
+SMALL_MLP = {"name": "mlp", "hidden": [24, 16]}
+
+
+def job_of(method, *members, model=SMALL_MLP, metric="error", seed=0, **options):
+    return Job(method, model, seed, metric, dict(enumerate(members)), **options)
+
+
+def pack_of(job, task):
+    return start_pack(job, task, job.members)
+
+
+def plain_copy(pack, member=0):
+    """One member as an ordinary module."""
+    network = copy.deepcopy(pack.network)
+    network.load_state_dict(pack.state_dict(member))
+    return network.train()
+
+
+def train(job, task, folder):
+    """Each trial's last report, and its whole curve."""
+    folder.mkdir(exist_ok=True)
+    last, curves = {}, {trial: {} for trial in job.members}
+    for reports in run_job(job, task, folder):
+        for progress in reports:
+            last[progress.trial] = progress
+            curves[progress.trial] |= progress.curve
+    return last, curves
+
+
+def saved(folder, trial):
+    return load_file(checkpoint_path(folder, trial))
+
+
+def assert_close(actual, expected, tolerance=1e-9):
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)

@@ -1,0 +1,197 @@
+"""Tables as people save them give the clean file's data, or a message that names the cause."""
+
+import gzip
+import io
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+import pytest
+
+from trainables.data.load import load_dataset
+from trainables.data.settings import DataSettings
+from trainables.errors import InputError
+
+RNG = np.random.default_rng(0)
+HEADER = ["width", "income", "colour", "Kind"]
+ROWS = [
+    [f"{RNG.normal():.2f}", f"{RNG.integers(500, 9000)}.5", ["red", "green", "blue"][i % 3], kind]
+    for i, kind in enumerate(["cat", "dog"] * 30 + [""] * 10)
+]
+
+
+def text(rows=ROWS, header=HEADER, separator=",", end="\n"):
+    return "".join(separator.join(row) + end for row in [header, *rows])
+
+
+def changed(row, column, cell):
+    return [
+        [cell if (r, c) == (row, column) else x for c, x in enumerate(cells)]
+        for r, cells in enumerate(ROWS)
+    ]
+
+
+def mapped(column, change):
+    return [[change(x) if c == column else x for c, x in enumerate(cells)] for cells in ROWS]
+
+
+def with_column(name, cell):
+    return text([[cell(i, row), *row] for i, row in enumerate(ROWS)], [name, *HEADER])
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, name="pets.csv", **settings):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_dataset(
+            DataSettings(source=str(tmp_path / name), **{"target": "Kind"} | settings)
+        )
+
+    return load
+
+
+def test_a_clean_table_is_encoded_from_its_training_rows(load):
+    data = load(text())
+    assert data.sizes() == {"labeled": 36, "unlabeled": 10, "validation": 12, "test": 12}
+    assert data.classes == ("cat", "dog")
+    assert [data.classes[n] for n in data.test.labels] == [ROWS[row][3] for row in data.test.rows]
+    training = np.concatenate([data.labeled.rows, data.unlabeled])
+    widths = np.array([float(row[0]) for row in ROWS])
+    expected = (widths - widths[training].mean()) / widths[training].std()
+    np.testing.assert_allclose(data.inputs[:, 0], expected, rtol=1e-5)
+    colours = data.preprocessing["columns"][2]["categories"]
+    assert [colours[i] for i in data.inputs[:, 2:].argmax(1)] == [row[2] for row in ROWS]
+
+
+SAME = {
+    "bom": "\ufeff" + text(),
+    "crlf": text(end="\r\n"),
+    "tabs": text(separator="\t"),
+    "semicolons-decimal-commas": text(separator=";").replace(".", ","),
+    "spaces-after-commas": text(separator=", "),
+    "quoted-after-spaces": text([[f'"{x}"' for x in row] for row in ROWS], separator=", "),
+    "blank-rows": "\n" + text().replace("dog\n", "dog\n\n,,,\n  \n"),
+    "title": "Pets we have met\n\n" + text(),
+    "padded-title": "Pets,2026,,\n,,,\n" + text(),
+    "trailing-separator": text(end=",\n"),
+    "header-case": text(header=["WIDTH", "Income ", "Colour", "kind"]),
+    "category-case": text(changed(3, 2, "RED")),
+    "exponents": text(mapped(0, lambda x: f"{float(x):E}")),
+    "thousands-and-currency": text(mapped(1, lambda x: f'"${float(x):,}"')),
+    "european-thousands": text(
+        [
+            [
+                row[0].replace(".", ","),
+                f"{float(row[1]):_}".replace(".", ",").replace("_", "."),
+                *row[2:],
+            ]
+            for row in ROWS
+        ],
+        separator=";",
+    ),
+    "spelt-out-no-label": text(mapped(3, lambda x: x or "N/A")),
+    "row-numbers": with_column("n", lambda i, _: str(i)),
+    "pandas-index": with_column("", lambda i, _: str(i)),
+    "file-names": with_column("picture", lambda i, row: f"{row[3]}/{i % 5}.jpg"),
+    "unique-text": with_column("code", lambda i, row: f"{row[3]}-{i}"),
+    "class-id": with_column("kind_id", lambda i, _: str(i % 2)),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_gives_the_clean_files_data(load, form):
+    assert load(SAME[form]).fingerprint == load(text()).fingerprint
+
+
+def test_parquet_and_gzip_give_the_csvs_data(load):
+    parquet = pa.BufferOutputStream()
+    pyarrow.parquet.write_table(pyarrow.csv.read_csv(io.BytesIO(text().encode())), parquet)
+    expected = load(text()).fingerprint
+    assert load(parquet.getvalue().to_pybytes(), "pets.parquet").fingerprint == expected
+    assert load(gzip.compress(text().encode()), "pets.csv.gz").fingerprint == expected
+
+
+REFUSED = {
+    "typo": (text(changed(4, 0, "1.o")), r"pets.csv, row 6: column 'width' .* '1.o'"),
+    "typo-below-title": ("Title\n\n" + text(changed(4, 0, "x")), "row 8: column 'width'"),
+    "infinity": (text(changed(4, 0, "inf")), "row 6: column 'width'"),
+    "extra-cell": (
+        text(changed(9, 0, "1,5")),
+        "row 11: has 5 cells where the header, row 1, has 4",
+    ),
+    "ambiguous-comma": (
+        text([[str(i % 7), f'"{i % 9 + 1},250"', *row[2:]] for i, row in enumerate(ROWS)]),
+        "row 2: '1,250' .* Set data.decimal",
+    ),
+    "label-case": (text(changed(2, 3, "Cat")), "row 4: the target 'Cat' .* data.label_case"),
+    "label-na": (text(mapped(3, lambda x: x or "NA")), "row 62: the target 'NA' .* data.no_label"),
+    "rare-class": (text(changed(7, 3, "dgo")), "row 9: the class 'dgo' has only 1"),
+    "one-class": (text(mapped(3, lambda _: "cat")), "every label is 'cat'"),
+    "no-labels": (text(mapped(3, lambda _: "")), "no row has a label"),
+    "no-target": (text(header=[*HEADER[:3], "Kinds"]), "no column 'Kind'.* Did you mean 'Kinds'"),
+    "twin-columns": (text(header=["a", "a", "b", "Kind"]), "2 columns are named 'a'"),
+    "header-only": (text([]), "has no rows"),
+    "empty": ("", "no table found"),
+    "latin-1": (text(changed(0, 2, "grün")).encode("latin-1"), "Save it as 'CSV UTF-8'"),
+}
+
+
+@pytest.mark.parametrize("form", REFUSED)
+def test_is_refused_with_the_cause(load, form):
+    content, message = REFUSED[form]
+    with pytest.raises(InputError, match=message):
+        load(content)
+
+
+def test_the_options_that_messages_offer_settle_the_doubt(load):
+    clean = load(text()).fingerprint
+    assert load(REFUSED["label-case"][0], label_case="merge").fingerprint == clean
+    assert load(REFUSED["label-na"][0], no_label=["NA"]).fingerprint == clean
+    assert load(REFUSED["label-na"][0], no_label=[]).classes == ("cat", "dog", "NA")
+    means = [
+        load(REFUSED["ambiguous-comma"][0], decimal=mark).preprocessing["columns"][1]["mean"]
+        for mark in ".,"
+    ]
+    assert means[0] == pytest.approx(1000 * means[1])
+
+
+def test_missing_cells_are_filled_and_flagged(load):
+    row = load(text()).labeled.rows[0]
+    data = load(text(changed(row, 0, "")))
+    assert data.inputs[row, :2].tolist() == [0, 1]
+    assert data.inputs[:, 1].sum() == 1
+    assert not load(text(changed(row, 2, ""))).inputs[row, 2:].any()
+
+
+def test_test_rows_shape_no_statistic_or_vocabulary(load):
+    clean = load(text())
+    rows = [list(row) for row in ROWS]
+    for row in (*clean.test.rows, *clean.validation.rows):
+        rows[row][:3] = ["1e9", "", "mauve"]
+    other = load(text(rows))
+    assert other.preprocessing == clean.preprocessing
+    assert np.array_equal(other.inputs[other.labeled.rows], clean.inputs[clean.labeled.rows])
+
+
+def test_columns_can_be_ignored_kept_or_made_categorical(load):
+    content = with_column("store_id", lambda i, _: str(i % 4))
+    assert "'store_id'" in load(content).notes[0]
+    assert load(content, ignore=["Colour"]).input_shape == (2,)
+    assert load(content, keep=["store_id"]).input_shape == (6,)
+    assert load(content, categorical=["store_id"]).input_shape == (9,)
+
+
+def test_other_files_may_order_their_columns_otherwise(load, tmp_path):
+    (tmp_path / "test.csv").write_text(text([row[::-1] for row in ROWS[:8]], HEADER[::-1]))
+    (tmp_path / "more.csv").write_text(text([row[:3] for row in ROWS[:5]], HEADER[:3]))
+    data = load(text(), test=str(tmp_path / "test.csv"), unlabeled=str(tmp_path / "more.csv"))
+    assert data.sizes() == {"labeled": 48, "unlabeled": 15, "validation": 12, "test": 8}
+    assert np.array_equal(data.inputs[data.test.rows], data.inputs[:8])
+    assert data.notes[0].startswith(f"{(data.labeled.rows < 8).sum()} of 8 test rows repeat")
+
+
+def test_the_group_column_splits_and_is_no_feature(load):
+    data = load(with_column("patient", lambda i, _: f"p{i // 7}"), group="Patient")
+    assert data.input_shape == (5,)
+    assert not set(data.test.rows // 7) & set(data.labeled.rows // 7)

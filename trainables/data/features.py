@@ -1,0 +1,137 @@
+"""Encodes a table's columns as a matrix of numbers, fitted on training rows alone."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trainables.data.cells import Numbers, as_text
+from trainables.data.settings import DIGITS, DataSettings
+from trainables.data.sheet import Sheet
+from trainables.errors import InputError, shown
+
+MAX_CATEGORIES = 64
+"""A column's rarer values share the all-zero code, with those never seen in training."""
+MAX_DEVIATIONS = 8.0
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|guid|file_?name|file_?path)|id[\W_].*|index|idx|file|path|url"
+    r"|row([\W_]?(num|number|no))?|unnamed\W.*|__index_level_\d+__)|.*[a-z](Id|ID)"
+)
+
+Column = dict[str, Any]
+"""``name``, then ``categories``, or ``mean``, ``scale`` and ``flag_missing``."""
+
+
+def width(column: Column) -> int:
+    return len(column["categories"]) if "categories" in column else 1 + column["flag_missing"]
+
+
+def encode_tables(
+    sheets: Sequence[Sheet], settings: DataSettings, reserved: set[str], training: NDArray[Any]
+) -> tuple[NDArray[Any], list[Column], list[str]]:
+    """The matrix of all sheets end to end, its columns' encodings, and notes for the user."""
+    first = sheets[0]
+    listed = {
+        key: {first.require(name, f"data.{key}") for name in getattr(settings, key)}
+        for key in ("ignore", "keep", "categorical")
+    }
+    readers = [Numbers(sheet, settings.decimal) for sheet in sheets]
+    own = training[training < len(first)]
+    columns: list[Column] = []
+    cells: list[Any] = []
+    dropped: list[str] = []
+    for name in first.table.column_names:
+        if name in reserved | listed["ignore"]:
+            continue
+        if pa.types.is_nested(kind := first.table[name].type) or kind == pa.binary():
+            raise InputError(
+                f"{first.name}: column {shown(name)} holds {kind}, not numbers or text. List it "
+                "under data.ignore."
+            )
+        forced = name in listed["categorical"]
+        numbers = None if forced else _numbers_if_numeric(readers[0], name, own)
+        if not forced and name not in listed["keep"] and _is_id(first, name, numbers, own):
+            dropped.append(name)
+            continue
+        spellings = [sheet.require(name, first.name) for sheet in sheets]
+        if numbers is None:
+            text = _categories([s.table[n] for s, n in zip(sheets, spellings, strict=True)])
+            column = _fit_categories(name, text.take(training))
+            cells.append(text)
+        else:
+            values = np.concatenate([r.require(n) for r, n in zip(readers, spellings, strict=True)])
+            column = _fit_numbers(name, values[training])
+            cells.append(values)
+        columns.append(column)
+    notes = []
+    if dropped:
+        notes.append(
+            f"Left out as ids or free text: {', '.join(map(shown, dropped))}. To use one, list it "
+            "under data.keep."
+        )
+    if not sum(map(width, columns)):
+        raise InputError(" ".join([f"{first.name}: no column is left to learn from.", *notes]))
+    if first.name == DIGITS:  # pixels share one unit, so a rarely lit one must not be blown up
+        scale = float(np.sqrt(np.mean([np.var(values[training]) for values in cells])))
+        columns = [{**column, "scale": scale} for column in columns]
+    matrix = np.empty((sum(map(len, sheets)), sum(map(width, columns))), np.float32)
+    ends = np.cumsum([width(column) for column in columns])
+    for column, end, raw in zip(columns, ends, cells, strict=True):
+        matrix[:, end - width(column) : end] = _encode(column, raw)
+    return matrix, columns, notes
+
+
+def _numbers_if_numeric(reader: Numbers, name: str, rows: NDArray[Any]) -> NDArray[Any] | None:
+    """A column that is nearly all numbers is numeric, so a typo in it is reported."""
+    values, other = reader.read(name)
+    return values if other[rows].sum() <= 0.25 * np.isfinite(values[rows]).sum() else None
+
+
+def _is_id(sheet: Sheet, name: str, numbers: NDArray[Any] | None, rows: NDArray[Any]) -> bool:
+    """Whether a column names its rows rather than describing them, and so may leak the label."""
+    if _ID_NAME.fullmatch(name):
+        return True
+    if numbers is None:
+        text = as_text(sheet.table[name]).take(rows).drop_null()
+        paths = pc.match_substring_regex(text, r"(?i)\.(jpe?g|png|tiff?|wav|flac|mp3|txt|csv)$")
+        return bool(pc.all(paths).as_py() or len(text.unique()) > max(10, len(text) / 2))
+    values = numbers[rows]
+    if len(values) < 20 or np.any(values % 1 != 0) or len(np.unique(values)) < len(values):
+        return False
+    steps = np.diff(values)
+    is_counter = np.median(np.diff(np.sort(values))) <= 2
+    return bool(is_counter or max(np.mean(steps > 0), np.mean(steps < 0)) > 0.9)
+
+
+def _categories(parts: Sequence[pa.ChunkedArray]) -> pa.Array:
+    return pa.concat_arrays([pc.utf8_lower(as_text(part)).combine_chunks() for part in parts])
+
+
+def _fit_categories(name: str, text: pa.Array) -> Column:
+    # Ties stay in order of first appearance, so the codes don't depend on spelling.
+    counted = sorted(text.drop_null().value_counts().to_pylist(), key=lambda c: -c["counts"])
+    return {"name": name, "categories": [c["values"] for c in counted[:MAX_CATEGORIES]]}
+
+
+def _fit_numbers(name: str, values: NDArray[Any]) -> Column:
+    known = values[~np.isnan(values)]
+    varies = len(known) > 0 and known.min() < known.max()
+    return {
+        "name": name,
+        "mean": float(known.mean()) if len(known) else 0.0,
+        "scale": float(known.std()) if varies else 1.0,
+        "flag_missing": len(known) < len(values),
+    }
+
+
+def _encode(column: Column, cells: Any) -> NDArray[Any]:
+    if "categories" in column:
+        known = pa.array(column["categories"], pa.string())
+        codes = pc.index_in(cells, known).fill_null(-1).to_numpy()
+        return np.asarray(codes[:, None] == np.arange(len(known)))
+    scaled = np.clip((cells - column["mean"]) / column["scale"], -MAX_DEVIATIONS, MAX_DEVIATIONS)
+    return np.stack([np.nan_to_num(scaled), np.isnan(cells)][: width(column)], axis=1)

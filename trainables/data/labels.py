@@ -1,0 +1,63 @@
+"""Reads the target column as class names."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from trainables.data.cells import as_text
+from trainables.data.settings import DataSettings
+from trainables.errors import InputError, shown
+
+MAX_CLASSES = 10_000
+
+
+def read_classes(
+    cells: pa.ChunkedArray, settings: DataSettings, locate: Callable[[int], str]
+) -> tuple[NDArray[Any], list[str]]:
+    """Each row's class number, -1 where it has no label, and the sorted class names."""
+    encoded = as_text(cells).combine_chunks().dictionary_encode()
+    codes = encoded.indices.fill_null(-1).to_numpy()
+    # A column with gaps turns 3 into 3.0 on its way through pandas or a spreadsheet.
+    spellings = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", s) for s in encoded.dictionary.to_pylist()]
+    if len(spellings) > MAX_CLASSES:
+        raise InputError(
+            f"{settings.source}: the target has {len(spellings):,} different values; the limit "
+            f"is {MAX_CLASSES:,} classes. Is data.target the right column?"
+        )
+
+    def first_row(spelling: str) -> str:
+        return locate(int(np.argmax(codes == spellings.index(spelling))))
+
+    no_label = settings.no_label
+    if no_label is None:
+        for marker in ("NA", "-1") if "0" in spellings else ("NA",):
+            if marker in spellings:
+                raise InputError(
+                    f"{first_row(marker)}: the target {marker!r} could be a class or stand for no "
+                    f"label. Set data.no_label to [{marker}] for no label, or to [] for a class."
+                )
+    names: dict[str, str] = {}
+    by_case: dict[str, str] = {}
+    for spelling in spellings:
+        if spelling in (no_label or ()):
+            continue
+        first = by_case.setdefault(spelling.casefold(), spelling)
+        if first != spelling and settings.label_case is None:
+            raise InputError(
+                f"{first_row(spelling)}: the target {shown(spelling)} differs from {shown(first)} "
+                "only in letter case. Set data.label_case to merge or distinct."
+            )
+        names[spelling] = first if settings.label_case == "merge" else spelling
+    classes = sorted(set(names.values()), key=_natural)
+    numbers = {name: number for number, name in enumerate(classes)}
+    lookup = [numbers[names[s]] if s in names else -1 for s in spellings]
+    return np.array([*lookup, -1])[codes], classes
+
+
+def _natural(name: str) -> tuple[bool, int, str, str]:
+    is_number = re.fullmatch(r"-?\d{1,18}", name) is not None
+    return not is_number, int(name) if is_number else 0, name.casefold(), name

@@ -1,0 +1,130 @@
+"""Seeded, stratified splits.
+
+The test rows are drawn first, so they stay the same when ``labeled`` or ``validation`` change.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.data.settings import DataSettings
+from trainables.errors import InputError
+
+Rows = NDArray[Any]
+DEFAULT_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Splits:
+    labeled: Rows
+    unlabeled: Rows
+    validation: Rows
+    test: Rows
+
+    @property
+    def training(self) -> Rows:
+        """The rows that statistics and vocabularies may come from."""
+        return np.sort(np.concatenate([self.labeled, self.unlabeled]))
+
+
+def split_rows(
+    settings: DataSettings,
+    rows_of: Mapping[str, Rows],
+    strata: Rows,
+    groups: Rows | None,
+    locate: Callable[[int], str],
+) -> Splits:
+    """Split the rows of all files, numbered end to end.
+
+    ``rows_of`` gives each file's rows by its key in the spec. ``strata`` is each row's class, or
+    -1 where it has no label.
+    """
+    source = rows_of["source"]
+    pool = source[strata[source] >= 0]
+    total = len(pool)
+    if not total:
+        raise InputError(f"{settings.source}: no row has a label.")
+    held: dict[str, Rows] = {}
+    for number, name in enumerate(("test", "validation")):
+        rng = np.random.default_rng([settings.seed, number])
+        if name in rows_of:
+            held[name] = rows_of[name][strata[rows_of[name]] >= 0]
+            if not len(held[name]):
+                raise InputError(f"{getattr(settings, name)}: no row has a label to score.")
+            if groups is not None:
+                _check_apart(groups, held[name], pool, locate)
+            continue
+        count = _count(settings, name, total)
+        if not 0 < count < len(pool):
+            raise InputError(
+                f"data.{name}: asks for {count:,} rows, but should be at least 1 and leave some "
+                f"to train on. {settings.source} has {total:,} labelled rows, {len(pool):,} of "
+                "them still free."
+            )
+        later = 1 + (name == "test" and "validation" not in rows_of)
+        candidates = pool if groups is None else _whole_groups(pool, groups, count, later, rng)
+        held[name] = _draw(candidates, strata, count, later * (groups is None), rng)
+        pool = np.setdiff1d(pool, held[name] if groups is None else candidates)
+
+    count = settings.labeled or len(pool)
+    classes = len(np.unique(strata[pool]))
+    if not classes <= count <= len(pool):
+        raise InputError(
+            f"data.labeled: should be from {classes:,} (one a class) to {len(pool):,} (the "
+            f"labelled rows of {settings.source} that aren't held out); found {count:,}"
+        )
+    labeled = _draw(pool, strata, count, 0, np.random.default_rng([settings.seed, 2]))
+    spare = [np.setdiff1d(pool, labeled), source[strata[source] < 0]]
+    unlabeled = np.sort(np.concatenate([*spare, rows_of.get("unlabeled", source[:0])]))
+    if groups is not None:
+        unlabeled = unlabeled[~np.isin(groups[unlabeled], groups[np.concatenate([*held.values()])])]
+    return Splits(labeled, unlabeled, held["validation"], held["test"])
+
+
+def _count(settings: DataSettings, name: str, total: int) -> int:
+    size = getattr(settings, name)
+    if size is None:
+        return min(round(DEFAULT_SHARE * total), 2 * (settings.labeled or total))
+    return size if isinstance(size, int) else round(float(size) * total)
+
+
+def _draw(pool: Rows, strata: Rows, count: int, spare: int, rng: np.random.Generator) -> Rows:
+    """``count`` rows in the classes' proportions, one of each class before two of any.
+
+    The last ``spare`` rows of each class are taken only when nothing else is left.
+    """
+    shuffled = rng.permutation(pool)
+    by_class = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    _, starts, sizes = np.unique(strata[by_class], return_index=True, return_counts=True)
+    rank = np.arange(len(pool)) - np.repeat(starts, sizes)
+    size = np.repeat(sizes, sizes)
+    turn = np.where(rank == 0, 0, (rank + 0.5) / size) + (rank >= size - spare)
+    return np.sort(by_class[np.lexsort((rng.random(len(pool)), turn))[:count]])
+
+
+def _whole_groups(
+    pool: Rows, groups: Rows, count: int, spare: int, rng: np.random.Generator
+) -> Rows:
+    """The rows of the fewest random groups that hold ``count``, leaving ``spare`` groups."""
+    names, sizes = np.unique(groups[pool], return_counts=True)
+    if len(names) <= spare:
+        raise InputError(
+            f"data.group: the labelled rows fall into {len(names)} group(s), too few to give "
+            "training, validation and test one each."
+        )
+    order = rng.permutation(len(names))
+    needed = min(np.searchsorted(np.cumsum(sizes[order]), count) + 1, len(names) - spare)
+    return pool[np.isin(groups[pool], names[order[:needed]])]
+
+
+def _check_apart(groups: Rows, held: Rows, pool: Rows, locate: Callable[[int], str]) -> None:
+    shared = held[np.isin(groups[held], groups[pool])]
+    if len(shared):
+        other = pool[np.argmax(groups[pool] == groups[shared[0]])]
+        raise InputError(
+            f"{locate(shared[0])}: has the same data.group as {locate(other)}, but a group must "
+            "stay within one split."
+        )

@@ -1,0 +1,26 @@
+"""The error that users can mend, and the wording shared by its messages."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A spec, data set or argument is wrong. The message says where and how."""
+
+
+def shown(value: object) -> str:
+    """A user's value, quoted and cut to a readable length."""
+    short = reprlib.Repr()
+    short.maxstring = 80
+    return short.repr(value)
+
+
+def choices(found: object, allowed: Iterable[str]) -> str:
+    """Suggest the nearest of ``allowed`` to ``found``, then list them."""
+    names = list(allowed)
+    by_lower = {name.lower(): name for name in names}
+    near = difflib.get_close_matches(str(found).lower(), by_lower, n=1)
+    hint = f"Did you mean {by_lower[near[0]]!r}? " if near else ""
+    more = f" and {len(names) - 40} more" if len(names) > 40 else ""
+    return f"{hint}Allowed: {', '.join(names[:40])}{more}."

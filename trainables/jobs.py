@@ -1,0 +1,59 @@
+"""What a worker is asked to do, and what it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+Curve = dict[int, dict[str, float]]
+"""Named values by epoch."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """Per example, so that every metric is ``mistakes.sum() / sizes.sum()``."""
+
+    mistakes: NDArray[Any]
+    sizes: NDArray[Any]
+    loss: float
+
+    @property
+    def value(self) -> float:
+        return float(self.mistakes.sum() / self.sizes.sum())
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    """Trials to train as one pack, each from its checkpoint if it has one."""
+
+    method: str
+    model: Mapping[str, Any]
+    seed: int
+    metric: str
+    members: Mapping[int, Mapping[str, Any]]
+    """Each trial's parameters, by its number. They differ only in per-member ones."""
+    test: bool = False
+    """Whether to score the test split at the end."""
+
+    def __repr__(self) -> str:
+        return f"Job({self.method}, trials {list(self.members)})"
+
+
+@dataclass(frozen=True)
+class Progress:
+    trial: int
+    state: Literal["running", "done", "diverged", "raised"]
+    curve: Curve = field(default_factory=dict)
+    """The epochs not reported before."""
+    steps: int = 0
+    seconds: float = 0.0
+    """The trial's share of its packs' time."""
+    reason: str = ""
+    traceback: str = ""
+    test: Score | None = None
+
+
+def checkpoint_path(folder: Path, trial: int) -> Path:
+    return folder / f"{trial}.safetensors"

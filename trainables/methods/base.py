@@ -1,0 +1,67 @@
+"""What every method provides. A method's file needs no import of PyTorch."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from trainables.settings import Count, NonNegative, PositiveCount, Settings
+
+if TYPE_CHECKING:
+    from trainables.data.dataset import Dataset
+    from trainables.packs.pack import Pack
+    from trainables.tasks.task import Task
+
+
+class Params(Settings):
+    """The parameters that every method takes. docs/methods.md explains each."""
+
+    per_member: ClassVar[frozenset[str]] = frozenset({"weight_decay", "warmup_steps", "clip_norm"})
+    """The numbers in which members of one pack may differ."""
+
+    epochs: PositiveCount = 18
+    labeled_batch: PositiveCount = 32
+    unlabeled_batch: PositiveCount = 96
+    optimizer: Literal["adamw", "sgd", "nesterov"] = "adamw"
+    weight_decay: NonNegative = 0.01
+    warmup_steps: Count = 0
+    clip_norm: NonNegative = 0.0
+    precision: Literal["float32", "float64", "bfloat16"] = "float32"
+    micro_batch: PositiveCount | None = None
+    augment: NonNegative = 1.0
+
+    def lower_loss(self) -> str | None:
+        """The unsupervised loss that η serves, or None for a network without η."""
+        return None
+
+    def scores_average(self) -> bool:
+        """Whether the moving average of the weights is the model that is scored and exported."""
+        return False
+
+
+class Method(ABC):
+    """A way of training, written once for a pack of any size on any device."""
+
+    params: ClassVar[type[Params]]
+    uses_unlabeled: ClassVar[bool] = True
+    keeps_average: ClassVar[bool] = False
+    """Whether packs carry a moving average of the weights, for `Pack.update_average`."""
+
+    @abstractmethod
+    def space(self, dataset: Dataset) -> dict[str, Any]:
+        """The default search space for this data, written as a spec's ``params``."""
+
+    @abstractmethod
+    def steps(self, params: Any) -> int:
+        """How many steps a whole trial takes."""
+
+    @abstractmethod
+    def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:
+        """Train every member through ``epoch``, counted from 1, in loops over `Pack.phase`."""
+
+    def last_epoch(self, params: Any) -> int:
+        return int(params.epochs)
+
+
+def log_range(low: float, high: float) -> dict[str, Any]:
+    return {"low": low, "high": high, "log": True}

@@ -1,0 +1,114 @@
+"""Meta-Semi (Wang, Guo, Song and Huang, arXiv 2007.02394), for classification.
+
+Each step mixes the labelled batch X with itself, and X ∪ U with itself under a teacher's soft
+labels. A mixed example j is kept if a virtual SGD step on its loss ℓ_j would not raise the loss L
+on mixed X. That derivative is a negative multiple of ⟨∇L, ∇ℓ_j⟩, so one forward-mode pass along
+∇L decides every example with no second-order graph.
+
+The teacher, which sets are mixed, keeping ties, the optimiser and the lack of a separate labelled
+term are our reading; the paper's full text was not at hand.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from trainables.methods.base import Method, Params, log_range
+from trainables.settings import Fraction, NonNegative, Positive, PositiveCount
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from trainables.data.dataset import Dataset
+    from trainables.packs.pack import Pack
+    from trainables.tasks.batch import Batch
+    from trainables.tasks.task import Task
+
+
+class MetaSemiParams(Params):
+    per_member = Params.per_member | {"beta", "lr", "teacher_decay", "consistency"}
+
+    optimizer: Literal["adamw", "sgd", "nesterov"] = "nesterov"
+    weight_decay: NonNegative = 5e-4
+    beta: Positive = 0.5
+    lr: Positive = 0.1
+    steps_per_epoch: PositiveCount = 30
+    teacher_decay: Fraction = 0.95
+    consistency: NonNegative = 0.0
+    score_teacher: bool = False
+
+    def scores_average(self) -> bool:
+        return self.score_teacher
+
+
+class MetaSemi(Method):
+    params = MetaSemiParams
+    keeps_average = True
+
+    def space(self, dataset: Dataset) -> dict[str, Any]:
+        return {
+            "beta": log_range(0.1, 4),
+            "lr": log_range(0.01, 0.3),
+            "weight_decay": log_range(1e-5, 1e-2),
+            "teacher_decay": {"low": 0.5, "high": 0.99},
+        }
+
+    def steps(self, params: MetaSemiParams) -> int:
+        return params.epochs * params.steps_per_epoch
+
+    def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:
+        length = pack.shared.steps_per_epoch
+        for step, live in enumerate(pack.phase("meta", epoch, [length] * len(pack))):
+            labeled, everything, unlabeled = self.mix(live, task)
+            kept = self.weigh(live, task, labeled, everything).sum(1)
+            live.scale_gradient(1 / kept.clamp(min=1))
+            if any(params.consistency for params in live.params):
+                live.accumulate(_disagreement, unlabeled, live.scalar("consistency"))
+            done = ((epoch - 1) * length + step) / self.steps(pack.shared)
+            live.step(live.scalar("lr") * ((1 + math.cos(math.pi * done)) / 2), only=kept > 0)
+            live.update_average(live.scalar("teacher_decay"))
+            live.record("kept", kept / len(everything))
+
+    def mix(self, pack: Pack, task: Task) -> tuple[Batch, Batch, Batch]:
+        """X̃, Ũ, and U with the teacher's labels."""
+        labeled = task.labeled(pack)
+        labeled = labeled.with_targets(labeled.labels.expand(len(pack), -1, -1))
+        unlabeled = task.view(pack, task.unlabeled(pack))
+        unlabeled = unlabeled.with_targets(pack.predict(unlabeled, averaged=True).softmax(-1))
+        # A generator each, so that a member's λ doesn't depend on who shares its pack.
+        seed = pack.rng.integers(2**63)
+        shares = [np.random.default_rng(seed).beta(p.beta, p.beta, 2) for p in pack.params]
+        first, second = (
+            batch.mixup(pack.rng.permutation(len(batch)), share)
+            for batch, share in zip(
+                (labeled, labeled.join(unlabeled)), pack.tensor(shares).T, strict=True
+            )
+        )
+        return first, second, unlabeled
+
+    def weigh(self, pack: Pack, task: Task, labeled: Batch, everything: Batch) -> Tensor:
+        """The weights w ``[P, B]`` of Ũ. Leaves the gradient of Σ w_j·ℓ_j in the pack."""
+        with pack.statistics_held():
+            pack.record("supervised_loss", pack.accumulate(task.supervised_loss, labeled))
+        direction = pack.take_gradient()
+        weights = pack.tensor(np.zeros((len(pack), len(everything))))
+        total, start = weights.sum(1), 0
+        for piece in everything.pieces(pack.shared.micro_batch):
+            logits, slopes = pack.forward_along(direction, piece)
+            log_probabilities = logits.log_softmax(-1)
+            alignment = ((log_probabilities.detach().exp() - piece.labels) * slopes).sum(-1)
+            keep = weights[:, start : start + len(piece)].copy_(alignment >= 0).clone()
+            loss = -((log_probabilities * piece.labels).sum(-1) * keep).sum(1)
+            pack.backward(loss)
+            total, start = total + loss.detach(), start + len(piece)
+        pack.record("unsupervised_loss", total / weights.sum(1).clamp(min=1))
+        return weights
+
+
+def _disagreement(pack: Pack, unlabeled: Batch) -> Tensor:
+    """The squared distance from the teacher's class probabilities, as in Mean Teacher."""
+    with pack.statistics_held():
+        return (pack.forward(unlabeled).softmax(-1) - unlabeled.labels).square().sum(-1).mean(1)

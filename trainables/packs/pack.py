@@ -1,0 +1,182 @@
+"""A pack: trials that differ only in a few numbers, stepped together."""
+
+from __future__ import annotations
+
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from trainables.packs.layout import Layout
+from trainables.packs.optimizer import OPTIMIZERS, Step
+from trainables.packs.stacked import StackedNetwork, Tensors
+from trainables.tasks.batch import Batch, to_device
+
+_STEPS_BETWEEN_CHECKS = 64
+"""Looking for NaN waits on the device, so a phase does it only this often."""
+
+
+@dataclass(frozen=True)
+class _Common:
+    """What a pack shares with the packs that are cut from it."""
+
+    network: nn.Module
+    layout: Layout
+    seed: int
+    recorded: dict[str, list[tuple[Sequence[int], Tensor]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+
+
+class Pack(StackedNetwork):
+    """What a method trains. Losses and rates are tensors ``[P]``, a value for each member."""
+
+    step_limit: int | None = None
+    """Cuts every phase short, for timing a few steps of a long one."""
+    rng: np.random.Generator
+    """The present step's randomness. PyTorch's global generator is seeded with it."""
+
+    def __init__(
+        self, common: _Common, state: Tensors, trials: Sequence[int], params: Sequence[Any]
+    ) -> None:
+        self.trials, self.params = trials, params
+        self.shared = params[0]
+        """Any member's parameters, for those in which members can't differ."""
+        super().__init__(common.network, common.layout, state, self.shared.precision == "bfloat16")
+        self._common = common
+        self._scalars: Tensors = {}
+
+    @classmethod
+    def start(
+        cls, network: nn.Module, seed: int, members: dict[int, Any], keeps_average: bool
+    ) -> Pack:
+        """Every member at ``network``'s weights, on its device and in its type."""
+        layout, size, params = Layout(network), len(members), list(members.values())
+        like = next(network.parameters())
+        state = {f"weights/{p}": like.new_empty(size, n) for p, n in layout.sizes.items()}
+        for name, view in layout.views(state, "weights").items():
+            view.copy_(network.get_parameter(name).detach())
+        for name, buffer in network.named_buffers():
+            state[f"buffer/{name}"] = torch.stack([buffer] * size)
+        if keeps_average:
+            for key, tensor in list(state.items()):
+                kind, _, name = key.partition("/")
+                state[f"average{'_buffer' * (kind == 'buffer')}/{name}"] = tensor.clone()
+        for part in layout.sizes:
+            slots = OPTIMIZERS[params[0].optimizer].initial_state(state[f"weights/{part}"])
+            state |= {f"{slot}/{part}": tensor for slot, tensor in slots.items()}
+        state["steps"] = like.new_zeros(size, dtype=torch.int64)
+        return cls(_Common(network, layout, seed), state, list(members), params)
+
+    def select(self, members: Sequence[int] | slice) -> Pack:
+        """Some members: a view of this pack for a slice, else a copy."""
+        positions = range(len(self))[members] if isinstance(members, slice) else members
+        index = members if isinstance(members, slice) else self._index(members)
+        return Pack(
+            self._common,
+            {key: tensor[index] for key, tensor in self.state.items()},
+            [self.trials[i] for i in positions],
+            [self.params[i] for i in positions],
+        )
+
+    def phase(self, name: str, epoch: int, steps: Sequence[int]) -> Iterator[Pack]:
+        """For each step of a phase, the members that take it. ``steps`` has a count for each.
+
+        Members are sorted longest first, so those still going are a view of the leading rows.
+        Randomness is keyed by (seed, epoch, phase, step), whoever is in the pack.
+        """
+        if not any(steps):
+            return
+        steps = [min(count, self.step_limit or count) for count in steps]
+        going = [i for i, finite in enumerate(self.finite()) if finite and steps[i]]
+        going.sort(key=lambda i: -steps[i])
+        in_place = going == list(range(len(self)))
+        ordered = live = self if in_place or not going else self.select(going)
+        for step in range(steps[going[0]] if going else 0):
+            if steps[going[len(live) - 1]] <= step:
+                live = ordered.select(slice(sum(steps[i] > step for i in going)))
+            live._seed(epoch, zlib.crc32(name.encode()), step)
+            yield live
+            if (step + 1) % _STEPS_BETWEEN_CHECKS == 0 and not any(live.finite()):
+                break
+        if ordered is not self:
+            for key, tensor in self.state.items():
+                tensor.index_copy_(0, self._index(going), ordered.state[key])
+
+    def tensor(self, values: ArrayLike) -> Tensor:
+        return to_device(np.asarray(values, np.float64), self.device).to(self.dtype)
+
+    def scalar(self, name: str) -> Tensor:
+        """Each member's value of a parameter."""
+        if name not in self._scalars:
+            self._scalars[name] = self.tensor([getattr(params, name) for params in self.params])
+        return self._scalars[name]
+
+    def accumulate(
+        self, loss: Callable[[Pack, Batch], Tensor], batch: Batch, weight: Tensor | None = None
+    ) -> Tensor:
+        """Gather the gradient of ``weight`` times a batch-mean loss, and return that loss."""
+        total: Any = 0
+        for piece in batch.pieces(self.shared.micro_batch):
+            share = loss(self, piece)
+            if piece is not batch:
+                share = share * (len(piece) / len(batch))
+            self.backward(share if weight is None else share * weight)
+            total = total + share.detach()
+        result: Tensor = total
+        return result
+
+    def step(self, rate: Tensor, only: Tensor | None = None) -> None:
+        """Descend the gathered gradient. A part that no loss reached does not move at all.
+
+        ``only [P]``, if given, says which members move.
+        """
+        gradients = self.gradients()
+        taken = self.state["steps"].add_(1)
+        if any(params.clip_norm for params in self.params):
+            norm = torch.stack([g.norm(dim=1) for g in gradients.values()]).norm(dim=0)
+            limit = self.scalar("clip_norm")
+            self.scale_gradient(torch.where(limit > 0, limit / (norm + 1e-6), 1).clamp(max=1))
+        if any(params.warmup_steps for params in self.params):
+            rate = rate * (taken / self.scalar("warmup_steps")).clamp(max=1)
+        moves = None if only is None else only.to(self.dtype)[:, None]
+        rate = rate[:, None] if moves is None else rate[:, None] * moves
+        step = Step(rate, self.scalar("weight_decay")[:, None], moves)
+        optimizer = OPTIMIZERS[self.shared.optimizer]
+        for part, gradient in gradients.items():
+            slots = {slot: self.state[f"{slot}/{part}"] for slot in optimizer.slots}
+            optimizer.update(self.state[f"weights/{part}"], gradient, slots, step)
+        self._touched.clear()
+
+    def record(self, name: str, values: Tensor) -> None:
+        """Note each member's value of a curve. An epoch's point is the mean of its notes."""
+        self._common.recorded[name].append((self.trials, values.detach()))
+
+    def take_records(self) -> dict[int, dict[str, float]]:
+        """Each trial's means since the last call."""
+        means: dict[int, dict[str, float]] = defaultdict(dict)
+        for name, notes in self._common.recorded.items():
+            trials, index = np.unique(np.concatenate([t for t, _ in notes]), return_inverse=True)
+            values = torch.cat([tensor for _, tensor in notes]).double().cpu().numpy()
+            for trial, mean in zip(
+                trials, np.bincount(index, values) / np.bincount(index), strict=True
+            ):
+                means[int(trial)][name] = float(mean)
+        self._common.recorded.clear()
+        return means
+
+    def _index(self, members: Sequence[int]) -> Tensor:
+        return to_device(np.asarray(members, np.int64), self.device)
+
+    def _seed(self, *key: int) -> None:
+        self.rng = np.random.default_rng([self._common.seed, *key])
+        seed = int(self.rng.integers(2**63))
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)

@@ -1,0 +1,172 @@
+"""The one training loop: carries out a `Job`, an epoch at a time."""
+
+import math
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Generator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trainables import checkpoints
+from trainables.jobs import Job, Progress, checkpoint_path
+from trainables.methods import get_method
+from trainables.models import parse_model
+from trainables.packs.pack import Pack
+from trainables.tasks.task import Task
+
+CHECKPOINT_SECONDS = 10.0
+Reports = Generator[list[Progress], None, None]
+
+
+class StorageError(OSError):
+    """A checkpoint could not be written. That is no fault of the trial, which can be resumed."""
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def start_pack(job: Job, task: Task, members: Mapping[int, Mapping[str, Any]]) -> Pack:
+    """``members`` of a job at their initial weights."""
+    method = get_method(job.method)
+    params = {trial: method.params.parse(given, "params") for trial, given in members.items()}
+    shared = next(iter(params.values()))
+    torch.default_generator.manual_seed(job.seed)
+    network = task.network(parse_model(job.model), shared)
+    network.to(task.device, torch.float64 if shared.precision == "float64" else torch.float32)
+    return Pack.start(network, job.seed, params, method.keeps_average)
+
+
+def run_job(job: Job, task: Task, folder: Path) -> Reports:
+    """Yield progress after each epoch. Closing the generator leaves checkpoints in ``folder``.
+
+    A pack that raises is halved and retried, until only the members at fault have failed.
+    """
+    waiting = [list(job.members)]
+    while waiting:
+        trials = waiting.pop()
+        training = _Training(job, task, folder, trials)
+        by_epoch = defaultdict(list)
+        for trial, history in training.histories.items():
+            by_epoch[history.epoch].append(trial)
+        if len(by_epoch) > 1:
+            waiting += by_epoch.values()
+            continue
+        try:
+            yield from training.run()
+        except StorageError:
+            raise
+        except Exception as error:
+            left = list(training.histories)
+            if len(left) == 1:
+                reason = _reason(error)
+                yield [Progress(left[0], "raised", reason=reason, traceback=traceback.format_exc())]
+            else:
+                waiting += [left[len(left) // 2 :], left[: len(left) // 2]]
+
+
+def _reason(error: Exception) -> str:
+    reason = f"{type(error).__name__}: {error}"
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in reason:
+        return f"Out of memory, even alone. Set params.micro_batch below the batch sizes. {reason}"
+    return reason
+
+
+class _Training:
+    """Trials at the same epoch. ``histories`` holds those that have not ended."""
+
+    def __init__(self, job: Job, task: Task, folder: Path, trials: list[int]) -> None:
+        self._job, self._task, self._folder = job, task, folder
+        self.histories = {
+            trial: checkpoints.read_history(checkpoint_path(folder, trial), self._config(trial))
+            for trial in trials
+        }
+
+    def run(self) -> Reports:
+        job, method = self._job, get_method(self._job.method)
+        pack = start_pack(job, self._task, {trial: job.members[trial] for trial in self.histories})
+        reached = self.histories[pack.trials[0]].epoch
+        if reached:
+            for member, trial in enumerate(pack.trials):
+                checkpoints.restore(checkpoint_path(self._folder, trial), pack.state, member)
+            yield self._report(pack, "running", since=0)
+        last, saved = method.last_epoch(pack.shared), time.monotonic()
+        for epoch in range(reached + 1, last + 1):
+            started = time.monotonic()
+            method.train_epoch(pack, self._task, epoch)
+            faults = self._close_epoch(pack, epoch, started)
+            reports = self._report(pack, "running", since=epoch - 1, faults=faults)
+            if faults:
+                for trial in faults:
+                    del self.histories[trial]
+                if not self.histories:
+                    yield reports
+                    return
+                pack = pack.select([i for i, t in enumerate(pack.trials) if t not in faults])
+            if epoch < last and time.monotonic() - saved > CHECKPOINT_SECONDS:
+                self._save(pack, done=False)
+                saved = time.monotonic()
+            try:
+                yield reports
+            except GeneratorExit:
+                self._save(pack, done=epoch == last)
+                raise
+        if reached < last:
+            self._save(pack, done=True)
+        yield self._report(pack, "done", since=last)
+
+    def _close_epoch(self, pack: Pack, epoch: int, started: float) -> dict[int, str]:
+        """Score the epoch. Returns the reason for each trial that diverged in it."""
+        scores = self._task.score(pack, self._task.dataset.validation, self._job.metric)
+        points, faults = pack.take_records(), {}
+        seconds = (time.monotonic() - started) / len(pack)
+        for trial, score, finite in zip(pack.trials, scores, pack.finite(), strict=True):
+            point = points[trial] | {"validation": score.value, "validation_loss": score.loss}
+            self.histories[trial].seconds += seconds
+            bad = [name for name, value in point.items() if not math.isfinite(value)]
+            if bad or not finite:
+                faults[trial] = f"Diverged in epoch {epoch}: NaN or inf in {[*bad, 'weights'][0]}"
+            else:
+                self.histories[trial].curve[epoch] = point
+        return faults
+
+    def _report(
+        self, pack: Pack, state: Any, since: int, faults: Mapping[int, str] | None = None
+    ) -> list[Progress]:
+        faults = faults or {}
+        tests: list[Any] = [None] * len(pack)
+        if state == "done" and self._job.test:
+            tests = self._task.score(pack, self._task.dataset.test, self._job.metric)
+        return [
+            Progress(
+                trial,
+                "diverged" if trial in faults else state,
+                {e: point for e, point in self.histories[trial].curve.items() if e > since},
+                steps,
+                self.histories[trial].seconds,
+                faults.get(trial, ""),
+                test=test,
+            )
+            for trial, steps, test in zip(
+                pack.trials, pack.state["steps"].tolist(), tests, strict=True
+            )
+        ]
+
+    def _save(self, pack: Pack, done: bool) -> None:
+        for member, trial in enumerate(pack.trials):
+            tensors = {f"state/{key}": tensor[member] for key, tensor in pack.state.items()}
+            if done:
+                model = pack.state_dict(member, averaged=pack.shared.scores_average())
+                tensors |= {f"model/{name}": tensor for name, tensor in model.items()}
+            path = checkpoint_path(self._folder, trial)
+            try:
+                checkpoints.save(path, tensors, self.histories[trial], self._config(trial))
+            except OSError as error:
+                raise StorageError(str(error)) from error
+
+    def _config(self, trial: int) -> list[Any]:
+        job = self._job
+        return [job.method, job.model, job.seed, job.members[trial], self._task.dataset.fingerprint]
