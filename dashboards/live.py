@@ -1,0 +1,112 @@
+"""The view of a running sweep: redrawn in place on a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from dashboards.text import describe_counts, duration, number
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    total: int
+    counts: Mapping[str, int]
+    """Ended trials by state."""
+    fraction: float
+    seconds_left: float | None
+    metric: str
+    leaders: Sequence[tuple[int, float, Mapping[str, Any]]]
+    """Each one's number, validation score and searched values."""
+
+    def headline(self) -> str:
+        text = f"{sum(self.counts.values())}/{self.total} trials ({describe_counts(self.counts)})"
+        return f"{text}, about {duration(self.seconds_left)} left" if self.seconds_left else text
+
+
+class View:
+    """Shows warnings and nothing else."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def say(self, line: str) -> None:
+        pass
+
+    def show(self, snapshot: Snapshot) -> None:
+        pass
+
+    def warn(self, message: str) -> None:
+        with suppress(OSError):
+            print(f"warning: {message}", file=sys.stderr, flush=True)
+
+
+class PlainView(View):
+    """A line when more trials have ended, and one a minute while none does."""
+
+    def __init__(self) -> None:
+        self._ended, self._said = 0, time.monotonic()
+
+    def say(self, line: str) -> None:
+        with suppress(OSError):  # a reader that has gone is no reason to stop training
+            print(line, flush=True)
+
+    def show(self, snapshot: Snapshot) -> None:
+        ended, silence = sum(snapshot.counts.values()), time.monotonic() - self._said
+        if silence > 60 or (ended != self._ended and (silence > 2 or ended == snapshot.total)):
+            best = [f"best validation {v:.1%} (trial {n})" for n, v, _ in snapshot.leaders[:1]]
+            self.say("; ".join([f"{snapshot.fraction:4.0%}  {snapshot.headline()}", *best]))
+            self._ended, self._said = ended, time.monotonic()
+
+
+class TerminalView(View):
+    def __init__(self, console: Console) -> None:
+        self._live = Live(Spinner("dots", "Starting"), console=console, refresh_per_second=4)
+
+    def __enter__(self) -> Self:
+        self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):
+            self._live.stop()
+
+    def say(self, line: str) -> None:
+        with suppress(OSError):
+            self._live.console.print(Text(line), soft_wrap=True)
+
+    def show(self, snapshot: Snapshot) -> None:
+        progress = Table.grid(padding=(0, 1))
+        bar = ProgressBar(1, snapshot.fraction, width=20, pulse=not snapshot.fraction)
+        progress.add_row(bar, Text(f"{snapshot.fraction:.0%}"), Text(snapshot.headline()))
+        table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 1))
+        names = list(snapshot.leaders[0][2]) if snapshot.leaders else []
+        for heading in ("trial", "validation", *names):
+            table.add_column(Text(heading), justify="right", no_wrap=True)
+        for trial, value, params in snapshot.leaders:
+            cells = (str(trial), f"{value:.1%}", *(number(params[name]) for name in names))
+            table.add_row(*map(Text, cells))
+        self._live.update(Group(progress, table) if snapshot.leaders else progress)
+
+
+def open_view(quiet: bool) -> View:
+    if quiet:
+        return View()
+    console = Console()
+    return (
+        TerminalView(console)
+        if console.is_terminal and not console.is_dumb_terminal
+        else PlainView()
+    )

@@ -1,0 +1,28 @@
+"""Serves the MLflow UI on loopback."""
+
+import os
+import socket
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NoReturn
+
+_HOST = "127.0.0.1"
+_BROWSING_ONLY = {
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+}
+
+
+def serve(store: str, artifacts: Path, port: int, variables: Mapping[str, str]) -> NoReturn:
+    """Become the server. Raises OSError if the port is taken."""
+    socket.create_server((_HOST, port)).close()
+    print(
+        f"The MLflow UI will be at http://{_HOST}:{port}/#/experiments (Ctrl-C ends it)", flush=True
+    )
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
+    command += ["--workers", "1", "--artifacts-destination", str(artifacts)]
+    command += ["--uvicorn-opts", "--log-level warning"]
+    # The store's address may hold a password, so it stays off the command line.
+    environment = {**_BROWSING_ONLY, **os.environ, **variables, "MLFLOW_BACKEND_STORE_URI": store}
+    os.execve(sys.executable, command, environment)

@@ -1,0 +1,80 @@
+"""Plans and outcomes as plain lines."""
+
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def number(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def assignments(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={number(value)}" for name, value in values.items())
+
+
+def describe_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{n} {state}" for state, n in counts.items() if n or state == "complete")
+
+
+def describe_data(sizes: Mapping[str, int], classes: int) -> str:
+    return (
+        f"Data: {sizes['labeled']:,} labelled, {sizes['unlabeled']:,} unlabelled, "
+        f"{sizes['validation']:,} validation, {sizes['test']:,} test; {classes:,} classes"
+    )
+
+
+def describe_plan(plan: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{plan['name']}: {plan['method']}, {plan['trials']} trials. The spec and data are valid."
+    yield describe_data(plan["splits"], len(plan["classes"]))
+    yield from plan["notes"]
+    yield f"Model: {assignments(plan['model'])}"
+    yield "Searched:" if plan["searched"] else "Searched: nothing"
+    width = max(map(len, plan["searched"]), default=0)
+    for name, entry in plan["searched"].items():
+        yield f"  {name:<{width}}  {_entry(entry)}"
+    yield from textwrap.wrap(f"Fixed: {assignments(plan['fixed'])}", 100, subsequent_indent="  ")
+    yield f"Estimated time here: {duration(plan['estimated_seconds'])}, on {plan['resources']}"
+
+
+def _entry(entry: Any) -> str:
+    if isinstance(entry, list):
+        return "one of " + ", ".join(map(number, entry))
+    scale = ", log scale" if entry.get("log") else ""
+    step = f", in steps of {number(entry['step'])}" if entry.get("step") else ""
+    return f"{number(entry['low'])} to {number(entry['high'])}{scale}{step}"
+
+
+def describe_outcome(
+    summary: Mapping[str, Any], searched: Sequence[str], failures: Mapping[str, int], handle: str
+) -> Iterator[str]:
+    """``handle`` names the sweep in a shell command."""
+    status, best = summary["status"], summary["best"]
+    yield ""
+    counts = describe_counts(summary["trials"])
+    yield f"{status.capitalize()} after {duration(summary['seconds'])}: {counts}"
+    for reason in sorted(failures, key=lambda reason: -failures[reason])[:3]:
+        yield f"  {failures[reason]} failed: {reason.splitlines()[0][:300]}"
+    if best:
+        metric = summary["metric"].replace("_", " ")
+        yield f"{'Winner' if status == 'finished' else 'Best so far'}: trial {best['trial']}"
+        if searched:
+            yield "  " + assignments({name: best["params"][name] for name in searched})
+        yield f"  validation {metric} {best['validation']:.1%} (it won on this, so it flatters)"
+        if best["test"] is not None:
+            low, high = best["test_interval"]
+            yield f"  test {metric} {best['test']:.1%} (95% interval {low:.1%} to {high:.1%})"
+    yield f"Results:  {summary['folder']}"
+    if best:
+        yield f"Config:   {summary['folder'] / 'best' / 'config.yaml'}"
+    yield "Browse:   semisweep ui"
+    if status == "finished":
+        yield f"Extend:   semisweep resume {handle} --trials {2 * sum(summary['trials'].values())}"
+    elif status == "stopped":
+        yield f"Continue: semisweep resume {handle}"

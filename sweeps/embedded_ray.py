@@ -1,0 +1,111 @@
+"""Starts a private Ray that listens on loopback only and contacts no other host."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+_BOOTSTRAP = "ray_bootstrap_config.yaml"
+
+
+def private_settings(
+    scratch: Path, environ: Mapping[str, str]
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """The variables to set and the arguments for ``ray.init``, given the present variables."""
+    tuning = {
+        # glibc otherwise hands each large tensor back to the system and faults it in again.
+        "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+        # Tune's workers have a runtime environment, so those started in advance go unused.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    variables = {name: environ.get(name, value) for name, value in tuning.items()} | {
+        "HOME": str(_stand_in_home(scratch / "home", Path(environ.get("HOME") or Path.home()))),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Ray otherwise looks up a route to a public address, then listens on every interface.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    arguments = {"address": "local", "include_dashboard": False, "_temp_dir": str(scratch)}
+    return variables, arguments
+
+
+def _stand_in_home(path: Path, real: Path) -> Path:
+    """Links to all that is in the real home, and the one file that stops Ray's cloud probes.
+
+    A starting Ray asks cloud metadata addresses which cloud it is on, even with usage statistics
+    off, unless that file is in its home. The user's own home is no place to leave it.
+    """
+    path.mkdir()
+    with suppress(OSError):  # a service account may have no home
+        for entry in real.iterdir():
+            if entry.name != _BOOTSTRAP:
+                (path / entry.name).symlink_to(entry)
+    (path / _BOOTSTRAP).write_text("{}\n")
+    return path
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    """The Ray that the caller has started or ``RAY_ADDRESS`` names, or else a private one."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        variables: dict[str, str] = {"RAY_USAGE_STATS_ENABLED": "0"}
+        arguments: dict[str, Any] = {}
+        private = os.environ.get("RAY_ADDRESS", "local") in ("local", "")
+        if private:
+            # Ray's sockets go in here, and a socket's path may be about 100 bytes at most.
+            parent = os.environ.get("RAY_TMPDIR", "/tmp")
+            scratch = tempfile.TemporaryDirectory("", "ray-", parent, ignore_cleanup_errors=True)
+            variables, arguments = private_settings(Path(stack.enter_context(scratch)), os.environ)
+        with environment(variables):
+            import ray
+
+            if private:
+                stack.enter_context(_lean_start())
+            stack.callback(ray.shutdown)
+            ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **arguments)
+        yield
+
+
+@contextmanager
+def _lean_start() -> Iterator[None]:
+    """Settings of ``ray.init`` that it has no argument for."""
+    from ray._private import node, ray_constants
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    # Ray reads its token and this flag once a process, and the caller may have used it already.
+    changes: list[tuple[Any, str, Any]] = [(ray_constants, "ENABLE_RAY_CLUSTER", False)]
+    # The autoscaler, the log forwarder and the usage reporter would cost 1.5 s and do nothing.
+    for helper in ("start_monitor", "start_log_monitor", "start_api_server"):
+        changes.append((node.Node, helper, lambda *_, **__: None))
+    with ExitStack() as stack:
+        for owner, name, value in changes:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        AuthenticationTokenLoader.instance().reset_cache()
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+        yield

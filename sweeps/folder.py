@@ -1,0 +1,131 @@
+"""A sweep's folder: making, finding and locking it, and writing its files whole."""
+
+import os
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from sweeps.home import home
+from trainables.errors import InputError, choices
+
+_LOCK = ".driver.lock"
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @property
+    def spec(self) -> Path:
+        return self.path / "spec.yaml"
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.log"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "best"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the one writer. The system frees the lock however its holder ends."""
+        lock = FileLock(self.path / _LOCK)
+        try:
+            lock.acquire(timeout=0.5)
+        except Timeout:
+            raise InputError(f"{self.path}: this sweep is already running.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def require_vacant(self) -> None:
+        if self.spec.is_file() and self.journal.is_file():
+            raise InputError(
+                f"{self.path}: already holds a sweep. Continue it with `semisweep resume`, or "
+                "choose another --out."
+            )
+        if self.path.exists() and (
+            not self.path.is_dir() or any(p.name != _LOCK for p in self.path.iterdir())
+        ):
+            raise InputError(
+                f"{self.path}: holds something else. --out takes a new or empty folder."
+            )
+
+
+def index() -> Path:
+    """Holds every sweep under its id: the folder itself, or a link to it."""
+    return home() / "sweeps"
+
+
+def new_id(name: str) -> str:
+    return f"{_slug(name)}-{time.strftime('%Y%m%d')}-{secrets.token_hex(3)}"
+
+
+def create(sweep_id: str, folder: Folder) -> None:
+    try:
+        index().mkdir(parents=True, exist_ok=True)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        if folder.path != index() / sweep_id:
+            (index() / sweep_id).symlink_to(folder.path, target_is_directory=True)
+    except OSError as error:
+        raise InputError(f"{error.filename}: can't be created: {error.strerror}.") from None
+
+
+def known() -> dict[str, Folder]:
+    """Sweeps by id, oldest first."""
+    specs = sorted(index().glob("*/spec.yaml"), key=lambda spec: spec.stat().st_mtime)
+    return {spec.parent.name: Folder(spec.parent.resolve()) for spec in specs}
+
+
+def find(sweep: str | os.PathLike[str]) -> Folder:
+    """By folder, id or name."""
+    text = os.fspath(sweep)
+    here = Folder(Path(text).expanduser().absolute())
+    if here.spec.is_file() and here.journal.is_file():
+        return here
+    sweeps = known()
+    if text in sweeps:
+        return sweeps[text]
+    named = [i for i in sweeps if i.rsplit("-", 2)[0] == _slug(text)]
+    if len({sweeps[i] for i in named}) == 1:
+        return sweeps[named[0]]
+    if named:
+        raise InputError(f"{text}: several sweeps have this name. Give an id: {', '.join(named)}")
+    others = choices(text, reversed(sweeps)) if sweeps else f"{index()} has none yet."
+    raise InputError(f"{text}: is no sweep's folder, id or name. {others}")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path whose content then takes the place of ``path`` in one step."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"\W+", "-", name.lower())[:48].strip("-") or "sweep"

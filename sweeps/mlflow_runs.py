@@ -1,0 +1,201 @@
+"""Brings MLflow up to date with a sweep's record: a parent run, and a child run a trial.
+
+What was sent is read back from MLflow's own tags, so this can be cut off and run again.
+"""
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
+
+from sweeps.folder import Folder
+from sweeps.home import default_store, home, sqlite_uri, tracking_uri
+from sweeps.record import Record, Trial
+from sweeps.results import summarise
+from sweeps.spec import Spec
+
+_SWEEP, _TRIAL, _EPOCH, _STATE = (f"semisweep.{tag}" for tag in ("id", "trial", "epoch", "state"))
+_RUN_STATUS = {
+    "running": "RUNNING",
+    "complete": "FINISHED",
+    "finished": "FINISHED",
+    "pruned": "KILLED",
+    "stopped": "KILLED",
+    "failed": "FAILED",
+}
+_MAX_METRICS, _MAX_PARAMS, _MAX_TEXT = 800, 100, 5000
+_ARTIFACTS = ("spec.yaml", "trials.parquet", "metrics.parquet", "best")
+
+
+def connect() -> MlflowClient:
+    if not os.environ.get("MLFLOW_TRACKING_URI"):
+        create_default_store()
+    return MlflowClient(tracking_uri())
+
+
+def create_default_store() -> None:
+    """Build it aside and link it in, for a database whose creation is cut short never opens."""
+    if default_store().exists():
+        return
+    home().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home(), prefix=".new-store-") as scratch:
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        path = Path(scratch) / "mlflow.db"
+        SqlAlchemyStore(sqlite_uri(path), (home() / "artifacts").as_uri()).engine.dispose()
+        try:
+            os.link(path, default_store())
+        except FileExistsError:  # another sweep was quicker
+            return
+
+
+@dataclass
+class _Sent:
+    run_id: str
+    state: str = ""
+    status: str = "RUNNING"
+    epoch: int = 0
+
+
+class Runs:
+    def __init__(self, client: MlflowClient, spec: Spec, record: Record, folder: Folder) -> None:
+        self._client, self._spec, self._record, self._folder = client, spec, record, folder
+        self.experiment_id = self._experiment()
+        self._sent = {run.data.tags.get(_TRIAL): _sent(run) for run in self._existing()}
+        if None not in self._sent:
+            tags = {_SWEEP: spec.id, "method": spec.method}
+            started = record.get("created") or time.time()
+            run = client.create_run(self.experiment_id, _ms(started), tags, spec.id)
+            self._sent[None] = _Sent(run.info.run_id)
+        self.parent_id = self._sent[None].run_id
+
+    def send_trial(self, trial: Trial, driver_is_running: bool) -> None:
+        state = "stopped" if trial.state == "running" and not driver_is_running else trial.state
+        sent = self._sent.get(str(trial.number))
+        if sent is None:
+            tags = {
+                _SWEEP: self._spec.id,
+                _TRIAL: trial.number,
+                "mlflow.parentRunId": self.parent_id,
+            }
+            tags |= {"method": trial.method, "role": trial.role}
+            name = f"{trial.method}-{trial.number}"
+            run = self._client.create_run(self.experiment_id, _ms(trial.started), tags, name)
+            sent = self._sent[str(trial.number)] = _Sent(run.info.run_id)
+        if (sent.state, sent.epoch) != (state, trial.epoch):
+            metrics = [
+                Metric(_key(name), value, _ms(trial.times[epoch]), epoch)
+                for epoch, point in trial.curve.items()
+                if epoch > sent.epoch
+                for name, value in point.items()
+            ]
+            params = {} if sent.state else trial.params | {"seed": trial.seed}
+            notes = {"reason": trial.reason} if trial.reason else {}
+            self._log(sent.run_id, metrics, params, notes | {_EPOCH: trial.epoch, _STATE: state})
+            sent.state, sent.epoch = state, trial.epoch
+        self._set_status(sent, state, trial.ended)
+
+    def send_sweep(self, driver_is_running: bool) -> None:
+        """The parent run. Once the driver has gone it gets the outcome and the folder's files."""
+        parent, spec = self._sent[None], self._spec
+        summary = summarise(spec, self._record, self._folder)
+        # Without a driver, "running" is the last word of one that was killed.
+        ended = "stopped" if summary.status == "running" else summary.status
+        state: str = "running" if driver_is_running else ended
+        if not parent.state:
+            params = {"method": spec.method, "seed": spec.seed, "metric": spec.search.metric}
+            params |= {f"space.{name}": entry for name, entry in spec.params.items()}
+            self._log(parent.run_id, [], params, {"data_fingerprint": spec.data_fingerprint})
+        metrics, tags = [], {_STATE: state}
+        if not driver_is_running:
+            values: dict[str, Any] = {f"trials_{s}": count for s, count in summary.trials.items()}
+            if best := summary.best:
+                values |= {"best_validation": best.validation, "best_test": best.test}
+                tags["best_trial"] = str(best.trial)
+            now, step = _ms(time.time()), len(self._record.trials)
+            metrics = [Metric(k, v, now, step) for k, v in values.items() if v is not None]
+            for path in (self._folder.path / name for name in _ARTIFACTS):
+                if path.exists():
+                    self._client.log_artifact(parent.run_id, str(path))
+        if metrics or parent.state != state:
+            self._log(parent.run_id, metrics, {}, tags)
+            parent.state = state
+        self._set_status(parent, state, None)
+
+    def _set_status(self, sent: _Sent, state: str, ended: float | None) -> None:
+        status = _RUN_STATUS[state]
+        if status == sent.status:
+            return
+        if status == "RUNNING":
+            self._client.update_run(sent.run_id, status)
+        else:
+            self._client.set_terminated(sent.run_id, status, _ms(ended or time.time()))
+        sent.status = status
+
+    def _log(
+        self,
+        run_id: str,
+        metrics: Sequence[Metric],
+        params: Mapping[str, Any],
+        tags: Mapping[str, Any],
+    ) -> None:
+        """The tags go last, for they say that the rest has arrived."""
+        entries = [Param(_key(name), _text(value)) for name, value in params.items()]
+        while len(metrics) > _MAX_METRICS or len(entries) > _MAX_PARAMS:
+            self._client.log_batch(run_id, metrics[:_MAX_METRICS], entries[:_MAX_PARAMS])
+            metrics, entries = metrics[_MAX_METRICS:], entries[_MAX_PARAMS:]
+        labels = [RunTag(name, _text(value)) for name, value in tags.items()]
+        self._client.log_batch(run_id, metrics, entries, labels)
+
+    def _experiment(self) -> str:
+        """Named as the sweep is, unless the user has deleted the experiment of that name."""
+        for name in (self._spec.name, str(self._spec.id)):
+            found = self._client.get_experiment_by_name(name)
+            if found is None:
+                served = tracking_uri().startswith(("http", "databricks"))
+                folder = home() / "artifacts" / hashlib.sha256(name.encode()).hexdigest()[:16]
+                # This kind opens on the runs, not on the view for language-model traces.
+                tags = {"mlflow.experimentKind": "custom_model_development"}
+                return str(
+                    self._client.create_experiment(name, None if served else folder.as_uri(), tags)
+                )
+            if found.lifecycle_stage == "active":
+                return str(found.experiment_id)
+        raise MlflowException(f"the experiment {name!r} has been deleted")
+
+    def _existing(self) -> list[Run]:
+        runs: list[Run] = []
+        query, token = f"tags.`{_SWEEP}` = '{self._spec.id}'", None
+        while True:
+            page = self._client.search_runs([self.experiment_id], query, page_token=token)
+            runs += page
+            if not (token := page.token):
+                return runs
+
+
+def _sent(run: Run) -> _Sent:
+    tags = run.data.tags
+    return _Sent(run.info.run_id, tags.get(_STATE, ""), run.info.status, int(tags.get(_EPOCH, 0)))
+
+
+def _ms(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+def _key(name: str) -> str:
+    """MLflow refuses names with other characters, and those that read as odd paths."""
+    return re.sub(r"[^\w.\- ]|^\.", "_", name)[:250]
+
+
+def _text(value: Any) -> str:
+    return (value if isinstance(value, str) else json.dumps(value))[:_MAX_TEXT]

@@ -1,0 +1,5 @@
+# 8x8 handwritten digits (UCI; E. Alpaydin and C. Kaynak, 1998), as shipped with scikit-learn.
+method: bl-just
+data:
+  source: digits
+  labeled: 50

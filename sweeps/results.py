@@ -1,0 +1,123 @@
+"""Derives the files of a sweep's folder from its record."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from sweeps.folder import Folder, replacing, write_text
+from sweeps.intervals import TestScore
+from sweeps.prepared import Prepared
+from sweeps.record import Record, Trial, count_states, leaders
+from sweeps.spec import Spec
+from sweeps.spec_files import to_yaml
+from sweeps.summary import Summary, Winner
+from trainables.jobs import checkpoint_path
+
+_TRIALS = pa.schema(
+    {
+        "trial": pa.int64(),
+        "method": pa.string(),
+        "role": pa.string(),
+        "state": pa.string(),
+        "value": pa.float64(),
+        "steps": pa.int64(),
+        "seconds": pa.float64(),
+        "reason": pa.string(),
+    }
+)
+_METRICS = pa.schema(
+    {"trial": pa.int64(), "epoch": pa.int64(), "name": pa.string(), "value": pa.float64()}
+)
+
+
+def summarise(spec: Spec, record: Record, folder: Folder) -> Summary:
+    assert spec.id is not None
+    return Summary(
+        format_version=spec.format_version,
+        id=spec.id,
+        name=spec.name,
+        method=spec.method,
+        status=record.get("status"),
+        error=record.get("error"),
+        metric=spec.search.metric,
+        seconds=round(record.get("seconds", 0.0), 2),
+        trials=count_states(record.trials.values()),
+        best=_winner(record, spec.method),
+        baselines={},
+        mlflow_run_id=record.get("mlflow_run_id"),
+        folder=folder.path,
+    )
+
+
+def write_summary(spec: Spec, record: Record, folder: Folder) -> Summary:
+    summary = summarise(spec, record, folder)
+    write_text(folder.summary, summary.model_dump_json(indent=2) + "\n")
+    return summary
+
+
+def write_tables(record: Record, folder: Folder) -> None:
+    trials = list(record.trials.values())
+    rows = [
+        {name: getattr(trial, name) for name in _TRIALS.names[1:]}
+        | {"trial": trial.number, "reason": trial.reason or None}
+        | ({"state": "stopped"} if trial.state == "running" else {})
+        for trial in trials
+    ]
+    table = pa.Table.from_pylist(rows, _TRIALS)
+    for name in dict.fromkeys(name for trial in trials for name in trial.params):
+        table = table.append_column(name, pa.array([trial.params.get(name) for trial in trials]))
+    points = [
+        {"trial": trial.number, "epoch": epoch, "name": name, "value": value}
+        for trial in trials
+        for epoch, point in trial.curve.items()
+        for name, value in point.items()
+    ]
+    for name, content in (("trials", table), ("metrics", pa.Table.from_pylist(points, _METRICS))):
+        with replacing(folder.path / f"{name}.parquet") as partial:
+            pyarrow.parquet.write_table(content, partial)
+
+
+def write_best(prepared: Prepared, record: Record, folder: Folder) -> None:
+    """The leading trial's config and weights, and what turns raw rows into its inputs."""
+    for trial in leaders(record.trials.values(), prepared.spec.method)[:1]:
+        checkpoint = checkpoint_path(folder.checkpoints, trial.number)
+        if not checkpoint.exists():
+            return
+        folder.best.mkdir(exist_ok=True)
+        with safe_open(checkpoint, "np") as file:
+            keys = [key for key in file.keys() if key.startswith("model/")]  # noqa: SIM118
+            weights = {key.removeprefix("model/"): file.get_tensor(key) for key in keys}
+        with replacing(folder.best / "weights.safetensors") as partial:
+            partial.write_bytes(save(weights, {"trial": str(trial.number)}))
+        dataset = prepared.dataset
+        preprocessing = {"classes": dataset.classes, **dataset.preprocessing}
+        write_text(folder.best / "preprocessing.json", json.dumps(preprocessing, indent=1) + "\n")
+        write_text(folder.best / "config.yaml", to_yaml(_config(prepared, trial)))
+
+
+def _config(prepared: Prepared, trial: Trial) -> dict[str, Any]:
+    """A spec that trains this one trial again."""
+    config = prepared.spec.plain()
+    del config["id"], config["resources"]
+    model, params = prepared.spaces[trial.method].separate(trial.params)
+    search = {"trials": 1, "metric": config["search"]["metric"]}
+    search |= {"early_stopping": "none", "confirm": False, "baselines": []}
+    return config | {"seed": trial.seed, "model": model, "params": params, "search": search}
+
+
+def _winner(record: Record, method: str) -> Winner | None:
+    for trial in leaders(record.trials.values(), method)[:1]:
+        scores = {}
+        if plain := record.get(f"test {trial.number}"):
+            test = TestScore.from_plain(plain)
+            scores = {
+                "test": test.value,
+                "test_exported": test.value,
+                "test_interval": test.interval(),
+            }
+        return Winner(trial=trial.number, params=trial.params, validation=trial.value, **scores)
+    return None

@@ -1,0 +1,68 @@
+"""The process behind `sweeps.tracking.Tracker`. It answers in lines of JSON."""
+
+import json
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from sweeps.folder import Folder
+from trainables.imports import collector_paused
+
+with collector_paused():
+    from sweeps.mlflow_runs import Runs, connect
+    from sweeps.record import Record
+    from sweeps.spec_files import load_spec
+
+_PAUSE_SECONDS = 3.0
+
+
+def main(folder: Folder) -> None:
+    pipe, sys.stdout = sys.stdout, sys.stderr  # MLflow prints links of its own
+
+    def say(**message: Any) -> None:
+        with suppress(BrokenPipeError):
+            os.write(pipe.fileno(), f"{json.dumps(message)}\n".encode())
+
+    driver_gone = threading.Event()
+
+    def wait_for_driver() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        driver_gone.set()
+
+    threading.Thread(target=wait_for_driver, daemon=True).start()
+    spec, record = load_spec(folder.spec), Record(folder.journal)
+    runs: Runs | None = None
+    # A killed driver's helper may still be sending when the sweep is resumed.
+    with FileLock(folder.path / ".tracking.lock"):
+        while True:
+            running = not driver_gone.is_set()
+            changed = record.follow()
+            try:
+                if runs is None or not running:
+                    changed = set(record.trials)
+                if runs is None:
+                    with collector_paused():
+                        runs = Runs(connect(), spec, record, folder)
+                    say(run_id=runs.parent_id, experiment_id=runs.experiment_id)
+                    runs.send_sweep(driver_is_running=True)
+                for number in sorted(changed):
+                    runs.send_trial(record.trials[number], running)
+                    say(sent=number)
+                if not running:
+                    runs.send_sweep(driver_is_running=False)
+            except Exception as error:
+                runs = None  # a request may have arrived without its answer: ask again what did
+                say(error=(str(error) or repr(error)).splitlines()[0])
+            if not running:
+                break
+            driver_gone.wait(_PAUSE_SECONDS)
+    say(done=True)
+
+
+if __name__ == "__main__":
+    main(Folder(Path(sys.argv[1])))

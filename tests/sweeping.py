@@ -1,0 +1,60 @@
+"""Helpers for the tests of whole sweeps."""
+
+import json
+import subprocess
+import sys
+import time
+
+import pyarrow.parquet
+
+from sweeps.home import tracking_uri
+
+QUICK = {
+    "method": "bl-just",
+    "data": {"source": "digits", "labeled": 50},
+    "model": {"name": "mlp", "hidden": [16]},
+    "params": {"epochs": 2},
+    "search": {"trials": 8, "early_stopping": "none", "confirm": False, "baselines": []},
+}
+COMMAND = [sys.executable, "-m", "sweeps"]
+
+
+def semisweep(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
+
+
+def spec_file(folder, **changes):
+    spec = QUICK | {
+        k: QUICK.get(k, {}) | v if isinstance(v, dict) else v for k, v in changes.items()
+    }
+    (folder / "quick.yaml").write_text(json.dumps(spec))
+    return folder / "quick.yaml"
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def table_of(folder, name="trials"):
+    return pyarrow.parquet.read_table(folder / f"{name}.parquet").to_pylist()
+
+
+def mlflow_runs(folder, uri=None):
+    """The client, the sweep's parent run, and its children by trial."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri or tracking_uri())
+    parent = client.get_run(summary_of(folder)["mlflow_run_id"])
+    query = f"tags.`mlflow.parentRunId` = '{parent.info.run_id}'"
+    runs = client.search_runs([parent.info.experiment_id], query)
+    children = {int(run.data.tags["semisweep.trial"]): run for run in runs}
+    assert len(children) == len(runs), "a trial has two runs"
+    return client, parent, children
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
