@@ -11,15 +11,16 @@ _HOST = "127.0.0.1"
 _BROWSING_ONLY = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # a price list of language models, fetched from GitHub
+    "PYTHONWARNINGS": "ignore",
 }
 
 
 def serve(store: str, artifacts: Path, port: int, variables: Mapping[str, str]) -> NoReturn:
     """Become the server. Raises OSError if the port is taken."""
     socket.create_server((_HOST, port)).close()
-    print(
-        f"The MLflow UI will be at http://{_HOST}:{port}/#/experiments (Ctrl-C ends it)", flush=True
-    )
+    url = f"http://{_HOST}:{port}/#/experiments?workflowType=machine_learning"
+    print(f"In a few seconds the MLflow UI is at {url} (Ctrl-C ends it)", flush=True)
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
     command += ["--workers", "1", "--artifacts-destination", str(artifacts)]
     command += ["--uvicorn-opts", "--log-level warning"]

@@ -1,6 +1,7 @@
 """The ``semisweep`` command. Each command imports what it needs, so ``--help`` is quick."""
 
 import gc
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -111,6 +112,8 @@ def _sweep(start: Callable[[], "Summary"], as_json: bool) -> None:
 
 def main() -> None:
     """Exits 0 when done, 1 if the sweep failed, 2 for bad input and 130 if interrupted."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     try:
         app(prog_name="semisweep")

@@ -1,5 +1,6 @@
 """A spec: everything that a user says about a sweep. docs/spec.md explains each key."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -33,7 +34,7 @@ def _method(name: str) -> str:
 
 
 def _printable(name: str) -> str:
-    if not name.isprintable():
+    if any(unicodedata.category(character) == "Cc" for character in name):
         raise ValueError("should be one line of printable text")
     return name
 

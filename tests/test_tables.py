@@ -74,6 +74,7 @@ SAME = {
     "blank-rows": "\n" + text().replace("dog\n", "dog\n\n,,,\n  \n"),
     "title": "Pets we have met\n\n" + text(),
     "padded-title": "Pets,2026,,\n,,,\n" + text(),
+    "totals": text([*ROWS, ["Total", "1e9", "", ""]]),
     "trailing-separator": text(end=",\n"),
     "header-case": text(header=["WIDTH", "Income ", "Colour", "kind"]),
     "category-case": text(changed(3, 2, "RED")),

@@ -22,7 +22,7 @@ _NUMBER = {
 
 def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Trimmed text, null where the cell is empty."""
-    text = pc.utf8_trim_whitespace(cells.cast(pa.string()))
+    text = pc.utf8_trim_whitespace(pc.utf8_normalize(cells.cast(pa.string()), "NFKC"))
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(["", *MISSING])), None, text)
 
 

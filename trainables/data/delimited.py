@@ -34,7 +34,17 @@ def read_delimited(name: str, content: bytes) -> Sheet:
     }
     table = pa.table(list(columns.values()), [names[i] or f"unnamed {i + 1}" for i in columns])
     filled = functools.reduce(pc.or_, map(pc.is_valid, table.columns))
-    return Sheet(name, table.filter(filled), row_numbers[np.asarray(filled)], delimiter)
+    table, row_numbers = table.filter(filled), row_numbers[np.asarray(filled)]
+    count = table.num_rows - _ends_in_totals(table)
+    return Sheet(name, table.slice(0, count), row_numbers[:count], delimiter)
+
+
+def _ends_in_totals(table: pa.Table) -> bool:
+    """A spreadsheet's row of sums would pass for an unlabelled example, and skew every scale."""
+    first = table.column(0)
+    word = (first[-1].as_py() or "") if len(first) else ""
+    is_heading = word.lower().rstrip(":") in ("total", "totals", "grand total", "sum", "average")
+    return bool(is_heading and pc.index(first, word).as_py() == len(first) - 1)
 
 
 def _find_header(name: str, lines: list[str]) -> tuple[str, int, list[str]]:

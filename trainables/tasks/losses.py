@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 
 def cross_entropy(logits: Tensor, probabilities: Tensor) -> Tensor:
@@ -15,8 +14,9 @@ def info_nce(views: Tensor, temperature: float) -> Tensor:
 
     ``views [P, 2B, D]`` holds every first view, then every second.
     """
-    first, second = functional.normalize(views, dim=-1).chunk(2, dim=1)
-    similarity = torch.bmm(first / temperature, second.mT)
+    scale = (torch.linalg.vector_norm(views, dim=-1, keepdim=True) + 1e-20).reciprocal()
+    first, second = (views * (scale * temperature**-0.5)).chunk(2, dim=1)
+    similarity = torch.bmm(first, second.mT)
     forward = similarity.log_softmax(2).diagonal(dim1=1, dim2=2)
     backward = similarity.log_softmax(1).diagonal(dim1=1, dim2=2)
     return (forward + backward).mean(1) * -0.5
