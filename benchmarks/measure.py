@@ -24,7 +24,7 @@ def timed(command, folder, variables=None):
     with log.open("w") as output, tempfile.TemporaryDirectory() as scratch:
         # The peers' Ray is kept off the network just as ours is, but gets none of our tuning.
         private, _ = private_settings(Path(scratch), os.environ)
-        private = {name: value for name, value in private.items() if "MALLOC" not in name}
+        private = {k: v for k, v in private.items() if "MALLOC" not in k and "prestart" not in k}
         environment = os.environ | private | PRIVACY | {"PYTHONPATH": str(ROOT)} | (variables or {})
         started = time.perf_counter()
         process = psutil.Popen(command, stdout=output, stderr=output, cwd=folder, env=environment)

@@ -2,19 +2,23 @@
 
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import rich.progress
 from rich.console import Console, Group
 from rich.live import Live
+from rich.markup import escape
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
 from dashboards.text import describe_counts, duration, number
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,15 @@ class TerminalView(View):
             cells = (str(trial), f"{value:.1%}", *(number(params[name]) for name in names))
             table.add_row(*map(Text, cells))
         self._live.update(Group(progress, table) if snapshot.leaders else progress)
+
+
+def track(items: Iterable[T], total: int, description: str) -> Iterable[T]:
+    """A progress bar for reading data, on standard error so that JSON output stays clean."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        print(f"{description} ({total:,})", file=sys.stderr, flush=True)
+        return items
+    return rich.progress.track(items, escape(description), total, console=console, transient=True)
 
 
 def open_view(quiet: bool) -> View:

@@ -23,16 +23,16 @@ def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{n} {state}" for state, n in counts.items() if n or state == "complete")
 
 
-def describe_data(sizes: Mapping[str, int], classes: int) -> str:
+def describe_data(sizes: Mapping[str, int], content: str) -> str:
     return (
         f"Data: {sizes['labeled']:,} labelled, {sizes['unlabeled']:,} unlabelled, "
-        f"{sizes['validation']:,} validation, {sizes['test']:,} test; {classes:,} classes"
+        f"{sizes['validation']:,} validation, {sizes['test']:,} test; {content}"
     )
 
 
 def describe_plan(plan: Mapping[str, Any]) -> Iterator[str]:
     yield f"{plan['name']}: {plan['method']}, {plan['trials']} trials. The spec and data are valid."
-    yield describe_data(plan["splits"], len(plan["classes"]))
+    yield describe_data(plan["splits"], plan["content"])
     yield from plan["notes"]
     yield f"Model: {assignments(plan['model'])}"
     yield "Searched:" if plan["searched"] else "Searched: nothing"

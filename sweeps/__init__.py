@@ -1,7 +1,7 @@
 """Hyperparameter sweeps for semi-supervised training.
 
-``run``, ``check`` and ``resume`` do what the commands of the same names do. They are imported on
-first use, which keeps ``semisweep --help`` quick.
+Each function does what the command of the same name does. They are imported on first use,
+which keeps ``semisweep --help`` quick.
 """
 
 from importlib import import_module
@@ -12,12 +12,14 @@ from trainables.errors import InputError
 if TYPE_CHECKING:
     from sweeps.preflight import check
     from sweeps.runner import resume, run
+    from sweeps.starter import init
     from sweeps.summary import Summary, SweepFailed
 
-__all__ = ["InputError", "Summary", "SweepFailed", "check", "resume", "run"]
+__all__ = ["InputError", "Summary", "SweepFailed", "check", "init", "resume", "run"]
 
 _HOMES = {
     "check": "preflight",
+    "init": "starter",
     "resume": "runner",
     "run": "runner",
     "Summary": "summary",

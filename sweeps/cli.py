@@ -49,6 +49,16 @@ def run(
 
 
 @app.command()
+def init(
+    data: Annotated[str, typer.Argument(help="A table, a manifest, a folder or a URI.")],
+    target: Annotated[str | None, typer.Option(help="The column of labels or transcripts.")] = None,
+    assignments: SetOption = None,
+) -> None:
+    """Print a commented spec fitted to the data."""
+    print(sweeps.init(data, target=target, overrides=_overrides(assignments)), end="")
+
+
+@app.command()
 def check(spec: SpecArgument, assignments: SetOption = None, as_json: JsonOption = False) -> None:
     """Validate a spec and its data; show the splits, the space and the estimated time."""
     from dashboards.text import describe_plan

@@ -39,7 +39,7 @@ class Driver:
         spec, dataset, record = self._spec, self._prepared.dataset, self._record
         with self._interrupts, self._view:
             self._view.say(f"Sweep {spec.id}: {spec.method}, {spec.search.trials} trials")
-            for line in (describe_data(dataset.sizes(), len(dataset.classes)), *dataset.notes):
+            for line in (describe_data(dataset.sizes(), dataset.describe()), *dataset.notes):
                 self._view.say(line)
             self._folder.checkpoints.mkdir(exist_ok=True)
             self._set_status("running")
@@ -107,8 +107,7 @@ class Driver:
         self._view.say(f"Training on {allotment}")
         scheduler.pack = allotment.pack
         if not self._interrupts.requested:
-            dataset, checkpoints = self._prepared.dataset, self._folder.checkpoints
-            tune_all(scheduler, dataset, checkpoints, allotment, self._tick)
+            tune_all(scheduler, self._prepared, self._folder.checkpoints, allotment, self._tick)
 
     def _tick(self) -> bool:
         now = time.monotonic()

@@ -9,6 +9,10 @@ def home() -> Path:
     return Path(os.environ.get("SEMISWEEP_HOME") or "~/.semisweep").expanduser().absolute()
 
 
+def cache_folder() -> Path:
+    return home() / "cache"
+
+
 def default_store() -> Path:
     return home() / "mlflow.db"
 

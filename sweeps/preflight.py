@@ -21,6 +21,7 @@ class Plan(BaseModel):
     method: str
     trials: int
     splits: dict[str, int]
+    content: str
     classes: list[str]
     notes: list[str]
     model: dict[str, Any]
@@ -32,7 +33,7 @@ class Plan(BaseModel):
 
 def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
     """Validate a spec and its data, and time a few training steps here. Starts no Ray."""
-    prepared = prepare(load_spec(spec, overrides))
+    prepared = prepare(load_spec(spec, overrides), quiet=False)
     import torch
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -44,6 +45,7 @@ def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Pl
         method=filled.method,
         trials=filled.search.trials,
         splits=dataset.sizes(),
+        content=dataset.describe(),
         classes=list(dataset.classes),
         notes=list(dataset.notes),
         model=filled.model,

@@ -1,13 +1,25 @@
-"""A spec joined with its data, and every default filled in."""
+"""A spec joined with its data, checked against it, and with every default filled in."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from dashboards.live import track
+from sweeps.home import cache_folder
 from sweeps.space import Space
-from sweeps.spec import Spec
+from sweeps.spec import CLASS_METRICS, TEXT_METRICS, Spec
+from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset
 from trainables.data.load import load_dataset
 from trainables.errors import InputError
 from trainables.methods import get_method
+from trainables.models import (
+    DEFAULT_MODELS,
+    Conformer,
+    Factory,
+    Shape,
+    parse_model,
+    with_default_name,
+)
 
 
 @dataclass(frozen=True)
@@ -18,28 +30,88 @@ class Prepared:
     """By method."""
 
 
-def prepare(spec: Spec) -> Prepared:
-    dataset = load_dataset(spec.data)
-    method = get_method(spec.method)
-    if method.uses_unlabeled and len(dataset.unlabeled) < 2:
+def open_cache(quiet: bool = True) -> Cache:
+    return Cache(cache_folder(), untracked if quiet else track)
+
+
+def prepare(spec: Spec, quiet: bool = True) -> Prepared:
+    def stride(shape: Shape) -> float:
+        space = Space(spec.method, with_default_name(spec.model, "audio"), spec.params)
+        strides = [_probe(model, shape, "audio") for model in space.models()]
+        if None in strides:
+            raise InputError("model.factory: to transcribe, it should return ([B, T, D], lengths).")
+        return max(stride or 1 for stride in strides)
+
+    dataset = load_dataset(spec.data, open_cache(quiet), stride)
+    model = with_default_name(spec.model, dataset.kind)
+    space = _space(spec.method, model, spec.params, spec, dataset)
+    data = {
+        "target": dataset.preprocessing["target"],
+        "validation": spec.data.validation or len(dataset.validation),
+    }
+    filled = {
+        "data": spec.data.model_copy(update=data),
+        "model": space.model,
+        "params": space.plain(),
+        "search": spec.search.model_copy(update={"metric": _metric(spec, dataset)}),
+        "data_fingerprint": dataset.fingerprint,
+    }
+    return Prepared(spec.model_copy(update=filled), dataset, {spec.method: space})
+
+
+def _space(
+    name: str, model: dict[str, Any], params: dict[str, Any], spec: Spec, dataset: Dataset
+) -> Space:
+    method = get_method(name)
+    if method.needs_classes and dataset.transcribe:
         raise InputError(
-            f"{spec.data.source}: {spec.method} needs unlabelled rows, and there are "
-            f"{len(dataset.unlabeled)}. Leave some targets empty, name a file as data.unlabeled, "
-            "or hide labels with data.labeled."
+            f"method: {name} can't learn from transcripts: {method.needs_classes}. Use bl-just or, "
+            "if each text is a class, set data.task to classify."
         )
-    space = Space(spec.method, spec.model, method.space(dataset) | spec.params)
-    data = spec.data.model_copy(
-        update={
-            "target": dataset.preprocessing["target"],
-            "validation": spec.data.validation or len(dataset.validation),
-        }
-    )
-    filled = spec.model_copy(
-        update={
-            "data": data,
-            "model": space.model,
-            "params": space.plain(),
-            "data_fingerprint": dataset.fingerprint,
-        }
-    )
-    return Prepared(filled, dataset, {spec.method: space})
+    if method.uses_unlabeled and not len(dataset.unlabeled):
+        raise InputError(
+            f"{spec.data.source}: {name} needs unlabelled rows, and there are none. Leave some "
+            "targets empty, name a file as data.unlabeled, or hide labels with data.labeled."
+        )
+    space = Space(name, model, method.space(dataset) | params)
+    strides = [_probe(settings, dataset.input_shape, dataset.kind) for settings in space.models()]
+    for loss in set(space.extremes("unsupervised_loss")) & {"best-rq", "cpc"}:
+        if None in strides:
+            raise InputError(
+                f"params.unsupervised_loss: {loss} needs audio, and a model that returns frames. "
+                "Use infonce."
+            )
+    return space
+
+
+def _probe(settings: dict[str, Any], shape: Shape, kind: str) -> float | None:
+    """Check that a model takes this data. Returns its stride if it gives frames."""
+    model = parse_model(settings)
+    if kind not in model.kinds:
+        raise InputError(
+            f"model.name: {settings['name']} takes {' or '.join(model.kinds)} data, and this is "
+            f"{kind} data. Use {DEFAULT_MODELS[kind]}."
+        )
+    if not isinstance(model, Factory) and not model.init:  # no need to import PyTorch
+        return model.stride if isinstance(model, Conformer) else None
+    import torch
+
+    from trainables.models.backbones import build_backbone
+
+    try:
+        with torch.random.fork_rng([]):
+            return build_backbone(model, shape, kind == "audio").stride
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"model: fails on inputs of shape {list(shape)}: {error!r}") from error
+
+
+def _metric(spec: Spec, dataset: Dataset) -> str:
+    allowed = TEXT_METRICS if dataset.transcribe else CLASS_METRICS
+    if spec.search.metric not in ("auto", *allowed):
+        raise InputError(
+            f"search.metric: {'transcripts' if dataset.transcribe else 'classes'} are scored by "
+            f"{' or '.join(allowed)}; found {spec.search.metric!r}"
+        )
+    return allowed[0] if spec.search.metric == "auto" else spec.search.metric

@@ -37,7 +37,8 @@ def allot(prepared: Prepared, cpus: int, gpus: int) -> Allotment:
         )
     pack = asked.pack
     if pack == "auto":
-        limit = parse_model(spec.model).pack_limit(prepared.dataset.input_shape, bool(share))
+        models = map(parse_model, prepared.spaces[spec.method].models())
+        limit = min(model.pack_limit(prepared.dataset.input_shape, bool(share)) for model in models)
         # A pack tries one value of each pack-wide parameter, so searching them takes more packs.
         packs = max(_ROUNDS * workers, 16 * bool(prepared.spaces[spec.method].pack_wide()))
         pack = min(limit, math.ceil(trials / packs))

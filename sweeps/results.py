@@ -94,7 +94,8 @@ def write_best(prepared: Prepared, record: Record, folder: Folder) -> None:
         with replacing(folder.best / "weights.safetensors") as partial:
             partial.write_bytes(save(weights, {"trial": str(trial.number)}))
         dataset = prepared.dataset
-        preprocessing = {"classes": dataset.classes, **dataset.preprocessing}
+        preprocessing: dict[str, Any] = {"kind": dataset.kind, "transcribe": dataset.transcribe}
+        preprocessing |= {"classes": dataset.classes, **dataset.preprocessing}
         write_text(folder.best / "preprocessing.json", json.dumps(preprocessing, indent=1) + "\n")
         write_text(folder.best / "config.yaml", to_yaml(_config(prepared, trial)))
 

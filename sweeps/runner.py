@@ -9,10 +9,11 @@ from typing import Any
 from sweeps import folder as folders
 from sweeps.driver import Driver
 from sweeps.folder import Folder, write_text
-from sweeps.prepared import Prepared, prepare
+from sweeps.prepared import Prepared, open_cache, prepare
 from sweeps.record import Record
 from sweeps.spec_files import SpecSource, load_spec, to_yaml
 from sweeps.summary import Summary
+from trainables.data.sources import find
 from trainables.errors import InputError, shown
 
 
@@ -33,7 +34,7 @@ def run(
     sweep_id = folders.new_id(given.name)
     folder = Folder(Path(out).expanduser().absolute() if out else folders.index() / sweep_id)
     folder.require_vacant()
-    prepared = prepare(given.model_copy(update={"id": sweep_id}))
+    prepared = prepare(given.model_copy(update={"id": sweep_id}), quiet)
     folders.create(sweep_id, folder)
     with folder.locked():
         folder.require_vacant()
@@ -56,7 +57,7 @@ def resume(
     folder = folders.find(sweep)
     with folder.locked():
         changes = {**(overrides or {}), **({} if trials is None else {"search.trials": trials})}
-        prepared = prepare(load_spec(folder.spec, changes))
+        prepared = prepare(load_spec(folder.spec, changes), quiet)
         record = Record(folder.journal)
         _require_same(record.get("identity"), _identity(prepared), folder)
         if prepared.spec.search.trials < len(record.trials):
@@ -79,6 +80,8 @@ def _identity(prepared: Prepared) -> dict[str, Any]:
     """All that must stay the same for old and new trials to be compared."""
     spec = prepared.spec.plain()
     identity = {key: spec[key] for key in ("id", "name", "method", "seed", "data_fingerprint")}
+    if init := spec["model"]["init"]:
+        identity["model.init's content"] = open_cache().content_key([find(init)])[:16]
     identity["search.metric"] = spec["search"]["metric"]
     identity |= {f"{name} rows": size for name, size in prepared.dataset.sizes().items()}
     return identity | {

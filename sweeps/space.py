@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sweeps.spec import Spec
 from trainables.errors import InputError, choices, shown
 from trainables.methods import get_method
-from trainables.models import parse_model
+from trainables.models import DEFAULT_MODELS, MODELS, parse_model, with_default_name
 from trainables.settings import NonNegative, Positive, Settings
 
 MODEL = "model."
+_NOT_SEARCHED = ("name", "factory", "init")
 
 
 class _Bounds(Settings):
@@ -51,7 +53,10 @@ class Space:
         self.model = parse_model(model).model_dump(mode="json")
         self.fixed: dict[str, Any] = self.method.params().model_dump(mode="json")
         self.searched: dict[str, Range | Choice] = {}
-        self._names = [*self.fixed, *(MODEL + name for name in self.model if name != "name")]
+        self._names = [
+            *self.fixed,
+            *(MODEL + name for name in self.model if name not in _NOT_SEARCHED),
+        ]
         for name, entry in params.items():
             self._add(name, entry)
 
@@ -59,6 +64,20 @@ class Space:
         """As a spec's ``params``, with every default filled in."""
         fixed = {name: [v] if isinstance(v, list) else v for name, v in self.fixed.items()}
         return {name: entry.plain() for name, entry in self.searched.items()} | fixed
+
+    def extremes(self, name: str) -> tuple[Any, ...]:
+        """A parameter's fixed value, its options or the ends of its range. Empty if unknown."""
+        entry = self.searched.get(name)
+        if entry is None:
+            return (self.fixed[name],) if name in self.fixed else ()
+        return entry.options if isinstance(entry, Choice) else (entry.low, entry.high)
+
+    def models(self) -> list[dict[str, Any]]:
+        """The model's settings at the extremes of the space, one setting moved at a time."""
+        names = [name for name in (*self.searched, *self.fixed) if name.startswith(MODEL)]
+        first = {name: self.extremes(name)[0] for name in names}
+        moved = [first | {name: value} for name in names for value in self.extremes(name)[1:]]
+        return [self.separate(values)[0] for values in (first, *moved)]
 
     def pack_wide(self) -> list[str]:
         """The searched parameters in which members of one pack can't differ."""
@@ -74,7 +93,9 @@ class Space:
         return self.method.steps(self.method.params.parse(self.separate(values)[1]))
 
     def _add(self, name: str, entry: Any) -> None:
-        if name not in self._names:
+        # Only a factory knows its own settings.
+        is_setting = "factory" in self.model and name.startswith(MODEL)
+        if name not in self._names and not (is_setting and name[len(MODEL) :] not in _NOT_SEARCHED):
             near = MODEL + name if MODEL + name in self._names else name
             raise InputError(
                 f"params: {self._method_name} has no parameter {shown(name)}. "
@@ -99,6 +120,8 @@ class Space:
         bounds = _Bounds.parse(entry, f"params.{name}")
         low, high = self._value(name, entry["low"]), self._value(name, entry["high"])
         step: Any = bounds.step
+        if {type(low), type(high)} == {int, float}:
+            low, high = float(low), float(high)
         problem = None
         if type(low) not in (int, float):
             problem = "is not a number, so it takes a list of options, not a range"
@@ -127,3 +150,12 @@ class Space:
             except InputError as error:
                 raise InputError(f"params.{error}") from None
         return parsed.model_dump(mode="json")[key]
+
+
+def check_space(spec: Spec) -> None:
+    """Before the data is read: check the space, with the default model that fits it best."""
+    named = {*spec.model, *(name.removeprefix(MODEL) for name in spec.params)}
+    models = [with_default_name(spec.model, kind) for kind in DEFAULT_MODELS]
+    if "factory" not in spec.model and "name" not in spec.model:
+        models.sort(key=lambda model: -len(named & MODELS[model["name"]].model_fields.keys()))
+    Space(spec.method, models[0], spec.params)

@@ -13,6 +13,7 @@ from trainables.settings import PositiveCount, Seed, Settings
 
 FORMAT_VERSION = 1
 MAX_TRIALS = 100_000
+CLASS_METRICS, TEXT_METRICS = ("error", "balanced_error"), ("wer", "cer")
 
 
 def one_of(*names: str) -> PlainValidator:
@@ -28,6 +29,8 @@ def one_of(*names: str) -> PlainValidator:
 
 
 def _method(name: str) -> str:
+    if ":" in name:  # a user's own, imported once its folder is known
+        return name.strip()
     name = name.strip().lower().replace("_", "-")
     get_method(name)
     return name
@@ -69,7 +72,7 @@ _BLANK_IS_DEFAULT = BeforeValidator(lambda section: {} if section is None else s
 
 class Search(Settings):
     trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)] = 64
-    metric: Annotated[str, one_of("error", "balanced_error")] = "error"
+    metric: Annotated[str, one_of("auto", *CLASS_METRICS, *TEXT_METRICS)] = "auto"
     seed: Seed = 0
     sampler: Annotated[str, one_of("tpe", "random")] = "tpe"
     early_stopping: Annotated[str, one_of("none")] = "none"
@@ -92,6 +95,7 @@ class Spec(Settings):
     params: Annotated[dict[str, Any], BeforeValidator(_flat)] = Field(default_factory=dict)
     search: Annotated[Search, _BLANK_IS_DEFAULT] = Field(default_factory=Search)
     resources: Annotated[Resources, _BLANK_IS_DEFAULT] = Field(default_factory=Resources)
+    python_path: tuple[str, ...] = ()
 
     # Written into a sweep's own copy.
     id: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None

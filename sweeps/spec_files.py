@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,18 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from sweeps.space import Space
+from sweeps.space import check_space
 from sweeps.spec import FORMAT_VERSION, Spec
 from trainables.data.settings import DIGITS
 from trainables.errors import InputError, choices, shown
+from trainables.plugins import extend_import_path
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 MAX_BYTES = 1_000_000
 MAX_VALUES = 50_000
 MAX_DEPTH = 16
+_PATHS = {"data": ("source", "unlabeled", "validation", "test"), "model": ("init",)}
+_SOURCE = "{source_folder}"
 _PRESETS = Path(str(files("sweeps") / "presets"))
 
 
@@ -43,16 +46,23 @@ def load_spec(source: SpecSource, overrides: Mapping[str, Any] | None = None) ->
         for key, value in (overrides or {}).items():
             _assign(given, key, _plain(value))
         _anchor(given, Path.cwd())
+        _complete(given, base)
         version = given.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(f"has format {version}, from a newer release. Upgrade semisweep.")
         spec = Spec.parse(given)
-        Space(spec.method, spec.model, spec.params)
+        extend_import_path(spec.python_path)
+        check_space(spec)
     except InputError as error:
         raise InputError(
             "\n".join(f"{where}: {line}" for line in str(error).splitlines())
         ) from None
     return spec
+
+
+def read_stored(path: Path) -> Spec:
+    """A sweep's own spec, without importing any code that it names."""
+    return Spec.parse(_read(path))
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:
@@ -160,11 +170,42 @@ def _assign(given: dict[str, Any], key: str, value: Any) -> None:
     given[last] = value
 
 
+def _change_paths(given: dict[str, Any], change: Callable[[str], str]) -> None:
+    def changed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [changed(item) for item in value]
+        is_path = isinstance(value, str) and value != DIGITS and value.strip("0123456789.% ")
+        return change(value) if is_path or value in (".", "..") else value
+
+    for section, keys in _PATHS.items():
+        values = given.get(section)
+        for key in keys if isinstance(values, dict) else ():
+            assert values is not None
+            if key in values:
+                values[key] = changed(values[key])
+    if "python_path" in given:
+        given["python_path"] = changed(given["python_path"])
+
+
 def _anchor(given: dict[str, Any], base: Path) -> None:
-    data = given.get("data")
-    for key in ("source", "unlabeled", "validation", "test") if isinstance(data, dict) else ():
-        assert data is not None
-        value = data.get(key)
-        is_size = isinstance(value, str) and not value.strip("0123456789.% ")
-        if isinstance(value, str) and value != DIGITS and "://" not in value and not is_size:
-            data[key] = os.path.normpath(base / Path(value).expanduser())
+    def absolute(path: str) -> str:
+        if "://" in path or path.startswith(_SOURCE):
+            return path
+        return os.path.normpath(base / Path(path).expanduser())
+
+    _change_paths(given, absolute)
+
+
+def _complete(given: dict[str, Any], base: Path) -> None:
+    """Fill in what depends on other keys, now that the overrides are in."""
+    data, model = given.get("data"), given.get("model")
+    if isinstance(data, dict) and not data.get("source") and base == _PRESETS:
+        raise InputError(
+            "needs its data: add --set data.source=PATH. docs/data.md says where to get it."
+        )
+    if isinstance(data, dict) and isinstance(source := data.get("source"), str):
+        folder = source.rstrip("/").rpartition("/")[0]
+        _change_paths(given, lambda path: path.replace(_SOURCE, folder))
+    if ":" in str(given.get("method")) or (isinstance(model, dict) and "factory" in model):
+        folders = dict.fromkeys(str(path) for path in (base, Path.cwd()) if path != _PRESETS)
+        given["python_path"] = given.get("python_path") or list(folders)

@@ -16,7 +16,7 @@ from trainables.imports import collector_paused
 with collector_paused():
     from sweeps.mlflow_runs import Runs, connect
     from sweeps.record import Record
-    from sweeps.spec_files import load_spec
+    from sweeps.spec_files import read_stored
 
 _PAUSE_SECONDS = 3.0
 
@@ -35,7 +35,7 @@ def main(folder: Folder) -> None:
         driver_gone.set()
 
     threading.Thread(target=wait_for_driver, daemon=True).start()
-    spec, record = load_spec(folder.spec), Record(folder.journal)
+    spec, record = read_stored(folder.spec), Record(folder.journal)
     runs: Runs | None = None
     # A killed driver's helper may still be sending when the sweep is resumed.
     with FileLock(folder.path / ".tracking.lock"):

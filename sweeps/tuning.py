@@ -16,9 +16,9 @@ from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from sweeps.embedded_ray import environment
+from sweeps.prepared import Prepared
 from sweeps.resources import Allotment
 from sweeps.scheduler import Scheduler
-from trainables.data.dataset import Dataset
 from trainables.jobs import Job
 from trainables.tune_trainable import PackTrainable
 
@@ -105,7 +105,7 @@ class _Stop(tune.Stopper):
 
 def tune_all(
     scheduler: Scheduler,
-    dataset: Dataset,
+    prepared: Prepared,
     checkpoints: Path,
     allotment: Allotment,
     tick: Callable[[], bool],
@@ -114,7 +114,8 @@ def tune_all(
     bridge = _Bridge(scheduler, tick)
     trainable = tune.with_parameters(
         PackTrainable,
-        dataset=dataset,
+        dataset=prepared.dataset,
+        python_path=prepared.spec.python_path,
         checkpoints=checkpoints,
         threads=allotment.cpus,
         gpu=bool(allotment.gpus),

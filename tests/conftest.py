@@ -5,7 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests import samples
 from tests.support import CPU
+from trainables.data.cache import Cache
 from trainables.data.load import load_dataset
 from trainables.data.settings import DataSettings
 from trainables.tasks.task import Task
@@ -30,8 +32,36 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def digits():
-    return Task(load_dataset(DataSettings(source="digits", labeled=50)), CPU)
+def digits(tmp_path_factory):
+    cache = tmp_path_factory.mktemp("cache")
+    return Task(load_dataset(DataSettings(source="digits", labeled=50), Cache(cache)), CPU)
+
+
+@pytest.fixture
+def load_data(tmp_path):
+    def load(source, **settings):
+        given = {key: str(v) if isinstance(v, Path) else v for key, v in settings.items()}
+        return load_dataset(DataSettings(source=str(source), **given), Cache(tmp_path / "cache"))
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    root = tmp_path_factory.mktemp("pictures")
+    source = str(samples.picture_folder(root / "shapes"))
+    return Task(load_dataset(DataSettings(source=source, labeled=12), Cache(root / "cache")), CPU)
+
+
+@pytest.fixture(scope="session")
+def speech(tmp_path_factory):
+    """Tasks on one set of clips, by ``data.task``."""
+    root = tmp_path_factory.mktemp("speech")
+    source, cache = str(samples.manifest(root)), Cache(root / "cache")
+    return {
+        task: Task(load_dataset(DataSettings(source=source, labeled=18, task=task), cache), CPU)
+        for task in ("transcribe", "classify")
+    }
 
 
 @pytest.fixture(scope="session")

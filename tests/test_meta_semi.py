@@ -8,31 +8,39 @@ import torch
 from torch.func import functional_call
 from torch.nn.functional import cross_entropy
 
+from benchmarks.agreement import agreement
+from sweeps.prepared import prepare
+from sweeps.spec_files import load_spec
 from tests.support import SMALL_MLP, assert_close, job_of, pack_of, plain_copy
 from trainables.methods import get_method
+from trainables.packs.derivatives import differentiable_kernels
 
 METHOD = get_method("meta-semi")
 EXACT = {"precision": "float64", "epochs": 2, "steps_per_epoch": 6}
 
 
+@differentiable_kernels(recurrent=True)
 def oracle(network, labeled, everything, member=0):
     """Take a virtual SGD step on Σ w·ℓ at w = 0, and keep j if ∂L/∂w_j ≤ 0.
 
     Returns w and the losses ℓ. Dropout is drawn in the product's order: for L, then for ℓ.
     """
-    named = dict(network.named_parameters())
+    named = {name: p for name, p in network.named_parameters() if p.requires_grad}
+    given = labeled.inputs[member], labeled.lengths
     held = {name: buffer.clone() for name, buffer in network.named_buffers()}
     for_labeled = torch.get_rng_state()
-    functional_call(network, copy.deepcopy(held), labeled.inputs[member])
-    logits = network(everything.inputs[member])
+    functional_call(network, copy.deepcopy(held), given)
+    logits = network(everything.inputs[member], everything.lengths)
     losses = cross_entropy(logits, everything.targets[member], reduction="none")
     after = torch.get_rng_state()
 
     w = torch.zeros_like(losses, requires_grad=True)
-    gradients = torch.autograd.grad((w * losses).sum(), named.values(), create_graph=True)
+    gradients = torch.autograd.grad(
+        (w * losses).sum(), list(named.values()), create_graph=True, materialize_grads=True
+    )
     stepped = {name: p - 0.1 * g for (name, p), g in zip(named.items(), gradients, strict=True)}
     torch.set_rng_state(for_labeled)
-    logits = functional_call(network, stepped | held, labeled.inputs[member])
+    logits = functional_call(network, stepped | held, given)
     [slopes] = torch.autograd.grad(
         cross_entropy(logits, labeled.targets[member]), w, retain_graph=True
     )
@@ -110,3 +118,11 @@ def test_nothing_kept_means_no_step(digits, monkeypatch):
     for key in ("weights/backbone", "momentum/backbone"):
         assert torch.equal(pack.state[key][0], before[key][0])
         assert not torch.equal(pack.state[key][1], before[key][1])
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_float32_estimate_makes_the_exact_decision_over_a_whole_run(model):
+    data = {"source": "digits", "labeled": 50}
+    prepared = prepare(load_spec({"method": "meta-semi", "data": data, "model": MODELS[model]}))
+    same, total = agreement(prepared, period=3, epochs=8)
+    assert same / total >= 0.995

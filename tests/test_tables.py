@@ -9,8 +9,6 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from trainables.data.load import load_dataset
-from trainables.data.settings import DataSettings
 from trainables.errors import InputError
 
 RNG = np.random.default_rng(0)
@@ -41,12 +39,10 @@ def with_column(name, cell):
 
 
 @pytest.fixture
-def load(tmp_path):
+def load(tmp_path, load_data):
     def load(content, name="pets.csv", **settings):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_dataset(
-            DataSettings(source=str(tmp_path / name), **{"target": "Kind"} | settings)
-        )
+        return load_data(tmp_path / name, **{"target": "Kind"} | settings)
 
     return load
 

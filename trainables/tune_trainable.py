@@ -1,6 +1,7 @@
 """The Ray Tune face of the worker: one Tune trial carries out one `Job`."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from ray import tune
 from trainables.data.dataset import Dataset
 from trainables.imports import collector_paused
 from trainables.jobs import Progress
+from trainables.plugins import extend_import_path
 
 REPORT_SECONDS = 1.0
 """Epochs are reported in bundles this long, for each report is a round trip to the driver."""
@@ -18,7 +20,13 @@ class PackTrainable(tune.Trainable):
     """Reused from job to job, so PyTorch is imported and the data placed once a worker."""
 
     def setup(  # type: ignore[override]
-        self, config: dict[str, Any], dataset: Dataset, checkpoints: Path, threads: int, gpu: bool
+        self,
+        config: dict[str, Any],
+        dataset: Dataset,
+        checkpoints: Path,
+        python_path: Sequence[str],
+        threads: int,
+        gpu: bool,
     ) -> None:
         # The driver imports this file too, and has no use for PyTorch.
         with collector_paused():
@@ -29,6 +37,7 @@ class PackTrainable(tune.Trainable):
             from trainables.worker import default_device
 
         use_cores(threads)
+        extend_import_path(python_path)
         # A worker that asked for no GPU can still see one.
         self._task = Task(dataset, default_device() if gpu else torch.device("cpu"))
         self._checkpoints = checkpoints

@@ -35,9 +35,14 @@ def start_pack(job: Job, task: Task, members: Mapping[int, Mapping[str, Any]]) -
     params = {trial: method.params.parse(given, "params") for trial, given in members.items()}
     shared = next(iter(params.values()))
     torch.default_generator.manual_seed(job.seed)
-    network = task.network(parse_model(job.model), shared)
+    model = parse_model(job.model)
+    network = task.network(model, shared)
     network.to(task.device, torch.float64 if shared.precision == "float64" else torch.float32)
-    return Pack.start(network, job.seed, params, method.keeps_average)
+    pack = Pack.start(network, job.seed, params, method.keeps_average)
+    # Only where it has been measured to agree: a GPU's float32 convolutions round to 10 bits.
+    true_float32 = task.device.type == "cpu" and shared.precision == "float32"
+    pack.layout.estimates_slopes = true_float32 and model.slopes_may_be_estimated
+    return pack
 
 
 def run_job(job: Job, task: Task, folder: Path) -> Reports:

@@ -4,14 +4,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
-Kind = Literal["table"]
+from trainables.data.store import Store
+
+Kind = Literal["table", "image", "audio"]
+
+
+def column_width(column: Mapping[str, Any]) -> int:
+    """How many features a table's column is encoded as."""
+    return len(column["categories"]) if "categories" in column else 1 + column["flag_missing"]
 
 
 @dataclass(frozen=True)
 class Split:
-    """Row numbers ``[N]``, their class numbers and, with ``data.group``, their group numbers."""
+    """Row numbers ``[N]``, their class numbers or transcripts and, if given, their groups."""
 
     rows: NDArray[Any]
     labels: NDArray[Any]
@@ -26,18 +34,38 @@ class Dataset:
     """The unlabelled pool is row numbers alone, so hidden labels can't reach training."""
 
     kind: Kind
-    inputs: NDArray[Any]
+    inputs: NDArray[Any] | Store
     input_shape: tuple[int, ...]
+    """Of a row, an image ``(C, H, W)`` or one frame of a clip."""
     labeled: Split
     unlabeled: NDArray[Any]
     validation: Split
     test: Split
     classes: tuple[str, ...]
+    """Class names, or the characters of the labelled transcripts."""
     preprocessing: Mapping[str, Any]
     """Plain values that turn a raw input into a model's input."""
     fingerprint: str
     notes: tuple[str, ...] = ()
     """What the reader decided or noticed, for the user to see."""
+    offsets: NDArray[Any] | None = None
+    """For clips: row ``r`` is the frames from ``offsets[r]`` up to ``offsets[r + 1]``."""
+    transcribe: bool = False
+
+    def typical_frames(self) -> int:
+        """The length of the median labelled clip. Splits of clips are sorted by length."""
+        assert self.offsets is not None
+        row = self.labeled.rows[len(self.labeled) // 2]
+        return int(np.diff(self.offsets[row : row + 2])[0])
+
+    def describe(self) -> str:
+        shape = self.input_shape
+        inputs = f"rows of {shape[0]:,} features"
+        if self.kind == "image":
+            inputs = f"{shape[2]}x{shape[1]} {'grey' if shape[0] == 1 else 'colour'} images"
+        elif self.kind == "audio":
+            inputs = f"clips at {self.preprocessing['sample_rate'] / 1000:g} kHz"
+        return f"{inputs}, {len(self.classes):,} {'characters' if self.transcribe else 'classes'}"
 
     def sizes(self) -> dict[str, int]:
         names = ("labeled", "unlabeled", "validation", "test")

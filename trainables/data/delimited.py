@@ -58,6 +58,8 @@ def _find_header(name: str, lines: list[str]) -> tuple[str, int, list[str]]:
         if widths:
             [(width, count)] = widths.most_common(1)
             layouts.append((count / len(rows), delimiter, width, rows))
+    if not layouts and len(names := [line.strip() for line in lines if line.strip()]) > 1:
+        return ",", [line.strip() for line in lines].index(names[0]) + 1, [names[0].strip('"')]
     if not layouts:
         raise InputError(
             f"{name}: no table found. Expected a header row and columns separated by commas, "

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trainables.data.cells import Numbers, as_text
+from trainables.data.dataset import column_width
 from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
@@ -26,12 +27,11 @@ Column = dict[str, Any]
 """``name``, then ``categories``, or ``mean``, ``scale`` and ``flag_missing``."""
 
 
-def width(column: Column) -> int:
-    return len(column["categories"]) if "categories" in column else 1 + column["flag_missing"]
-
-
 def encode_tables(
-    sheets: Sequence[Sheet], settings: DataSettings, reserved: set[str], training: NDArray[Any]
+    sheets: Sequence[Sheet],
+    settings: DataSettings,
+    reserved: set[str | None],
+    training: NDArray[Any],
 ) -> tuple[NDArray[Any], list[Column], list[str]]:
     """The matrix of all sheets end to end, its columns' encodings, and notes for the user."""
     first = sheets[0]
@@ -47,7 +47,7 @@ def encode_tables(
     for name in first.table.column_names:
         if name in reserved | listed["ignore"]:
             continue
-        if pa.types.is_nested(kind := first.table[name].type) or kind == pa.binary():
+        if pa.types.is_nested(kind := first.table[name].type):
             raise InputError(
                 f"{first.name}: column {shown(name)} holds {kind}, not numbers or text. List it "
                 "under data.ignore."
@@ -73,15 +73,15 @@ def encode_tables(
             f"Left out as ids or free text: {', '.join(map(shown, dropped))}. To use one, list it "
             "under data.keep."
         )
-    if not sum(map(width, columns)):
+    if not sum(map(column_width, columns)):
         raise InputError(" ".join([f"{first.name}: no column is left to learn from.", *notes]))
     if first.name == DIGITS:  # pixels share one unit, so a rarely lit one must not be blown up
         scale = float(np.sqrt(np.mean([np.var(values[training]) for values in cells])))
         columns = [{**column, "scale": scale} for column in columns]
-    matrix = np.empty((sum(map(len, sheets)), sum(map(width, columns))), np.float32)
-    ends = np.cumsum([width(column) for column in columns])
+    matrix = np.empty((sum(map(len, sheets)), sum(map(column_width, columns))), np.float32)
+    ends = np.cumsum([column_width(column) for column in columns])
     for column, end, raw in zip(columns, ends, cells, strict=True):
-        matrix[:, end - width(column) : end] = _encode(column, raw)
+        matrix[:, end - column_width(column) : end] = _encode(column, raw)
     return matrix, columns, notes
 
 
@@ -134,4 +134,4 @@ def _encode(column: Column, cells: Any) -> NDArray[Any]:
         codes = pc.index_in(cells, known).fill_null(-1).to_numpy()
         return np.asarray(codes[:, None] == np.arange(len(known)))
     scaled = np.clip((cells - column["mean"]) / column["scale"], -MAX_DEVIATIONS, MAX_DEVIATIONS)
-    return np.stack([np.nan_to_num(scaled), np.isnan(cells)][: width(column)], axis=1)
+    return np.stack([np.nan_to_num(scaled), np.isnan(cells)][: column_width(column)], axis=1)

@@ -61,3 +61,25 @@ def read_classes(
 def _natural(name: str) -> tuple[bool, int, str, str]:
     is_number = re.fullmatch(r"-?\d{1,18}", name) is not None
     return not is_number, int(name) if is_number else 0, name.casefold(), name
+
+
+def check_classes(
+    labels: NDArray[Any], classes: list[str], labeled: NDArray[Any], locate: Callable[[int], str]
+) -> None:
+    if len(classes) < 2:
+        raise InputError(
+            f"{locate(int(np.argmax(labels == 0)))}: every label is {shown(classes[0])}, like this "
+            "one. Two classes are needed."
+        )
+    counts = np.bincount(labels[labels >= 0])
+    trained = np.isin(np.arange(len(classes)), labels[labeled])
+    for number in np.flatnonzero((counts < 3) | ~trained)[:1]:
+        problem = (
+            f"has only {counts[number]} labelled row(s), and needs 3 to be trained and scored"
+            if counts[number] < 3
+            else "is held out whole, so no row of it is left to train on"
+        )
+        raise InputError(
+            f"{locate(int(np.argmax(labels == number)))}: the class {shown(classes[number])} "
+            f"{problem}. Label more of it, mend its spelling or remove it."
+        )

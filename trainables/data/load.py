@@ -2,128 +2,140 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainables.data.cells import as_text
+from trainables.data import transcripts
+from trainables.data.cache import Cache, digest
 from trainables.data.dataset import Dataset, Split
+from trainables.data.decoding import decode_sheets
 from trainables.data.features import encode_tables
-from trainables.data.files import read_sheet
-from trainables.data.labels import read_classes
-from trainables.data.settings import DataSettings
-from trainables.data.sheet import Sheet
+from trainables.data.labels import check_classes, read_classes
+from trainables.data.rows import Rows
+from trainables.data.saved_tables import open_table, save_table
+from trainables.data.settings import DIGITS, DataSettings
+from trainables.data.sources import find, read_sheet, reading
 from trainables.data.splits import Splits, split_rows
-from trainables.errors import InputError, choices, shown
+from trainables.errors import InputError
 
-Locate = Callable[[int], str]
-_USUAL_TARGETS = ("label", "target", "class")
+Stride = Callable[[tuple[int, ...]], float]
+"""Given the shape of a frame, how many frames the model takes in for each that it puts out."""
 
 
-def load_dataset(settings: DataSettings) -> Dataset:
-    locations = settings.locations()
-    for key, location in locations.items():
-        if key != "source" and list(locations.values()).count(location) > 1:
+def load_dataset(settings: DataSettings, cache: Cache, stride: Stride = lambda _: 1) -> Dataset:
+    located = settings.locations()
+    places = [location for _, location in located]
+    for key, location in located[1:]:
+        if places.count(location) > 1:
             raise InputError(f"data.{key}: {location} is named twice, but splits can't share rows.")
-    sheets = {key: read_sheet(location) for key, location in locations.items()}
-    ordered = list(sheets.values())
-    starts = np.cumsum([0, *map(len, ordered)])
-    rows_of = {key: np.arange(starts[i], starts[i + 1]) for i, key in enumerate(sheets)}
+    table_key = _table_key(settings, cache)
+    if table_key and (entry := cache.find(table_key)):
+        return open_table(entry)
+    sheets = [(key, read_sheet(place, settings, key != "unlabeled")) for key, place in located]
+    dataset = _build(Rows(sheets, settings), settings, cache, stride)
+    if table_key and dataset.kind == "table":
+        return open_table(cache.add(table_key, lambda entry: save_table(dataset, entry)))
+    return dataset
 
-    def locate(row: int) -> str:
-        index = np.searchsorted(starts, row, side="right") - 1
-        return ordered[index].locate(row - starts[index])
 
-    target = _target(sheets["source"], settings)
-    labels, classes = read_classes(_column(sheets, target, "data.target"), settings, locate)
-    groups = _groups(sheets, settings, labels, locate)
-    splits = split_rows(settings, rows_of, labels, groups, locate)
-    _check_classes(settings, splits, labels, classes, locate)
+def _table_key(settings: DataSettings, cache: Cache) -> str | None:
+    """What the data would be cached under, should it turn out to be a table."""
+    located = settings.locations()
+    if any(place == DIGITS for _, place in located):
+        return None
+    files = [find(place) for _, place in located]
+    if any(file.is_folder for file in files):
+        return None
+    contents = []
+    for (key, place), file in zip(located, files, strict=True):
+        with reading(place):
+            contents.append([key, file.suffix, cache.content_key([file])])
+    return digest(contents, settings.model_dump(exclude={key for key, _ in located}))
 
-    reserved = {target, sheets["source"].find(settings.group or target) or target}
-    inputs, columns, notes = encode_tables(ordered, settings, reserved, splits.training)
 
-    def split(rows: NDArray[Any]) -> Split:
-        return Split(rows, labels[rows], None if groups is None else groups[rows])
+def _build(rows: Rows, settings: DataSettings, cache: Cache, stride: Stride) -> Dataset:
+    kind, cells = rows.sheets[0].kind, rows.targets()
+    if settings.task == "transcribe" and kind != "audio":
+        raise InputError(f"data.task: only audio can be transcribed, and this is {kind} data.")
+    transcribe = settings.task == "transcribe" or (
+        not settings.task
+        and kind == "audio"
+        and transcripts.looks_like_transcripts(rows.target, cells)
+    )
+    if transcribe:
+        labels = transcripts.read_transcripts(cells)
+        strata = np.where(labels == "", -1, 0)
+    else:
+        labels, classes = read_classes(cells, settings, rows.locate)
+        strata = labels
+    groups = rows.groups(strata >= 0)
+    splits = split_rows(settings, rows.of, strata, groups, rows.locate)
+    scored = [splits.labeled, splits.validation, splits.test]
+    if transcribe:
+        classes = sorted(set("".join(labels[splits.labeled])))
+    else:
+        check_classes(labels, classes, splits.labeled, rows.locate)
 
-    scored = [split(rows) for rows in (splits.labeled, splits.validation, splits.test)]
-    digest = hashlib.sha256(json.dumps(classes).encode())
-    for array in (inputs, splits.unlabeled, *(a for s in scored for a in (s.rows, s.labels))):
-        digest.update(np.ascontiguousarray(array).data)
+    inputs: Any
+    offsets, unlabeled = None, splits.unlabeled
+    notes = [note for sheet in rows.sheets for note in sheet.notes]
+    if kind == "table":
+        reserved = {rows.target, rows.sheets[0].find(settings.group or rows.target)}
+        inputs, columns, left_out = encode_tables(rows.sheets, settings, reserved, splits.training)
+        notes += [*left_out, *_repeats(inputs, splits)]
+        shape, content = inputs.shape[1:], hashlib.sha256(inputs.data).hexdigest()
+        preprocessing: dict[str, Any] = {"columns": columns}
+    else:
+        decoded = decode_sheets(rows.sheets, settings, cache)
+        inputs, offsets, shape = decoded.store, decoded.offsets, decoded.store.item_shape
+        content, preprocessing = (
+            digest(decoded.keys),
+            decoded.form | decoded.statistics(splits.training),
+        )
+    if offsets is not None:
+        frames = np.diff(offsets)
+        if transcribe:
+            transcripts.check_fit(
+                labels, frames, np.concatenate(scored), stride(shape), rows.locate
+            )
+        # Shortest first, so that neighbours make batches with little padding.
+        *scored, unlabeled = (r[np.argsort(frames[r], kind="stable")] for r in (*scored, unlabeled))
+
+    labeled, validation, test = (
+        Split(r, labels[r], None if groups is None else groups[r]) for r in scored
+    )
     return Dataset(
-        kind="table",
+        kind=kind,
         inputs=inputs,
-        input_shape=inputs.shape[1:],
-        labeled=scored[0],
-        unlabeled=splits.unlabeled,
-        validation=scored[1],
-        test=scored[2],
+        input_shape=shape,
+        labeled=labeled,
+        unlabeled=unlabeled,
+        validation=validation,
+        test=test,
         classes=tuple(classes),
-        preprocessing={"target": target, "columns": columns},
-        fingerprint=digest.hexdigest()[:32],
-        notes=(*notes, *_repeats(inputs, splits)),
+        preprocessing={"target": rows.target, **preprocessing},
+        fingerprint=_fingerprint(content, classes, labels, scored, unlabeled),
+        notes=tuple(notes),
+        offsets=offsets,
+        transcribe=transcribe,
     )
 
 
-def _target(sheet: Sheet, settings: DataSettings) -> str:
-    if settings.target is not None:
-        return sheet.require(settings.target, "data.target")
-    found = [name for name in map(sheet.find, _USUAL_TARGETS) if name]
-    if len(found) != 1:
-        raise InputError(
-            f"data.target: is required to say which column of {sheet.name} holds the labels. "
-            + choices("label", sheet.table.column_names)
-        )
-    return found[0]
-
-
-def _column(sheets: Mapping[str, Sheet], name: str, wanted_by: str) -> pa.ChunkedArray:
-    """One column of every sheet as text. An unlabelled file's target is never read."""
-    chunks = []
-    for key, sheet in sheets.items():
-        if key == "unlabeled" and (wanted_by == "data.target" or not sheet.find(name)):
-            chunks.append(pa.nulls(len(sheet), pa.string()))
-        else:
-            chunks += as_text(sheet.table[sheet.require(name, wanted_by)]).chunks
-    return pa.chunked_array(chunks, pa.string())
-
-
-def _groups(
-    sheets: Mapping[str, Sheet], settings: DataSettings, labels: NDArray[Any], locate: Locate
-) -> NDArray[Any] | None:
-    if settings.group is None:
-        return None
-    names = pc.utf8_lower(_column(sheets, settings.group, "data.group")).combine_chunks()
-    groups: NDArray[Any] = names.dictionary_encode().indices.fill_null(-1).to_numpy()
-    lacking = np.flatnonzero((groups < 0) & (labels >= 0))
-    if len(lacking):
-        raise InputError(
-            f"{locate(lacking[0])}: the group column {shown(settings.group)} is empty."
-        )
-    return groups
-
-
-def _check_classes(
-    settings: DataSettings, splits: Splits, labels: NDArray[Any], classes: list[str], locate: Locate
-) -> None:
-    if len(classes) < 2:
-        raise InputError(f"{settings.source}: every label is {shown(classes[0])}; two are needed.")
-    counts = np.bincount(labels[labels >= 0])
-    trained = np.isin(np.arange(len(classes)), labels[splits.labeled])
-    for number in np.flatnonzero((counts < 3) | ~trained):
-        problem = (
-            f"has only {counts[number]} labelled row(s), and needs 3 to be trained and scored"
-            if counts[number] < 3
-            else "is held out whole, so no row of it is left to train on"
-        )
-        raise InputError(
-            f"{locate(int(np.argmax(labels == number)))}: the class {shown(classes[number])} "
-            f"{problem}. Label more of it, mend its spelling or remove it."
-        )
+def _fingerprint(
+    content: str,
+    classes: list[str],
+    labels: NDArray[Any],
+    scored: list[NDArray[Any]],
+    unlabeled: NDArray[Any],
+) -> str:
+    found = hashlib.sha256(json.dumps([content, classes]).encode())
+    for rows in scored:
+        found.update(json.dumps([rows.tolist(), labels[rows].tolist()]).encode())
+    found.update(unlabeled.astype("<i8").data)
+    return found.hexdigest()[:32]
 
 
 def _repeats(inputs: NDArray[Any], splits: Splits) -> list[str]:

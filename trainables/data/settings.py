@@ -32,9 +32,10 @@ def _held_out(value: Any) -> int | float | str:
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(_no_credentials)]
 HeldOut = Annotated[Any, PlainValidator(_held_out)]
-Names = Annotated[
-    tuple[str, ...], BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v])
-]
+_ONE_OR_MANY = BeforeValidator(
+    lambda v: v if isinstance(v, list | tuple) else [v] * (v is not None)
+)
+Names = Annotated[tuple[str, ...], _ONE_OR_MANY]
 
 
 class DataSettings(Settings):
@@ -43,11 +44,15 @@ class DataSettings(Settings):
     source: Location
     target: str | None = None
     labeled: PositiveCount | None = None
-    unlabeled: Location | None = None
+    unlabeled: Annotated[tuple[Location, ...], _ONE_OR_MANY] = ()
     validation: HeldOut | None = None
     test: HeldOut = 0.2
     seed: Seed = 0
     group: str | None = None
+    input: str | None = None
+    task: Literal["classify", "transcribe"] | None = None
+    image_size: Annotated[PositiveCount, Field(ge=8, le=1024)] | None = None
+    sample_rate: Annotated[PositiveCount, Field(ge=4000, le=96_000)] | None = None
     ignore: Names = ()
     keep: Names = ()
     categorical: Names = ()
@@ -55,7 +60,11 @@ class DataSettings(Settings):
     no_label: Names | None = None
     label_case: Literal["merge", "distinct"] | None = None
 
-    def locations(self) -> dict[str, str]:
-        """The keys that name a file or folder, with what they name."""
-        keys = ("source", "unlabeled", "validation", "test")
-        return {key: value for key in keys if isinstance(value := getattr(self, key), str)}
+    def locations(self) -> list[tuple[str, str]]:
+        """Each file or folder that is named, with its key, the source first."""
+        named: list[tuple[str, Any]] = [
+            ("source", self.source),
+            *(("unlabeled", place) for place in self.unlabeled),
+        ]
+        named += [("validation", self.validation), ("test", self.test)]
+        return [(key, place) for key, place in named if isinstance(place, str)]

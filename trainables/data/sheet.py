@@ -6,6 +6,8 @@ from typing import Any
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from trainables.data.dataset import Kind
+from trainables.data.media import Media
 from trainables.errors import InputError, choices, shown
 
 
@@ -18,15 +20,26 @@ def column_key(name: str) -> str:
 class Sheet:
     name: str
     table: pa.Table
-    row_numbers: NDArray[Any]
-    """As a spreadsheet would number them."""
+    origins: NDArray[Any] | list[str]
+    """Each row's number, as a spreadsheet would count, or its file's path within a folder."""
     delimiter: str | None = None
+    media: Media | None = None
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
-        return int(self.table.num_rows)
+        return len(self.origins)
+
+    @property
+    def kind(self) -> Kind:
+        return self.media.kind if self.media else "table"
+
+    @property
+    def is_class_folder(self) -> bool:
+        return isinstance(self.origins, list) and self.table.column_names == ["label"]
 
     def locate(self, row: int) -> str:
-        return f"{self.name}, row {self.row_numbers[row]}"
+        separator = "/" if isinstance(self.origins, list) else ", row "
+        return f"{self.name}{separator}{self.origins[row]}"
 
     def find(self, column: str) -> str | None:
         """This sheet's spelling of ``column``, if it has one."""

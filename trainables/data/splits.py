@@ -13,28 +13,28 @@ from numpy.typing import NDArray
 from trainables.data.settings import DataSettings
 from trainables.errors import InputError
 
-Rows = NDArray[Any]
+Index = NDArray[Any]
 DEFAULT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class Splits:
-    labeled: Rows
-    unlabeled: Rows
-    validation: Rows
-    test: Rows
+    labeled: Index
+    unlabeled: Index
+    validation: Index
+    test: Index
 
     @property
-    def training(self) -> Rows:
+    def training(self) -> Index:
         """The rows that statistics and vocabularies may come from."""
         return np.sort(np.concatenate([self.labeled, self.unlabeled]))
 
 
 def split_rows(
     settings: DataSettings,
-    rows_of: Mapping[str, Rows],
-    strata: Rows,
-    groups: Rows | None,
+    rows_of: Mapping[str, Index],
+    strata: Index,
+    groups: Index | None,
     locate: Callable[[int], str],
 ) -> Splits:
     """Split the rows of all files, numbered end to end.
@@ -47,7 +47,7 @@ def split_rows(
     total = len(pool)
     if not total:
         raise InputError(f"{settings.source}: no row has a label.")
-    held: dict[str, Rows] = {}
+    held: dict[str, Index] = {}
     for number, name in enumerate(("test", "validation")):
         rng = np.random.default_rng([settings.seed, number])
         if name in rows_of:
@@ -91,7 +91,7 @@ def _count(settings: DataSettings, name: str, total: int) -> int:
     return size if isinstance(size, int) else round(float(size) * total)
 
 
-def _draw(pool: Rows, strata: Rows, count: int, spare: int, rng: np.random.Generator) -> Rows:
+def _draw(pool: Index, strata: Index, count: int, spare: int, rng: np.random.Generator) -> Index:
     """``count`` rows in the classes' proportions, one of each class before two of any.
 
     The last ``spare`` rows of each class are taken only when nothing else is left.
@@ -106,8 +106,8 @@ def _draw(pool: Rows, strata: Rows, count: int, spare: int, rng: np.random.Gener
 
 
 def _whole_groups(
-    pool: Rows, groups: Rows, count: int, spare: int, rng: np.random.Generator
-) -> Rows:
+    pool: Index, groups: Index, count: int, spare: int, rng: np.random.Generator
+) -> Index:
     """The rows of the fewest random groups that hold ``count``, leaving ``spare`` groups."""
     names, sizes = np.unique(groups[pool], return_counts=True)
     if len(names) <= spare:
@@ -120,7 +120,7 @@ def _whole_groups(
     return pool[np.isin(groups[pool], names[order[:needed]])]
 
 
-def _check_apart(groups: Rows, held: Rows, pool: Rows, locate: Callable[[int], str]) -> None:
+def _check_apart(groups: Index, held: Index, pool: Index, locate: Callable[[int], str]) -> None:
     shared = held[np.isin(groups[held], groups[pool])]
     if len(shared):
         other = pool[np.argmax(groups[pool] == groups[shared[0]])]

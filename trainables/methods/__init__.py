@@ -1,9 +1,12 @@
 """The registry of methods."""
 
+from inspect import isabstract
+
 from trainables.errors import InputError, choices, shown
 from trainables.methods.base import Method
 from trainables.methods.bl_just import Alternating, BlJust, Just, PretrainFinetune, Supervised
 from trainables.methods.meta_semi import MetaSemi
+from trainables.plugins import resolve
 
 METHODS: dict[str, type[Method]] = {
     "bl-just": BlJust,
@@ -16,6 +19,15 @@ METHODS: dict[str, type[Method]] = {
 
 
 def get_method(name: str) -> Method:
+    """A registered method, or a user's ``module:Class``."""
+    if ":" in name:
+        found = resolve(name, "method")
+        if not (isinstance(found, type) and issubclass(found, Method)) or isabstract(found):
+            raise InputError(
+                f"method: {name} should be a subclass of trainables.methods.base.Method with "
+                "space, steps and train_epoch."
+            )
+        return found()
     if name not in METHODS:
         raise InputError(f"unknown method {shown(name)}. {choices(name, METHODS)}")
     return METHODS[name]()

@@ -29,6 +29,7 @@ class Params(Settings):
     precision: Literal["float32", "float64", "bfloat16"] = "float32"
     micro_batch: PositiveCount | None = None
     augment: NonNegative = 1.0
+    flip: bool = False
 
     def lower_loss(self) -> str | None:
         """The unsupervised loss that η serves, or None for a network without η."""
@@ -44,6 +45,8 @@ class Method(ABC):
 
     params: ClassVar[type[Params]]
     uses_unlabeled: ClassVar[bool] = True
+    needs_classes: ClassVar[str] = ""
+    """Why it can't learn from transcripts, if it can't."""
     keeps_average: ClassVar[bool] = False
     """Whether packs carry a moving average of the weights, for `Pack.update_average`."""
 
@@ -61,6 +64,13 @@ class Method(ABC):
 
     def last_epoch(self, params: Any) -> int:
         return int(params.epochs)
+
+
+def batches_for(dataset: Dataset) -> dict[str, Any]:
+    """What suits a kind of data under any method."""
+    if dataset.kind == "audio":
+        return {"labeled_batch": 16, "unlabeled_batch": 32, "clip_norm": 5.0, "warmup_steps": 20}
+    return {"unlabeled_batch": 64} if dataset.kind == "image" else {}
 
 
 def log_range(low: float, high: float) -> dict[str, Any]:

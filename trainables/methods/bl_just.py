@@ -7,10 +7,12 @@ the supervised loss f; they count as epoch K + 1. One optimiser state runs throu
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from trainables.methods.base import Method, Params, log_range
-from trainables.settings import Count, NonNegative, Positive
+from pydantic import Field
+
+from trainables.methods.base import Method, Params, batches_for, log_range
+from trainables.settings import Count, NonNegative, Positive, PositiveCount
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -38,10 +40,14 @@ class _Phases(Params):
 
 
 class _Unsupervised(_Phases):
+    unsupervised_loss: Literal["infonce", "best-rq", "cpc"] = "infonce"
     temperature: Positive = 0.2
+    mask_start: Annotated[Positive, Field(le=1)] = 0.02
+    mask_span: PositiveCount = 20
+    codes: Annotated[PositiveCount, Field(le=65_536)] = 256
 
     def lower_loss(self) -> str:
-        return "infonce"
+        return self.unsupervised_loss
 
 
 class PretrainFinetuneParams(_Unsupervised):
@@ -76,7 +82,7 @@ class BlJust(Method):
     params: ClassVar[type[Params]] = BlJustParams
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        space = {
+        space = batches_for(dataset) | {
             "gamma_max": log_range(0.05, 20),
             "gamma": log_range(0.05, 20),
             "alpha": log_range(5e-4, 2e-2),
@@ -86,6 +92,12 @@ class BlJust(Method):
             "n2": {"low": 10, "high": 30},
             "n3": {"low": 0, "high": 40},
         }
+        if dataset.kind == "audio":
+            # The paper's spans of 20 frames would hide half of a short word.
+            span = min(max(dataset.typical_frames() // 6, 2), 20)
+            space |= {"mask_span": span, "mask_start": round(0.4 / span, 3)}
+            space |= {"unsupervised_loss": "best-rq", "alpha": log_range(5e-4, 1e-2)}
+            space |= dict.fromkeys(("gamma_max", "gamma"), log_range(0.02, 3))
         return {name: entry for name, entry in space.items() if name in self.params.model_fields}
 
     def steps(self, params: _Phases) -> int:

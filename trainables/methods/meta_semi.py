@@ -3,7 +3,7 @@
 Each step mixes the labelled batch X with itself, and X ∪ U with itself under a teacher's soft
 labels. A mixed example j is kept if a virtual SGD step on its loss ℓ_j would not raise the loss L
 on mixed X. That derivative is a negative multiple of ⟨∇L, ∇ℓ_j⟩, so one forward-mode pass along
-∇L decides every example with no second-order graph.
+∇L, or a finite difference, decides every example with no second-order graph.
 
 The teacher, which sets are mixed, keeping ties, the optimiser and the lack of a separate labelled
 term are our reading; the paper's full text was not at hand.
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from trainables.methods.base import Method, Params, log_range
+from trainables.methods.base import Method, Params, batches_for, log_range
 from trainables.settings import Fraction, NonNegative, Positive, PositiveCount
 
 if TYPE_CHECKING:
@@ -47,9 +47,10 @@ class MetaSemiParams(Params):
 class MetaSemi(Method):
     params = MetaSemiParams
     keeps_average = True
+    needs_classes = "its MixUp blends class probabilities, and two transcripts have no blend"
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        return {
+        return batches_for(dataset) | {
             "beta": log_range(0.1, 4),
             "lr": log_range(0.01, 0.3),
             "weight_decay": log_range(1e-5, 1e-2),

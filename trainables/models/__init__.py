@@ -6,54 +6,179 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from itertools import pairwise
 from math import prod
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
 from trainables.errors import InputError, choices, shown
+from trainables.plugins import resolve
 from trainables.settings import Fraction, PositiveCount, Settings
 
 if TYPE_CHECKING:
     from torch import nn
 
 Shape = tuple[int, ...]
-Widths = Annotated[tuple[Annotated[PositiveCount, Field(le=16_384)], ...], Field(min_length=1)]
+Width = Annotated[PositiveCount, Field(le=16_384)]
+Depth = Annotated[PositiveCount, Field(le=256)]
+Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=64)]
 
 
 class Model(Settings):
-    """Settings of a backbone, which maps a batch of inputs to features ``[B, D]``."""
+    """Settings of a backbone, which maps a batch of inputs to features."""
+
+    kinds: ClassVar[tuple[str, ...]] = ("image",)
+    """The kinds of data that it takes."""
+    gpu_pack: ClassVar[int] = 1
+    slopes_may_be_estimated: ClassVar[bool] = False
+    """Whether Meta-Semi's finite difference has passed benchmarks/agreement.py on this model."""
+
+    init: str | None = None
 
     @abstractmethod
     def build(self, input_shape: Shape) -> nn.Module: ...
 
-    @abstractmethod
     def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
-        """The largest pack that still trains faster than smaller ones."""
+        """The largest pack worth training. Convolutions and attention already fill a CPU core."""
+        return self.gpu_pack if on_gpu else 1
+
+
+def _dense_pack_limit(weights: int, on_gpu: bool) -> int:
+    """On a CPU a pack saves Python's overhead, and pays only while it stays in the cache."""
+    most, budget = (256, 50_000_000) if on_gpu else (16, 600_000)
+    return max(1, min(most, budget // max(weights, 1)))
 
 
 class Mlp(Model):
+    kinds = ("table", "image")
+    slopes_may_be_estimated = True
+
     name: Literal["mlp"] = "mlp"
-    hidden: Annotated[Widths, Field(max_length=64)] = (128, 128)
+    hidden: Widths = (128, 128)
     dropout: Fraction = 0.0
     batch_norm: bool = False
 
     def build(self, input_shape: Shape) -> nn.Module:
-        from trainables.models.mlp import mlp
+        from trainables.models import mlp
 
-        return mlp(prod(input_shape), self.hidden, self.dropout, self.batch_norm)
+        return mlp.Mlp(input_shape, self.hidden, self.dropout, self.batch_norm)
 
     def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
-        weights = sum(a * b for a, b in pairwise([prod(input_shape), *self.hidden]))
-        # On a CPU a pack saves Python's overhead, and pays only while it stays in the cache.
-        most, budget = (256, 50_000_000) if on_gpu else (16, 600_000)
-        return max(1, min(most, budget // weights))
+        sizes = pairwise([prod(input_shape), *self.hidden])
+        return _dense_pack_limit(sum(a * b for a, b in sizes), on_gpu)
 
 
-MODELS: dict[str, type[Model]] = {"mlp": Mlp}
+class Cnn(Model):
+    gpu_pack = 16
+    slopes_may_be_estimated = True
+
+    name: Literal["cnn"] = "cnn"
+    channels: Widths = (16, 32, 64)
+    hidden: Width = 128
+    dropout: Fraction = 0.0
+
+    def build(self, input_shape: Shape) -> nn.Module:
+        from trainables.models.convolutional import small_cnn
+
+        return small_cnn(input_shape, self.channels, self.hidden, self.dropout)
+
+
+class Cnn13(Model):
+    name: Literal["cnn-13"] = "cnn-13"
+    width: Width = 128
+    dropout: Fraction = 0.5
+
+    def build(self, input_shape: Shape) -> nn.Module:
+        from trainables.models.convolutional import cnn13
+
+        return cnn13(input_shape[0], self.width, self.dropout)
+
+
+class WideResnet(Model):
+    name: Literal["wrn-28-2"] = "wrn-28-2"
+    depth: Literal[10, 16, 22, 28, 34, 40] = 28
+    widen: Annotated[PositiveCount, Field(le=16)] = 2
+    dropout: Fraction = 0.0
+
+    def build(self, input_shape: Shape) -> nn.Module:
+        from trainables.models.convolutional import wide_resnet
+
+        return wide_resnet(input_shape[0], self.depth, self.widen, self.dropout)
+
+
+class Conformer(Model):
+    kinds = ("audio",)
+    slopes_may_be_estimated = True
+
+    name: Literal["conformer"] = "conformer"
+    width: Width = 64
+    blocks: Depth = 2
+    heads: Depth = 4
+    kernel: Depth = 15
+    stride: Annotated[PositiveCount, Field(le=16)] = 3
+    dropout: Fraction = 0.1
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.width % self.heads or not self.kernel % 2:
+            raise ValueError(
+                f"width ({self.width}) should be a multiple of heads ({self.heads}), and kernel "
+                f"({self.kernel}) should be odd."
+            )
+        return self
+
+    def build(self, input_shape: Shape) -> nn.Module:
+        from trainables.models import conformer
+
+        return conformer.Conformer(input_shape[0], **self.model_dump(exclude={"name", "init"}))
+
+    def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
+        return 8 if on_gpu and self.width * self.blocks <= 512 else 1
+
+
+class Factory(Model):
+    """A user's ``build(input_shape, **settings)``. Every other key is one of its settings."""
+
+    model_config = ConfigDict(extra="allow")
+    kinds = ("table", "image", "audio")
+
+    factory: str
+
+    def build(self, input_shape: Shape) -> nn.Module:
+        module: nn.Module = resolve(self.factory, "model.factory")(
+            input_shape, **(self.model_extra or {})
+        )
+        return module
+
+    def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
+        """Only small dense networks are known to gain."""
+        from torch import nn
+
+        module = self.build(input_shape)
+        dense = (nn.Linear, nn.BatchNorm1d, nn.LayerNorm)
+        owners = [layer for layer in module.modules() if list(layer.parameters(recurse=False))]
+        if not all(type(layer) in dense for layer in owners):
+            return 1
+        return _dense_pack_limit(sum(weight.numel() for weight in module.parameters()), on_gpu)
+
+
+MODELS: dict[str, type[Model]] = {
+    "mlp": Mlp,
+    "cnn": Cnn,
+    "cnn-13": Cnn13,
+    "wrn-28-2": WideResnet,
+    "conformer": Conformer,
+}
+DEFAULT_MODELS = {"table": "mlp", "image": "cnn", "audio": "conformer"}
+
+
+def with_default_name(given: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    return {**given} if "factory" in given else {"name": DEFAULT_MODELS[kind], **given}
 
 
 def parse_model(given: Mapping[str, Any]) -> Model:
-    name = str(given.get("name", "mlp")).lower()
+    if "factory" in given:
+        return Factory.parse(given, "model")
+    name = str(given["name"]).lower()
     if name not in MODELS:
         raise InputError(f"model.name: unknown model {shown(name)}. {choices(name, MODELS)}")
     return MODELS[name].parse({**given, "name": name}, "model")

@@ -4,18 +4,34 @@ import torch
 from torch import Tensor, nn
 
 
+class Linear(nn.Linear):
+    """Also takes a pack's weights ``[P, out, in]``, and then returns ``[P, B, out]``."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.weight.dim() == 2:
+            return super().forward(inputs)
+        inputs = inputs if inputs.dim() == 3 else inputs.expand(len(self.weight), -1, -1)
+        return torch.bmm(inputs, self.weight.mT).add_(self.bias.unsqueeze(1))
+
+
 class Dropout(nn.Module):
     """Dropout whose mask depends on the input's shape alone.
 
     PyTorch's follows the input's memory layout, which differs between a pack and a lone model.
     """
 
-    def __init__(self, share: float) -> None:
+    def __init__(self, share: float, dims: int = 0) -> None:
+        """With ``dims``, only that many last dimensions are drawn, and the others share them."""
         super().__init__()
-        self.share = share
+        self.share, self.dims = share, dims
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.training or not self.share:
             return inputs
-        kept = torch.rand(inputs.shape, device=inputs.device) >= self.share
+        kept = torch.rand(inputs.shape[-self.dims :], device=inputs.device) >= self.share
         return inputs * (kept.to(inputs.dtype) / (1 - self.share))
+
+
+def within(lengths: Tensor, frames: int) -> Tensor:
+    """``[B, frames]``: true where a frame is part of its clip, and false on padding."""
+    return torch.arange(frames, device=lengths.device) < lengths[:, None]

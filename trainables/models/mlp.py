@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from math import prod
 
 from torch import nn
 
-from trainables.models.layers import Dropout
+from trainables.models.layers import Dropout, Linear
 
 
-def mlp(inputs: int, hidden: Sequence[int], dropout: float, batch_norm: bool) -> nn.Module:
-    layers: list[nn.Module] = [nn.Flatten()]
-    for before, after in pairwise([inputs, *hidden]):
-        layers.append(nn.Linear(before, after, bias=not batch_norm))
-        if batch_norm:
-            layers.append(nn.BatchNorm1d(after))
-        layers += [nn.ReLU(), Dropout(dropout)]
-    return nn.Sequential(*layers)
+class Mlp(nn.Sequential):
+    def __init__(
+        self, shape: Sequence[int], hidden: Sequence[int], dropout: float, batch_norm: bool
+    ) -> None:
+        super().__init__(nn.Flatten(-len(shape)))
+        for before, after in pairwise([prod(shape), *hidden]):
+            self.append(Linear(before, after, bias=not batch_norm))
+            if batch_norm:
+                self.append(nn.BatchNorm1d(after))
+            self.extend(nn.Sequential(nn.ReLU(inplace=True), Dropout(dropout, dims=2)))
+        self.takes_stacked_weights = not batch_norm
+        """Its steps are so short that vmap's own overhead is worth avoiding."""

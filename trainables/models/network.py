@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+
+from trainables.models.layers import Linear, within
 
 
 class Network(nn.Module):
@@ -14,5 +17,34 @@ class Network(nn.Module):
         self.supervised = supervised
         self.unsupervised = unsupervised
 
-    def forward(self, inputs: Tensor, head: str = "supervised") -> Any:
-        return getattr(self, head)(self.backbone(inputs))
+    def forward(
+        self, inputs: Tensor, lengths: Tensor | None = None, head: str = "supervised"
+    ) -> Any:
+        features = self.backbone(inputs) if lengths is None else self.backbone(inputs, lengths)
+        return getattr(self, head)(features)
+
+
+class ExampleHead(Linear):
+    """One output an example. A clip's frames are averaged first."""
+
+    def forward(self, features: Any) -> Tensor:
+        if not isinstance(features, Tensor):
+            frames, lengths = features
+            real = within(lengths.to(frames.device), frames.shape[1])[..., None]
+            features = (frames * real).sum(1) / real.sum(1)
+        return super().forward(features)
+
+
+class FrameHead(nn.Linear):
+    """One output a frame, with the lengths."""
+
+    def forward(self, features: Any) -> Any:
+        frames, lengths = features
+        return super().forward(frames), lengths.to(frames.device)
+
+
+class LastFrameHead(nn.Linear):
+    def forward(self, features: Any) -> Tensor:
+        frames, lengths = features
+        clips = torch.arange(len(frames), device=frames.device)
+        return super().forward(frames[clips, lengths.to(frames.device) - 1])

@@ -23,6 +23,16 @@ class Layout:
     def __init__(self, network: nn.Module) -> None:
         linear = {id(m.weight) for m in network.modules() if isinstance(m, nn.Linear)}
         self.linear = {name for name, weight in network.named_parameters() if id(weight) in linear}
+        self.stacks = getattr(network.backbone, "takes_stacked_weights", False)
+        """Whether the network runs a whole pack by itself, without vmap."""
+        self.tied = len(list(network.parameters())) < len(
+            list(network.named_parameters(remove_duplicate=False))
+        )
+        self.recurrent = any(isinstance(module, nn.RNNBase) for module in network.modules())
+        self.estimates_slopes = False
+        """Whether a finite difference may stand in for forward mode."""
+        self.has_forward_mode: bool | None = None
+        """Unknown until it has been tried."""
         self.sizes: dict[str, int] = {}
         self.slots: dict[str, _Slot] = {}
         for name, weight in network.named_parameters():

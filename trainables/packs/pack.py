@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from trainables.packs.layout import Layout
 from trainables.packs.optimizer import OPTIMIZERS, Step
-from trainables.packs.stacked import StackedNetwork, Tensors
+from trainables.packs.stacked import StackedNetwork, Tensors, norms
 from trainables.tasks.batch import Batch, to_device
 
 _STEPS_BETWEEN_CHECKS = 64
@@ -140,7 +140,7 @@ class Pack(StackedNetwork):
         gradients = self.gradients()
         taken = self.state["steps"].add_(1)
         if any(params.clip_norm for params in self.params):
-            norm = torch.stack([g.norm(dim=1) for g in gradients.values()]).norm(dim=0)
+            norm = norms(gradients)
             limit = self.scalar("clip_norm")
             self.scale_gradient(torch.where(limit > 0, limit / (norm + 1e-6), 1).clamp(max=1))
         if any(params.warmup_steps for params in self.params):

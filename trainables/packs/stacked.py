@@ -1,20 +1,28 @@
 """One network run with the stacked weights of many members."""
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 from torch.func import functional_call, vmap
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from trainables.packs.derivatives import differentiable_kernels, forward_mode, reverse_twice
 from trainables.packs.layout import Layout
 from trainables.tasks.batch import Batch
 
 Tensors = dict[str, Tensor]
+_NUDGE = 1e-5
+"""A finite difference's step, as a share of the weights' norm. Larger ones cross ReLUs' kinks and
+smaller ones drown in rounding; benchmarks/agreement.py measures how often either matters."""
+
+
+def norms(parts: Tensors) -> Tensor:
+    """Each member's Euclidean norm over all of ``parts``, which are ``[P, D]``."""
+    return torch.stack([part.norm(dim=1) for part in parts.values()]).norm(dim=0)
 
 
 class StackedNetwork:
@@ -39,26 +47,52 @@ class StackedNetwork:
     def __len__(self) -> int:
         return self._size
 
-    def forward(self, batch: Batch, head: str = "supervised") -> Tensor:
-        """A head's outputs ``[P, B, ...]`` in training mode."""
+    def forward(self, batch: Batch, head: str = "supervised") -> Any:
+        """A head's outputs ``[P, B, ...]`` in training mode; frames come with their lengths."""
         return self._call(self._weights | self._buffers, batch, head, training=True)
 
-    def predict(self, batch: Batch, averaged: bool = False) -> Tensor:
-        """Logits ``[P, B, ...]`` in evaluation mode, without a graph."""
+    def predict(self, batch: Batch, averaged: bool = False) -> Any:
+        """The supervised head's outputs in evaluation mode, without a graph."""
         tensors = self._average if averaged else self._weights | self._buffers
         with torch.no_grad():
             return self._call(tensors, batch, "supervised", training=False)
 
     def forward_along(self, direction: Tensors, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Logits as from `forward`, and their derivative as the weights move in ``direction``."""
-        with forward_ad.dual_level(), warnings.catch_warnings():
-            # PyTorch's first dual number loads code of its own that it has deprecated.
-            warnings.simplefilter("ignore", DeprecationWarning)
-            duals = {n: forward_ad.make_dual(w, direction[n]) for n, w in self._weights.items()}
-            outputs = self._call(duals | self._buffers, batch, "supervised", training=True)
-            logits, slopes = forward_ad.unpack_dual(outputs)
-            assert slopes is not None
-            return logits, slopes.detach()
+        """Logits as from `forward`, and their derivative as the weights move in ``direction``.
+
+        The derivative is scaled by a positive factor of each member's own.
+        """
+        if self.layout.estimates_slopes:
+            return self._finite_difference(direction, batch)
+        direction = self.layout.views(direction, "gradient")
+        with differentiable_kernels(self.layout.recurrent):
+            if self.layout.has_forward_mode is None:
+                self.layout.has_forward_mode = self._try_forward_mode(direction, batch)
+            along = forward_mode if self.layout.has_forward_mode else reverse_twice
+            return along(lambda weights: self._logits(weights, batch), self._weights, direction)
+
+    def _finite_difference(self, direction: Tensors, batch: Batch) -> tuple[Tensor, Tensor]:
+        """One plain pass more, where forward mode costs two. Both passes draw the same dropout."""
+        weights = {key: self.state[key.replace("gradient/", "weights/")] for key in direction}
+        step = (_NUDGE * norms(weights) / (norms(direction) + 1e-30))[:, None]
+        moved = {key: torch.addcmul(weights[key], direction[key], step) for key in direction}
+        with torch.no_grad(), self.statistics_held(), torch.random.fork_rng([]):
+            nudged = self._logits(self.layout.views(moved, "gradient"), batch)
+        logits = self.forward(batch)
+        return logits, nudged - logits.detach()
+
+    def _try_forward_mode(self, direction: Tensors, batch: Batch) -> bool:
+        devices = [self.device] * (self.device.type == "cuda")
+        with self.statistics_held(), torch.random.fork_rng(devices):
+            few = next(batch.pieces(4))
+            try:
+                forward_mode(lambda weights: self._logits(weights, few), self._weights, direction)
+            except (NotImplementedError, RuntimeError):
+                return False
+        return True
+
+    def _logits(self, weights: Tensors, batch: Batch) -> Any:
+        return self._call(weights | self._buffers, batch, "supervised", training=True)
 
     def backward(self, losses: Tensor) -> None:
         """Add the gradient of each member's loss ``[P]`` to those gathered since the last step."""
@@ -80,13 +114,13 @@ class StackedNetwork:
             gradient.mul_(factors[:, None])
 
     def take_gradient(self) -> Tensors:
-        """The gathered gradient by weight, for `forward_along`. Gathering then starts afresh."""
+        """The gathered gradient, for `forward_along`. Gathering then starts afresh."""
         taken = {
             key: gradient.clone() if part in self._touched else torch.zeros_like(gradient)
             for part, (key, gradient) in zip(self.layout.sizes, self._gradient.items(), strict=True)
         }
         self._touched.clear()
-        return self.layout.views(taken, "gradient")
+        return taken
 
     @contextmanager
     def statistics_held(self) -> Iterator[None]:
@@ -145,28 +179,36 @@ class StackedNetwork:
     def _named(self, prefix: str) -> Tensors:
         return {k.removeprefix(prefix): v for k, v in self.state.items() if k.startswith(prefix)}
 
-    def _call(self, tensors: Tensors, batch: Batch, head: str, training: bool) -> Tensor:
+    def _call(self, tensors: Tensors, batch: Batch, head: str, training: bool) -> Any:
         if self.network.training != training:
             self.network.train(training)
 
-        def one_member(own: Mapping[str, Tensor], inputs: Tensor) -> Any:
-            return functional_call(self.network, dict(own), (inputs, head))
+        def one_member(own: Tensors, inputs: Tensor) -> tuple[Tensor, ...]:
+            outputs = functional_call(
+                self.network, own, (inputs, batch.lengths, head), tie_weights=self.layout.tied
+            )
+            return outputs if isinstance(outputs, tuple) else (outputs,)
 
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._autocast):
             if len(self) == 1:  # no vmap: it costs time, and not every module supports it
                 inputs = batch.inputs[0] if batch.per_member else batch.inputs
-                outputs = one_member({n: t.squeeze(0) for n, t in tensors.items()}, inputs)[None]
+                own = {name: tensor.squeeze(0) for name, tensor in tensors.items()}
+                values, *lengths = (output[None] for output in one_member(own, inputs))
             else:
-                outputs = self._vmap(one_member, tensors, batch)
-        result: Tensor = outputs.to(self.dtype)
-        return result
+                values, *lengths = self._together(one_member, tensors, batch)
+        return (values.to(self.dtype), lengths[0][0]) if lengths else values.to(self.dtype)
 
-    def _vmap(self, call: Callable[..., Any], tensors: Tensors, batch: Batch) -> Any:
+    def _together(self, call: Callable[..., Any], tensors: Tensors, batch: Batch) -> Any:
         inputs, per_member, linear = batch.inputs, batch.per_member, self.layout.linear
         if self.device.type == "cpu":
             # oneDNN would copy each strided matrix anyway, and once more going backward.
             tensors = {n: t.clone() if n in linear else t for n, t in tensors.items()}
+        if self.layout.stacks:
+            return call(tensors, inputs)
         if not per_member and next(iter(tensors)) in linear:
             # A shared input would leave the first layer transposed, which slows all that follows.
             inputs, per_member = inputs.expand(len(self), *inputs.shape), True
-        return vmap(call, (0, 0 if per_member else None), randomness="same")(tensors, inputs)
+        # Fused attention has no rule for vmap on a CPU, and would loop over the members.
+        unfused = self.device.type == "cpu" and batch.lengths is not None
+        with sdpa_kernel(SDPBackend.MATH) if unfused else nullcontext():
+            return vmap(call, (0, 0 if per_member else None), randomness="same")(tensors, inputs)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
@@ -20,11 +21,13 @@ def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
 class Batch:
     """Inputs ``[B, ...]`` and their targets, which all members of a pack share.
 
-    With ``per_member``, both have a leading dimension ``P`` of the pack's members.
+    Clips are ``[B, T, mels]``, padded with zeros past their ``lengths [B]``. With ``per_member``,
+    inputs and targets have a leading dimension ``P`` of the pack's members.
     """
 
     inputs: Tensor
     targets: Tensor | None = None
+    lengths: Tensor | None = None
     per_member: bool = False
 
     def __len__(self) -> int:
@@ -35,28 +38,41 @@ class Batch:
         assert self.targets is not None, "this batch is unlabelled"
         return self.targets
 
+    def with_inputs(self, inputs: Tensor) -> Batch:
+        return Batch(inputs, self.targets, self.lengths, self.per_member)
+
     def with_targets(self, targets: Tensor) -> Batch:
-        return replace(self, targets=targets)
+        return Batch(self.inputs, targets, self.lengths, self.per_member)
 
     def pieces(self, size: int | None) -> Iterator[Batch]:
         """Even micro-batches of at most ``size`` examples."""
         if size is None or len(self) <= size:
             yield self
             return
-        count, dim = -(-len(self) // size), int(self.per_member)
-        targets = [None] * count if self.targets is None else self.targets.tensor_split(count, dim)
-        for inputs, piece in zip(self.inputs.tensor_split(count, dim), targets, strict=True):
-            yield Batch(inputs, piece, self.per_member)
+        count = -(-len(self) // size)
+
+        def cut(tensor: Tensor | None, dim: int) -> Sequence[Any]:
+            return [None] * count if tensor is None else tensor.tensor_split(count, dim)
+
+        parts = cut(self.inputs, int(self.per_member)), cut(self.targets, -2), cut(self.lengths, 0)
+        for inputs, targets, lengths in zip(*parts, strict=True):
+            yield replace(self, inputs=inputs, targets=targets, lengths=lengths)
 
     def join(self, other: Batch) -> Batch:
-        """This batch's examples, then the other's. Targets, if any, are ``[P, B, C]``."""
-        targets = None if self.targets is None else torch.cat([self.targets, other.labels], 1)
-        return Batch(torch.cat([self.inputs, other.inputs]), targets)
+        """This batch's examples, then the other's."""
+        targets = None if self.targets is None else torch.cat([self.targets, other.labels], -2)
+        if self.lengths is None or other.lengths is None:
+            return Batch(torch.cat([self.inputs, other.inputs]), targets)
+        frames = max(self.inputs.shape[1], other.inputs.shape[1])
+        padded = [
+            functional.pad(b.inputs, (0, 0, 0, frames - b.inputs.shape[1])) for b in (self, other)
+        ]
+        return Batch(torch.cat(padded), targets, torch.cat([self.lengths, other.lengths]))
 
     def mixup(self, order: NDArray[Any], share: Tensor) -> Batch:
         """Each member's own blend, ``share [P]`` of an example and the rest from ``order``.
 
-        Targets are class probabilities ``[P, B, C]``.
+        Targets are class probabilities ``[P, B, C]``. A blend of clips lasts as long as the longer.
         """
         partner = to_device(order, self.inputs.device)
         weight = share.view(-1, *[1] * self.inputs.dim())
@@ -64,4 +80,5 @@ class Batch:
         targets = torch.lerp(
             self.labels.index_select(1, partner), self.labels, share.view(-1, 1, 1)
         )
-        return Batch(inputs, targets, per_member=True)
+        lengths = None if self.lengths is None else self.lengths.maximum(self.lengths[partner])
+        return Batch(inputs, targets, lengths, per_member=True)

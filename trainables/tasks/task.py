@@ -2,102 +2,100 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
-from trainables.data.dataset import Dataset, Split
-from trainables.data.features import width
+from trainables.data.dataset import Dataset, Split, column_width
 from trainables.jobs import Score
 from trainables.methods.base import Params
 from trainables.models import Model
+from trainables.models.backbones import build_backbone
 from trainables.models.network import Network
-from trainables.tasks import augment, losses
+from trainables.tasks import augment
 from trainables.tasks.batch import Batch, to_device
+from trainables.tasks.feeder import Feeder
+from trainables.tasks.objectives import Classification, Objective
+from trainables.tasks.unsupervised import LOWER_LOSSES
 
 if TYPE_CHECKING:
     from trainables.packs.pack import Pack
 
-_PROJECTION = 64
-_SCORING_BATCH = 512
+_STRONG = {"table": 1.0, "image": 2.0, "audio": 2.0}
+"""How much stronger a strong view is."""
 
 
 class Task:
-    """Classification, with InfoNCE over two views as the unsupervised loss."""
-
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self.dataset, self.device = dataset, device
-        self._inputs = torch.tensor(dataset.inputs, device=device)
-        widths = [width(column) for column in dataset.preprocessing["columns"]]
-        self._owners = to_device(np.repeat(np.arange(len(widths)), widths), device)
+        self.feeder = Feeder(dataset, device)
+        self.objective: Objective = Classification(dataset.classes)
+        if dataset.transcribe:
+            from trainables.tasks.transcription import Transcription
+
+            self.objective = Transcription(dataset.classes)
+        widths = [column_width(column) for column in dataset.preprocessing.get("columns", [])]
+        self._owners = to_device(np.repeat(np.arange(len(widths)), np.array(widths, int)), device)
 
     def network(self, model: Model, params: Params) -> Network:
         """Fresh weights. η is drawn last, so every method starts from the same θ and φ."""
-        backbone = model.build(self.dataset.input_shape).eval()
-        with torch.no_grad():
-            features = backbone(torch.zeros(2, *self.dataset.input_shape)).shape[-1]
-        supervised = nn.Linear(features, len(self.dataset.classes))
-        unsupervised = nn.Linear(features, _PROJECTION) if params.lower_loss() else None
-        return Network(backbone, supervised, unsupervised).train()
+        shape = self.dataset.input_shape
+        backbone = build_backbone(model, shape, self.dataset.kind == "audio")
+        supervised, unsupervised = self.objective.head(backbone.features), None
+        if name := params.lower_loss():
+            unsupervised = LOWER_LOSSES[name].head(backbone.features, shape, params)
+        return Network(backbone.module, supervised, unsupervised).train()
 
     def labeled(self, pack: Pack) -> Batch:
-        """This step's labelled batch, augmented, with class probabilities as its targets."""
+        """This step's labelled batch, augmented. Classes come as probabilities ``[B, C]``."""
         split = self.dataset.labeled
-        picked = _pick(pack.rng, len(split), pack.shared.labeled_batch)
-        return self.view(pack, self._batch(pack, split.rows[picked], split.labels[picked]))
+        picked = self.feeder.pick(pack.rng, len(split), pack.shared.labeled_batch)
+        return self.view(pack, self._with_labels(pack, split.rows[picked], split.labels[picked]))
 
     def unlabeled(self, pack: Pack) -> Batch:
         """This step's unlabelled batch, not yet augmented."""
         rows = self.dataset.unlabeled
-        return self._batch(pack, rows[_pick(pack.rng, len(rows), pack.shared.unlabeled_batch)])
+        picked = self.feeder.pick(pack.rng, len(rows), pack.shared.unlabeled_batch)
+        return self.feeder.batch(rows[picked], pack.dtype)
 
-    def view(self, pack: Pack, batch: Batch) -> Batch:
-        if not pack.shared.augment:
+    def view(self, pack: Pack, batch: Batch, strong: bool = False) -> Batch:
+        strength = pack.shared.augment * (_STRONG[self.dataset.kind] if strong else 1)
+        if not strength:
             return batch
-        inputs = augment.table_view(batch.inputs, self._owners, pack.shared.augment)
-        return Batch(inputs, batch.targets)
+        if batch.lengths is not None:
+            return batch.with_inputs(augment.spec_augment(batch.inputs, batch.lengths, strength))
+        if self.dataset.kind == "image":
+            return batch.with_inputs(augment.image_view(batch.inputs, strength, pack.shared.flip))
+        return batch.with_inputs(augment.table_view(batch.inputs, self._owners, strength))
 
     def supervised_loss(self, pack: Pack, batch: Batch) -> Tensor:
         """f, for each member."""
-        return losses.cross_entropy(pack.forward(batch), batch.labels).mean(1)
+        return self.objective.losses(pack.forward(batch), batch.labels).mean(1)
 
     def unsupervised_loss(self, pack: Pack, batch: Batch) -> Tensor:
         """g, for each member."""
-        views = self.view(pack, batch).join(self.view(pack, batch))
-        return losses.info_nce(pack.forward(views, head="unsupervised"), pack.shared.temperature)
+        return LOWER_LOSSES[pack.shared.lower_loss()].loss(pack, self, batch)
 
     def score(self, pack: Pack, split: Split, metric: str) -> list[Score]:
         """Each member's score on every example of ``split``."""
-        total, wrong = [], []
-        for batch in self._in_order(pack, split):
-            logits = pack.predict(batch, averaged=pack.shared.scores_average())
-            total.append(losses.cross_entropy(logits, batch.labels).sum(1))
-            wrong.append(logits.argmax(-1) != batch.labels.argmax(-1))
-        sizes = np.ones(len(split))
-        if metric == "balanced_error":
-            counts = np.bincount(split.labels)
-            sizes = len(split) / np.count_nonzero(counts) / counts[split.labels]
-        mean_losses = (torch.stack(total).sum(0) / len(split)).tolist()
-        mistakes = torch.cat(wrong, 1).cpu().numpy() * sizes
-        return [Score(row, sizes, loss) for row, loss in zip(mistakes, mean_losses, strict=True)]
-
-    def _in_order(self, pack: Pack, split: Split) -> Iterator[Batch]:
-        size = pack.shared.micro_batch or _SCORING_BATCH
+        params, totals, mistakes = pack.shared, [], []
+        # Without a graph, a few training batches' worth fits wherever training does.
+        size = 2 * (params.micro_batch or max(params.labeled_batch, params.unlabeled_batch))
         for start in range(0, len(split), size):
-            piece = slice(start, start + size)
-            yield self._batch(pack, split.rows[piece], split.labels[piece])
+            rows, labels = split.rows[start : start + size], split.labels[start : start + size]
+            batch = self._with_labels(pack, rows, labels)
+            outputs = pack.predict(batch, averaged=params.scores_average())
+            totals.append(self.objective.losses(outputs, batch.labels).sum(1))
+            mistakes.append(self.objective.mistakes(outputs, labels, metric))
+        weights, sizes = self.objective.weigh(split, metric)
+        losses = (torch.stack(totals).sum(0) / len(split)).tolist()
+        weighed = np.concatenate(mistakes, 1) * weights
+        return [Score(row, sizes, loss) for row, loss in zip(weighed, losses, strict=True)]
 
-    def _batch(self, pack: Pack, rows: NDArray[Any], labels: NDArray[Any] | None = None) -> Batch:
-        inputs = self._inputs.index_select(0, to_device(rows.copy(), self.device)).to(pack.dtype)
-        if labels is None:
-            return Batch(inputs)
-        one_hot = labels[:, None] == np.arange(len(self.dataset.classes))
-        return Batch(inputs, to_device(one_hot, self.device).to(pack.dtype))
-
-
-def _pick(rng: np.random.Generator, available: int, size: int) -> NDArray[Any]:
-    return rng.choice(available, min(size, available), replace=False)
+    def _with_labels(self, pack: Pack, rows: NDArray[Any], labels: NDArray[Any]) -> Batch:
+        targets = to_device(self.objective.targets(labels), self.device)
+        batch = self.feeder.batch(rows, pack.dtype)
+        return batch.with_targets(targets if self.dataset.transcribe else targets.to(pack.dtype))

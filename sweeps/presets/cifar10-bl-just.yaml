@@ -1,0 +1,8 @@
+# CIFAR-10: --set data.source=train.parquet --set data.test=test.parquet
+method: bl-just
+data:
+  labeled: 1000
+params:
+  flip: true
+search:
+  trials: 16

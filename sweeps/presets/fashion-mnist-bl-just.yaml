@@ -1,0 +1,8 @@
+# Fashion-MNIST: --set data.source=train.parquet --set data.test=test.parquet
+method: bl-just
+data:
+  labeled: 250
+params:
+  flip: true
+search:
+  trials: 16

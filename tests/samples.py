@@ -1,0 +1,85 @@
+"""Small made-up images and clips that a model can learn."""
+
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import soundfile
+from PIL import Image
+
+SHAPES = ("across", "blob", "down")
+WORDS = ("ab", "ca", "bc a")
+RATE = 8000
+
+
+def pictures(count=60, size=16):
+    """Pairs of a class and its grey pixels, sorted by class."""
+    rng, ramp = np.random.default_rng(0), np.arange(size)
+    for index in range(count):
+        name = SHAPES[index * len(SHAPES) // count]
+        wave = np.sin(ramp * 1.3 + rng.uniform(0, 6)) * np.ones((size, 1))
+        blob = 2 * (np.hypot(*np.meshgrid(ramp - size / 2, ramp - size / 2)) < size / 3) - 1
+        pattern = {"across": wave.T, "blob": blob, "down": wave}[name]
+        yield name, (128 + 80 * pattern + rng.normal(0, 8, pattern.shape)).astype(np.uint8)
+
+
+def png(pixels, **options):
+    content = io.BytesIO()
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(
+        content, "PNG", **options
+    )
+    return content.getvalue()
+
+
+def picture_folder(folder):
+    for index, (name, pixels) in enumerate(pictures()):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / name / f"{index:02}.png").write_bytes(png(pixels))
+    return folder
+
+
+def say(text, seconds=0.09, rate=RATE):
+    """Each character is a tone of its own."""
+    time = np.arange(round(seconds * rate)) / rate
+    tones = [np.sin(2 * np.pi * (400 + 700 * " abc".index(c)) * time) for c in text]
+    return np.concatenate([0.5 * tone * np.hanning(len(time)) for tone in tones])
+
+
+def clips(count=45):
+    rng = np.random.default_rng(0)
+    for index in range(count):
+        text = WORDS[index % len(WORDS)]
+        samples = say(text, rng.uniform(0.08, 0.14))
+        yield text, ((samples + rng.normal(0, 0.01, len(samples))) * 32767).astype(np.int16)
+
+
+def encoded(samples, rate=RATE, kind="WAV"):
+    content = io.BytesIO()
+    soundfile.write(content, samples, rate, format=kind)
+    return content.getvalue()
+
+
+def manifest(folder):
+    """NeMo's form."""
+    (folder / "clips").mkdir(parents=True)
+    lines = []
+    for index, (text, samples) in enumerate(clips()):
+        (folder / f"clips/{index}.wav").write_bytes(encoded(samples))
+        row = {
+            "audio_filepath": f"clips/{index}.wav",
+            "duration": len(samples) / RATE,
+            "text": text,
+        }
+        lines.append(json.dumps(row))
+    (folder / "manifest.json").write_text("\n".join(lines) + "\n")
+    return folder / "manifest.json"
+
+
+def hugging_face(path, column, contents, names=None, **columns):
+    files = [{"bytes": content, "path": None} for content in contents]
+    features = {"label": {"_type": "ClassLabel", "names": names}} if names else {}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pyarrow.parquet.write_table(pa.table({column: files, **columns}, metadata=metadata), path)
+    return path

@@ -1,0 +1,62 @@
+"""NumPy's .npz: one array of images or rows, and others with a value for each."""
+
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from trainables.data.files import File
+from trainables.data.media import Item, Media
+from trainables.data.settings import DataSettings
+from trainables.data.sheet import Sheet
+from trainables.errors import InputError, choices, shown
+
+_CHANNELS = (1, 3, 4)
+
+
+def read_npz(name: str, file: File, settings: DataSettings) -> Sheet:
+    try:
+        with np.load(file.open(), allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{name}: not an .npz of plain arrays: {error}") from None
+    arrays = {k: a[:, 0] if a.ndim == 2 and a.shape[1] == 1 else a for k, a in arrays.items()}
+    wide = [key for key, array in arrays.items() if 2 <= array.ndim <= 4]
+    key = settings.input or (wide[0] if len(wide) == 1 else "")
+    if key not in wide:
+        raise InputError(
+            f"{name}: data.input should name the array of images or rows. {choices(key, wide)}"
+        )
+    inputs = arrays[key]
+    columns = {k: a for k, a in arrays.items() if a.shape == (len(inputs),)}
+    rows = np.arange(1, len(inputs) + 1)
+    if inputs.ndim == 2:
+        kept = {
+            k: a
+            for k, a in columns.items()
+            if len(columns) == 1 or k in (settings.target, settings.group, "y", "label", "labels")
+        }
+        return Sheet(name, pa.table({f"{key}_{i}": c for i, c in enumerate(inputs.T)} | kept), rows)
+    media = Media("image", [file], key, lambda: _images(name, key, inputs))
+    return Sheet(name, pa.table(columns), rows, media=media)
+
+
+def _images(name: str, key: str, images: NDArray[Any]) -> Iterator[Item]:
+    if images.ndim == 4 and images.shape[3] not in _CHANNELS:
+        images = images.transpose(0, 2, 3, 1)
+    if images.dtype.kind not in "biuf" or (images.ndim == 4 and images.shape[3] not in _CHANNELS):
+        raise InputError(
+            f"{name}: {shown(key)} is {images.dtype} {images.shape}, which are not images."
+        )
+    low, high = float(images.min()), float(images.max())
+    if not np.isfinite(high - low):
+        row = np.argmin(np.isfinite(images).reshape(len(images), -1).all(1))
+        raise InputError(f"{name}, row {row + 1}: the image holds NaN or infinity.")
+    if low >= 0 and high <= 255:
+        low, high = 0, 1 if high <= 1 and images.dtype != np.uint8 else 255
+    for image in images:
+        pixels = ((image - np.float32(low)) * (255 / (high - low or 1))).round().astype(np.uint8)
+        yield Item(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

@@ -1,0 +1,79 @@
+"""Decodes clips to log-mel frames: 25 ms windows every 10 ms."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import soundfile
+import soxr
+from numpy.typing import NDArray
+
+from trainables.data.media import Item
+from trainables.data.settings import DataSettings
+
+DTYPE = "float16"
+MAX_SECONDS = 120
+_HIGHEST_RATE = 16_000
+_FLOOR = 1e-6
+
+
+def inspect(item: Item) -> int:
+    """The sample rate, from the header alone."""
+    with _open(item) as clip:
+        return int(clip.samplerate)
+
+
+def choose_format(rates: Iterable[int], settings: DataSettings) -> dict[str, Any]:
+    rate = settings.sample_rate or min(Counter(rates).most_common(1)[0][0], _HIGHEST_RATE)
+    return {"sample_rate": rate, "shape": [80 if rate >= _HIGHEST_RATE else 40]}
+
+
+def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
+    """``[T, mels]`` of the clip in mono, at the common rate and at full volume."""
+    with _open(item) as clip:
+        rate, start = clip.samplerate, round(item.start * clip.samplerate)
+        count = clip.frames - start
+        count = count if item.seconds is None else min(count, round(item.seconds * rate))
+        if start < 0 or count <= 0:
+            raise ValueError(f"it has no sound from {item.start:g} s on")
+        if count > MAX_SECONDS * rate:
+            raise ValueError(f"it lasts {count / rate:.0f} s, and the limit is {MAX_SECONDS} s")
+        clip.seek(start)
+        samples = clip.read(count, "float32", always_2d=True).mean(1)
+    if len(samples) < count or not np.isfinite(samples).all():
+        raise ValueError("it is cut short or holds NaN")
+    if rate != form["sample_rate"]:
+        samples = soxr.resample(samples, rate, form["sample_rate"])
+    samples = samples / (np.abs(samples).max(initial=0) or 1)
+    return log_mel(samples, form["sample_rate"], form["shape"][0]).astype(DTYPE)
+
+
+def log_mel(samples: NDArray[Any], rate: int, mels: int) -> NDArray[Any]:
+    """Centred Hann windows, power spectra and triangular filters on the HTK mel scale."""
+    window, filters = _analysis(rate, mels)
+    size = len(window)
+    padded = np.pad(samples, size // 2)
+    frames = np.lib.stride_tricks.sliding_window_view(padded, size)[:: rate // 100]
+    spectra = np.fft.rfft(frames * window)
+    return np.asarray(np.log((spectra.real**2 + spectra.imag**2) @ filters + _FLOOR))
+
+
+@cache
+def _analysis(rate: int, mels: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    length = rate // 40
+    size = 1 << (length - 1).bit_length()
+    margin = (size - length) // 2
+    window = np.pad(np.hanning(length + 1)[:-1], (margin, size - length - margin))
+    edges = 700 * np.expm1(np.linspace(0, np.log1p(rate / 2 / 700), mels + 2))
+    hertz = np.fft.rfftfreq(size, 1 / rate)
+    filters = np.stack([np.interp(hertz, edges[m : m + 3], [0, 1, 0]) for m in range(mels)], 1)
+    return window.astype(np.float32), filters.astype(np.float32)
+
+
+def _open(item: Item) -> soundfile.SoundFile:
+    try:
+        return soundfile.SoundFile(item.open())
+    except soundfile.LibsndfileError as error:
+        raise ValueError(error.error_string.rstrip(".")) from None

@@ -1,0 +1,93 @@
+"""Decodes each sheet's images or clips once, into the cache."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainables.data.cache import Cache, digest
+from trainables.data.media import Item
+from trainables.data.settings import DataSettings
+from trainables.data.sheet import Sheet
+from trainables.data.store import Store
+from trainables.errors import InputError
+
+_SAMPLED_ITEMS = 2_000_000
+"""About how many values the mean and scale are taken from."""
+
+
+@dataclass(frozen=True)
+class Decoded:
+    store: Store
+    offsets: NDArray[Any] | None
+    """For clips: row ``r`` is the frames from ``offsets[r]`` up to ``offsets[r + 1]``."""
+    form: dict[str, Any]
+    keys: list[str]
+
+    def statistics(self, rows: NDArray[Any]) -> dict[str, list[float]]:
+        """The mean and scale of each channel or mel band, from an even sample of ``rows``."""
+        shape = self.store.item_shape
+        count = max(256, _SAMPLED_ITEMS // int(np.prod(shape)))
+        if self.offsets is not None:
+            rows = rows[:: -(-len(rows) // 1000)]
+            rows = np.concatenate([np.arange(*self.offsets[r : r + 2]) for r in rows])
+        sample = self.store[rows[:: -(-len(rows) // count)]].astype(np.float64)
+        axes = (0, *range(2, sample.ndim))
+        return {"mean": sample.mean(axes).tolist(), "scale": sample.std(axes).clip(1e-3).tolist()}
+
+
+def decode_sheets(sheets: Sequence[Sheet], settings: DataSettings, cache: Cache) -> Decoded:
+    """The first sheet settles the size or sample rate, and the others are brought to it."""
+    assert sheets[0].media is not None
+    kind = sheets[0].media.kind
+    codec = import_module("trainables.data.images" if kind == "image" else "trainables.data.audio")
+    form: dict[str, Any] | None = None
+    entries, keys = [], []
+    for sheet in sheets:
+        assert sheet.media is not None
+        asked = form or [settings.image_size, settings.sample_rate]
+        key = digest(cache.content_key(sheet.media.files), sheet.media.recipe, asked)
+        entry = cache.find(key) or cache.add(key, _filler(sheet, codec, form, settings, cache))
+        form = json.loads((entry / "form.json").read_text())
+        entries.append(entry)
+        keys.append(key)
+    assert form is not None
+    store = Store(tuple(entry / "values" for entry in entries), tuple(form["shape"]), codec.DTYPE)
+    offsets = None
+    if kind == "audio":
+        offsets = np.concatenate([[0], *(np.load(e / "lengths.npy") for e in entries)]).cumsum()
+    return Decoded(store, offsets, form, keys)
+
+
+def _filler(
+    sheet: Sheet, codec: Any, form: dict[str, Any] | None, settings: DataSettings, cache: Cache
+) -> Callable[[Path], None]:
+    def each(read: Callable[[Item], Any], description: str) -> Iterator[Any]:
+        assert sheet.media is not None
+        items = cache.track(sheet.media.items(), len(sheet), f"{description} {sheet.name}")
+        for row, item in enumerate(items):
+            try:
+                result = read(item)
+            except Exception as error:  # decoders raise many kinds for a damaged file
+                noun = "image" if sheet.media.kind == "image" else "clip"
+                raise InputError(
+                    f"{sheet.locate(row)}: the {noun} can't be read: {error}"
+                ) from None
+            yield result
+
+    def fill(entry: Path) -> None:
+        chosen = form or codec.choose_format(each(codec.inspect, "Inspecting"), settings)
+        lengths = []
+        with (entry / "values").open("wb") as values:
+            for array in each(lambda item: codec.decode(item, chosen), "Decoding"):
+                values.write(array.tobytes())
+                lengths.append(len(array))
+        np.save(entry / "lengths.npy", lengths)
+        (entry / "form.json").write_text(json.dumps(chosen))
+
+    return fill

@@ -1,0 +1,81 @@
+"""Folders: one a class, the LibriSpeech layout, or Parquet shards."""
+
+from collections import Counter
+
+import pyarrow as pa
+
+from trainables.data.files import File
+from trainables.data.media import Item, kind_of, loose_files
+from trainables.data.parquet import read_parquet
+from trainables.data.settings import DataSettings
+from trainables.data.sheet import Sheet
+from trainables.errors import InputError, shown
+
+_NO_CLASS = {"unlabeled", "unlabelled"}
+_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
+_HARMLESS = {".txt", ".md", ".csv", ".json", ".jsonl", ".db", ".ini", ""}
+
+
+def read_folder(name: str, folder: File, settings: DataSettings, labeled: bool) -> Sheet:
+    contents = folder.contents()
+    kinds = {path: kind_of(file.suffix) for path, file in contents.items()}
+    counts = Counter(kind for kind in kinds.values() if kind)
+    if not counts:
+        if shards := [file for file in contents.values() if file.suffix == ".parquet"]:
+            return read_parquet(name, shards, settings)
+        raise InputError(f"{name}: holds no images, audio or Parquet files.")
+    [(kind, _)] = counts.most_common(1)
+    paths = [path for path in contents if kinds[path] == kind]
+    transcripts = {path: file for path, file in contents.items() if path.endswith(".trans.txt")}
+    if kind == "audio" and transcripts:
+        table = _librispeech(name, paths, transcripts)
+    else:
+        table = _classes(name, paths, labeled)
+    skipped = [
+        p for p, file in contents.items() if kinds[p] != kind and file.suffix not in _HARMLESS
+    ]
+    notes = [
+        f"{name}: passed over {len(skipped):,} other file(s), such as {shown(p)}."
+        for p in skipped[:1]
+    ]
+    media = loose_files(kind, [Item(contents[path]) for path in paths])
+    return Sheet(name, table, paths, media=media, notes=tuple(notes))
+
+
+def _classes(name: str, paths: list[str], labeled: bool) -> pa.Table:
+    """A file's class is the folder that it is in, at the top level."""
+    tops = [path.partition("/")[0] if "/" in path else None for path in paths]
+    found = {top.lower() for top in tops if top} - _NO_CLASS
+    if labeled and found and found <= _SPLITS:
+        raise InputError(
+            f"{name}: its folders ({', '.join(sorted(found))}) are splits, not classes. Name them "
+            "as data.source, data.validation and data.test."
+        )
+    labels = [top if top and top.lower() in found else None for top in tops]
+    return pa.table({"label": pa.array(labels, pa.string())})
+
+
+def _librispeech(name: str, paths: list[str], transcripts: dict[str, File]) -> pa.Table:
+    """Each ``*.trans.txt`` has lines of an utterance's id and its text."""
+    ids = [path.rpartition("/")[2].rpartition(".")[0] for path in paths]
+    known, texts = set(ids), {}
+    for path, file in transcripts.items():
+        try:
+            lines = file.read().decode("utf-8-sig").splitlines()
+        except UnicodeDecodeError as error:
+            raise InputError(f"{name}/{path}: not UTF-8 text ({error}).") from None
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            utterance, *words = line.split()
+            if utterance not in known:
+                raise InputError(
+                    f"{name}/{path}, row {number}: no clip is named {shown(utterance)}."
+                )
+            texts[utterance] = " ".join(words)
+    return pa.table(
+        {
+            "text": pa.array([texts.get(utterance) for utterance in ids], pa.string()),
+            "speaker": [utterance.partition("-")[0] for utterance in ids],
+        }
+    )

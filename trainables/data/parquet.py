@@ -1,0 +1,88 @@
+"""Parquet files, with Hugging Face's conventions for images, audio and class names."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from trainables.data.files import File
+from trainables.data.media import Item, Media, MediaKind
+from trainables.data.settings import DataSettings
+from trainables.data.sheet import Sheet, column_key
+from trainables.errors import InputError, shown
+
+_AUDIO_SIGNATURES = (b"fLaC", b"OggS", b"ID3", b"FORM", b"\xff\xfb", b"\xff\xf3")
+
+
+def read_parquet(name: str, files: Sequence[File], settings: DataSettings) -> Sheet:
+    """Shards end to end. Images and clips stay in the files until they are decoded."""
+    schema = _open(files[0]).schema_arrow
+    encoded = [field.name for field in schema if _is_encoded(field.type)]
+    plain = [column for column in schema.names if column not in encoded]
+    table = pa.concat_tables(_open(file).read(plain) for file in files)
+    count = sum(_open(file).metadata.num_rows for file in files)
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    for column, feature in features.get("info", {}).get("features", {}).items():
+        if column in plain and isinstance(feature, dict) and feature.get("names"):
+            named = _class_names(name, column, table[column], feature["names"])
+            table = table.set_column(plain.index(column), column, named)
+    ignored = {column_key(column) for column in settings.ignore}
+    wanted = [
+        column
+        for column in encoded
+        if column_key(column) not in ignored
+        and column_key(settings.input or column) == column_key(column)
+    ]
+    if len(wanted) > 1:
+        raise InputError(f"{name}: {' and '.join(wanted)} all hold files. Name one as data.input.")
+    for column in set(encoded) - set(wanted):  # so that the spec may still name it
+        table = table.append_column(column, pa.nulls(count))
+    media = None
+    if wanted and count:
+        [column] = wanted
+        kind = _kind(next(_items(files, column)))
+        media = Media(kind, files, column, lambda: _items(files, column))
+    return Sheet(name, table, np.arange(1, count + 1), media=media)
+
+
+def _open(file: File) -> pyarrow.parquet.ParquetFile:
+    # Buffered, or a row group is read whole however small the batches are.
+    return pyarrow.parquet.ParquetFile(file.open(), buffer_size=1 << 20, pre_buffer=False)
+
+
+def _is_encoded(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return bool(kind.get_field_index("bytes") >= 0)
+    return kind in (pa.binary(), pa.large_binary())
+
+
+def _items(files: Sequence[File], column: str) -> Iterator[Item]:
+    for file in files:
+        for batch in _open(file).iter_batches(256, columns=[column], use_threads=False):
+            cells = batch.column(0)
+            if pa.types.is_struct(cells.type):
+                cells = pc.struct_field(cells, "bytes")
+            yield from map(Item, cells.to_pylist())
+
+
+def _kind(first: Item) -> MediaKind:
+    start = (first.content or b"")[:12]
+    return "audio" if start.startswith(_AUDIO_SIGNATURES) or start.endswith(b"WAVE") else "image"
+
+
+def _class_names(
+    name: str, column: str, numbers: pa.ChunkedArray, names: list[str]
+) -> pa.ChunkedArray:
+    """Hugging Face writes -1 for no label."""
+    if not pa.types.is_integer(numbers.type):
+        return numbers
+    row = pc.index(pc.greater_equal(numbers, len(names)), True).as_py()
+    if row >= 0:
+        raise InputError(
+            f"{name}, row {row + 1}: column {shown(column)} is {numbers[row]}, but the file names "
+            f"only {len(names)} classes."
+        )
+    return pc.take(pa.array(names), pc.if_else(pc.less(numbers, 0), None, numbers))

@@ -1,0 +1,92 @@
+"""The rows of all of a spec's files, numbered end to end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trainables.data.cells import as_text
+from trainables.data.settings import DataSettings
+from trainables.data.sheet import Sheet
+from trainables.data.transcripts import USUAL_NAMES
+from trainables.errors import InputError, choices, shown
+
+_USUAL_TARGETS = ("label", "labels", "target", "class")
+
+
+class Rows:
+    def __init__(self, sheets: Sequence[tuple[str, Sheet]], settings: DataSettings) -> None:
+        """``sheets`` come with their keys in the spec, the source first."""
+        self._keyed, self._settings = sheets, settings
+        self.sheets = [sheet for _, sheet in sheets]
+        self._starts = np.cumsum([0, *map(len, self.sheets)])
+        self.of: dict[str, NDArray[Any]] = {}
+        for (key, sheet), start in zip(sheets, self._starts, strict=False):
+            rows = np.arange(start, start + len(sheet))
+            self.of[key] = np.concatenate([self.of.get(key, rows[:0]), rows])
+            if sheet.kind != self.sheets[0].kind:
+                raise InputError(
+                    f"{sheet.name}: holds {sheet.kind} data, but {self.sheets[0].name} holds "
+                    f"{self.sheets[0].kind} data."
+                )
+        self.target = self._find_target()
+
+    def locate(self, row: int) -> str:
+        index = np.searchsorted(self._starts, row, side="right") - 1
+        return self.sheets[index].locate(row - self._starts[index])
+
+    def targets(self) -> pa.ChunkedArray:
+        """An unlabelled file's targets are never read."""
+        return self._column(self.target, "data.target", read_unlabeled=False)
+
+    def groups(self, labeled: NDArray[Any]) -> NDArray[Any] | None:
+        """Each row's group number, or -1 for an unlabelled row without one."""
+        name = self._settings.group
+        if name is None:
+            return None
+        names = pc.utf8_lower(as_text(self._column(name, "data.group", read_unlabeled=True)))
+        groups: NDArray[Any] = (
+            names.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
+        )
+        for row in np.flatnonzero((groups < 0) & labeled)[:1]:
+            raise InputError(f"{self.locate(row)}: the group column {shown(name)} is empty.")
+        return groups
+
+    def _column(self, name: str, wanted_by: str, read_unlabeled: bool) -> pa.ChunkedArray:
+        chunks = []
+        for key, sheet in self._keyed:
+            if key == "unlabeled" and not (read_unlabeled and sheet.find(name)):
+                chunks.append(pa.nulls(len(sheet), pa.string()))
+                continue
+            # A folder's one column serves under whatever name the source has for it.
+            own = "label" if sheet.is_class_folder and wanted_by == "data.target" else name
+            cells = sheet.table[sheet.require(own, wanted_by)]
+            if pa.types.is_nested(cells.type):
+                raise InputError(
+                    f"{sheet.name}: {wanted_by} holds {cells.type}, not one value a row."
+                )
+            chunks += cells.cast(pa.string()).chunks
+        return pa.chunked_array(chunks, pa.string())
+
+    def _find_target(self) -> str:
+        sheet, asked = self.sheets[0], self._settings.target
+        if sheet.is_class_folder:
+            return "label"
+        if asked is not None:
+            return sheet.require(asked, "data.target")
+        names = sheet.table.column_names
+        usual = (
+            _USUAL_TARGETS
+            + USUAL_NAMES * (sheet.kind == "audio")
+            + ("y",) * sheet.name.endswith(".npz")
+        )
+        found = [name for name in map(sheet.find, usual) if name] or names * (len(names) == 1)
+        if len(found) != 1:
+            raise InputError(
+                f"data.target: is required to say which column of {sheet.name} holds the labels. "
+                + choices("label", names)
+            )
+        return str(found[0])

@@ -1,0 +1,45 @@
+"""Keeps an encoded table in the cache. Its encoding depends on the splits, so all are kept."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from trainables.data.dataset import Dataset, Split
+
+_SPLITS = ("labeled", "validation", "test")
+
+
+def save_table(dataset: Dataset, entry: Path) -> None:
+    np.save(entry / "inputs.npy", np.asarray(dataset.inputs))
+    arrays = {"unlabeled": dataset.unlabeled}
+    for name in _SPLITS:
+        parts = vars(getattr(dataset, name)).items()
+        arrays |= {f"{name} {part}": array for part, array in parts if array is not None}
+    np.savez(entry / "splits.npz", allow_pickle=False, **arrays)
+    plain = ("classes", "preprocessing", "fingerprint", "notes")
+    (entry / "table.json").write_text(json.dumps({k: getattr(dataset, k) for k in plain}))
+
+
+def open_table(entry: Path) -> Dataset:
+    plain = json.loads((entry / "table.json").read_text())
+    inputs = np.asarray(np.load(entry / "inputs.npy", mmap_mode="r"))
+    with np.load(entry / "splits.npz") as archive:
+        arrays = dict(archive)
+    labeled, validation, test = (
+        Split(arrays[f"{name} rows"], arrays[f"{name} labels"], arrays.get(f"{name} groups"))
+        for name in _SPLITS
+    )
+    return Dataset(
+        kind="table",
+        inputs=inputs,
+        input_shape=inputs.shape[1:],
+        labeled=labeled,
+        unlabeled=arrays["unlabeled"],
+        validation=validation,
+        test=test,
+        classes=tuple(plain["classes"]),
+        preprocessing=plain["preprocessing"],
+        fingerprint=plain["fingerprint"],
+        notes=tuple(plain["notes"]),
+    )

@@ -1,0 +1,47 @@
+"""Reads the target column as what is said in each clip."""
+
+import unicodedata
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from trainables.data.sheet import column_key
+from trainables.errors import InputError, shown
+
+USUAL_NAMES = ("text", "transcript", "transcription", "sentence")
+
+
+def looks_like_transcripts(column: str, cells: pa.ChunkedArray) -> bool:
+    """By its name, or because its texts hardly ever repeat, as class names would."""
+    texts = cells.drop_null()
+    return column_key(column) in USUAL_NAMES or len(texts.unique()) > max(20, len(texts) / 2)
+
+
+def read_transcripts(cells: pa.ChunkedArray) -> NDArray[Any]:
+    """In lower case with single spaces. Empty where there is none."""
+    texts = (unicodedata.normalize("NFKC", cell or "") for cell in cells.to_pylist())
+    return np.array([" ".join(text.lower().split()) for text in texts], dtype=object)
+
+
+def check_fit(
+    texts: NDArray[Any],
+    frames: NDArray[Any],
+    rows: NDArray[Any],
+    stride: float,
+    locate: Callable[[int], str],
+) -> None:
+    """CTC needs an output frame for each character, and one more between two that are the same."""
+    for row in rows:
+        text, available = texts[row], int(np.ceil(frames[row] / stride))
+        if available < 2 * len(text):
+            needed = len(text) + sum(a == b for a, b in pairwise(text))
+            if available < needed:
+                raise InputError(
+                    f"{locate(row)}: the transcript {shown(text)} is too long for its clip. It "
+                    f"needs {needed} frames, and {frames[row] / 100:.2f} s gives the model "
+                    f"{available}. Mend the row, or lower model.stride."
+                )

@@ -1,0 +1,65 @@
+"""Builds a model's backbone, and finds out what it returns."""
+
+from dataclasses import dataclass
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from trainables.errors import InputError
+from trainables.models import Model, Shape
+
+_PROBE_FRAMES = 240
+
+
+@dataclass(frozen=True)
+class Backbone:
+    module: nn.Module
+    features: int
+    stride: float | None
+    """Input frames for each output frame, if it returns frames."""
+
+
+def build_backbone(model: Model, input_shape: Shape, sequences: bool) -> Backbone:
+    module = model.build(input_shape)
+    if not isinstance(module, nn.Module):
+        raise InputError(
+            f"model.factory: should return an nn.Module; found {type(module).__name__}"
+        )
+    arguments = [torch.zeros(2, *input_shape)]
+    if sequences:
+        arguments = [torch.zeros(2, _PROBE_FRAMES, *input_shape), torch.full([2], _PROBE_FRAMES)]
+    with torch.no_grad():
+        outputs = module.eval()(*arguments)  # this also gives lazy layers their shapes
+    if model.init:
+        _load(module, model.init)
+    if isinstance(outputs, Tensor) and outputs.dim() == 2:
+        return Backbone(module, outputs.shape[1], None)
+    if sequences and isinstance(outputs, tuple) and len(outputs) == 2 and outputs[0].dim() == 3:
+        return Backbone(module, outputs[0].shape[2], _PROBE_FRAMES / int(outputs[1][0]))
+    found = list(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+    raise InputError(
+        "model.factory: its module should return features [B, D], or ([B, T, D], lengths) for "
+        f"audio; found {found}"
+    )
+
+
+def _load(module: nn.Module, path: str) -> None:
+    """The backbone's own ``state_dict``, or an export's, whose heads are left out."""
+    try:
+        weights = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"model.init: {path} is not a readable safetensors file: {error}"
+        ) from None
+    wanted = module.state_dict()
+    if not wanted.keys() <= weights.keys():
+        weights = {name.removeprefix("backbone."): tensor for name, tensor in weights.items()}
+    for name, tensor in wanted.items():
+        found = list(weights[name].shape) if name in weights else "no such tensor"
+        if found != list(tensor.shape) and not name.endswith("num_batches_tracked"):
+            raise InputError(
+                f"model.init: the model's {name} is {list(tensor.shape)}, but {path} has {found}."
+            )
+    module.load_state_dict({name: weights.get(name, tensor) for name, tensor in wanted.items()})

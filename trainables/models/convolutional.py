@@ -1,0 +1,92 @@
+"""Backbones for images. Their weights are channels-last, which CPUs and GPUs both run faster."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from trainables.models.layers import Dropout
+
+_SLOPE = 0.1
+_GRID = 4
+
+
+def small_cnn(
+    shape: Sequence[int], channels: Sequence[int], hidden: int, dropout: float
+) -> nn.Module:
+    """Each stage pools straight after its convolution, so the rest works on a quarter."""
+    layers: list[nn.Module] = []
+    height, width = shape[1:]
+    for before, after in pairwise([shape[0], *channels]):
+        layers.append(nn.Conv2d(before, after, 3, padding=1, bias=False))
+        if min(height, width) >= 2:
+            layers.append(nn.MaxPool2d(2))
+            height, width = height // 2, width // 2
+        layers += [nn.BatchNorm2d(after), nn.ReLU()]
+    if max(height, width) > _GRID:
+        height, width = min(height, _GRID), min(width, _GRID)
+        layers.append(nn.AdaptiveAvgPool2d((height, width)))
+    layers += [
+        nn.Flatten(),
+        Dropout(dropout),
+        nn.Linear(channels[-1] * height * width, hidden),
+        nn.ReLU(),
+    ]
+    return _channels_last(*layers)
+
+
+def cnn13(inputs: int, width: int, dropout: float) -> nn.Module:
+    """The network of Laine and Aila (arXiv 1610.02242), with batch norm."""
+
+    def unit(before: int, after: int, kernel: int = 3, padding: int = 1) -> nn.Module:
+        convolution = nn.Conv2d(before, after, kernel, padding=padding, bias=False)
+        return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.LeakyReLU(_SLOPE))
+
+    layers: list[nn.Module] = []
+    for before, after in ((inputs, width), (width, 2 * width)):
+        layers += [unit(before, after), unit(after, after), unit(after, after)]
+        layers += [nn.MaxPool2d(2), Dropout(dropout)]
+    layers += [unit(2 * width, 4 * width, padding=0), unit(4 * width, 2 * width, 1, 0)]
+    return _channels_last(*layers, unit(2 * width, width, 1, 0), _Mean())
+
+
+def wide_resnet(inputs: int, depth: int, widen: int, dropout: float) -> nn.Module:
+    """Zagoruyko and Komodakis (arXiv 1605.07146), with leaky ReLUs."""
+    layers: list[nn.Module] = [nn.Conv2d(inputs, 16, 3, padding=1, bias=False)]
+    before = 16
+    for stage, after in enumerate((16 * widen, 32 * widen, 64 * widen)):
+        for block in range((depth - 4) // 6):
+            layers.append(_Residual(before, after, 2 if stage and not block else 1, dropout))
+            before = after
+    return _channels_last(*layers, nn.BatchNorm2d(before), nn.LeakyReLU(_SLOPE), _Mean())
+
+
+class _Residual(nn.Module):
+    def __init__(self, before: int, after: int, stride: int, dropout: float) -> None:
+        super().__init__()
+        self.activate = nn.Sequential(nn.BatchNorm2d(before), nn.LeakyReLU(_SLOPE))
+        self.branch = nn.Sequential(
+            nn.Conv2d(before, after, 3, stride, 1, bias=False),
+            nn.BatchNorm2d(after),
+            nn.LeakyReLU(_SLOPE),
+            Dropout(dropout),
+            nn.Conv2d(after, after, 3, 1, 1, bias=False),
+        )
+        same = before == after and stride == 1
+        self.shortcut = None if same else nn.Conv2d(before, after, 1, stride, bias=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        active = self.activate(inputs)
+        skipped = inputs if self.shortcut is None else self.shortcut(active)
+        return torch.add(skipped, self.branch(active))
+
+
+class _Mean(nn.Module):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.mean((2, 3))
+
+
+def _channels_last(*layers: nn.Module) -> nn.Module:
+    network: nn.Module = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network

@@ -1,0 +1,76 @@
+"""Speech recognition: CTC over characters, decoded greedily."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rapidfuzz.distance import Levenshtein
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trainables.data.dataset import Split
+from trainables.models.network import FrameHead
+
+_BLANK = 0
+
+
+class Transcription:
+    """Outputs are logits ``[P, B, T, characters + 1]`` with their lengths ``[B]``."""
+
+    def __init__(self, characters: tuple[str, ...]) -> None:
+        self._symbols = np.array(["", *characters], dtype=object)
+        self._numbers = {character: number for number, character in enumerate(characters, 1)}
+
+    def head(self, features: int) -> nn.Module:
+        return FrameHead(features, len(self._symbols))
+
+    def targets(self, labels: NDArray[Any]) -> NDArray[Any]:
+        """Padded with blanks. A character never seen in training still counts as a mistake."""
+        targets = np.full((len(labels), max(map(len, labels))), _BLANK)
+        for row, text in zip(targets, labels, strict=True):
+            known = [self._numbers[character] for character in text if character in self._numbers]
+            row[: len(known)] = known
+        return targets
+
+    def losses(self, outputs: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
+        """Per character. ``ctc_loss`` has no rule for vmap, so members go in as more clips."""
+        logits, lengths = outputs
+        members, sizes = len(logits), (targets != _BLANK).sum(1)
+        losses = functional.ctc_loss(
+            logits.log_softmax(-1).flatten(0, 1).transpose(0, 1),
+            targets.repeat(members, 1),
+            lengths.repeat(members),
+            sizes.repeat(members),
+            reduction="none",
+            zero_infinity=True,
+        )
+        return losses.view(members, -1) / sizes.clamp(min=1)
+
+    def decode(self, outputs: tuple[Tensor, Tensor]) -> list[list[str]]:
+        """Each member's text for each clip: the likeliest symbols, less repeats and blanks."""
+        best, lengths = outputs[0].argmax(-1).cpu().numpy(), outputs[1].cpu().numpy()
+        new = np.diff(best, prepend=_BLANK) != 0
+        kept = self._symbols[best * (new & (np.arange(best.shape[-1]) < lengths[:, None]))]
+        return [[" ".join("".join(clip).split()) for clip in member] for member in kept]
+
+    def mistakes(
+        self, outputs: tuple[Tensor, Tensor], labels: NDArray[Any], metric: str
+    ) -> NDArray[Any]:
+        wanted = [_tokens(text, metric) for text in labels]
+        return np.array(
+            [
+                [
+                    Levenshtein.distance(w, _tokens(t, metric))
+                    for w, t in zip(wanted, texts, strict=True)
+                ]
+                for texts in self.decode(outputs)
+            ]
+        )
+
+    def weigh(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
+        return np.ones(len(split)), np.array([len(_tokens(t, metric)) for t in split.labels], float)
+
+
+def _tokens(text: str, metric: str) -> Sequence[str]:
+    return text.split() if metric == "wer" else text
