@@ -164,7 +164,8 @@ def measure(kind, shape, model, name, changes, device, folder):
     peer = f"{literal[0]:.2f} | {literal[0] / ours:.1f}x" if literal else " | "
     label = " ".join([name, *changes.values()])
     share = preparation_share(lambda: [train() for _ in range(2)], task, device)
-    return f"| {kind} {'x'.join(map(str, shape))} | {model} | {label} | {size} | {ours:.2f} | {peer} | {share:.1%} |"
+    data = f"{kind} {'x'.join(map(str, shape))}"
+    return f"| {data} | {model} | {label} | {size} | {ours:.2f} | {peer} | {share:.1%} |"
 
 
 def main():

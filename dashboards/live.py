@@ -26,14 +26,17 @@ class Snapshot:
     total: int
     counts: Mapping[str, int]
     """Ended trials by state."""
+    confirmed: tuple[int, int]
+    """How many confirmation runs have ended, of how many."""
     fraction: float
     seconds_left: float | None
-    metric: str
     leaders: Sequence[tuple[int, float, Mapping[str, Any]]]
     """Each one's number, validation score and searched values."""
 
     def headline(self) -> str:
         text = f"{sum(self.counts.values())}/{self.total} trials ({describe_counts(self.counts)})"
+        if self.confirmed[1]:
+            text += ", {}/{} confirmed".format(*self.confirmed)
         return f"{text}, about {duration(self.seconds_left)} left" if self.seconds_left else text
 
 
@@ -68,8 +71,11 @@ class PlainView(View):
             print(line, flush=True)
 
     def show(self, snapshot: Snapshot) -> None:
-        ended, silence = sum(snapshot.counts.values()), time.monotonic() - self._said
-        if silence > 60 or (ended != self._ended and (silence > 2 or ended == snapshot.total)):
+        ended, silence = (
+            sum(snapshot.counts.values()) + snapshot.confirmed[0],
+            time.monotonic() - self._said,
+        )
+        if silence > 60 or (ended != self._ended and (silence > 2 or snapshot.fraction == 1)):
             best = [f"best validation {v:.1%} (trial {n})" for n, v, _ in snapshot.leaders[:1]]
             self.say("; ".join([f"{snapshot.fraction:4.0%}  {snapshot.headline()}", *best]))
             self._ended, self._said = ended, time.monotonic()

@@ -23,6 +23,13 @@ def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{n} {state}" for state, n in counts.items() if n or state == "complete")
 
 
+def describe_budgets(budgets: Mapping[str, int]) -> str:
+    own, *baselines = (
+        f"{count} trial{'s' * (count > 1)} of {name}" for name, count in budgets.items()
+    )
+    return f"{own}, against {' and '.join(baselines)}" if baselines else own
+
+
 def describe_data(sizes: Mapping[str, int], content: str) -> str:
     return (
         f"Data: {sizes['labeled']:,} labelled, {sizes['unlabeled']:,} unlabelled, "
@@ -31,7 +38,7 @@ def describe_data(sizes: Mapping[str, int], content: str) -> str:
 
 
 def describe_plan(plan: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{plan['name']}: {plan['method']}, {plan['trials']} trials. The spec and data are valid."
+    yield f"{plan['name']}: {describe_budgets(plan['trials'])}. The spec and data are valid."
     yield describe_data(plan["splits"], plan["content"])
     yield from plan["notes"]
     yield f"Model: {assignments(plan['model'])}"
@@ -46,6 +53,12 @@ def describe_plan(plan: Mapping[str, Any]) -> Iterator[str]:
 def _entry(entry: Any) -> str:
     if isinstance(entry, list):
         return "one of " + ", ".join(map(number, entry))
+    if when := entry.get("when"):
+        plain = entry.get("options") or {key: v for key, v in entry.items() if key != "when"}
+        conditions = (
+            f"{name} is {' or '.join(map(number, values))}" for name, values in when.items()
+        )
+        return f"{_entry(plain)}, when {' and '.join(conditions)}"
     scale = ", log scale" if entry.get("log") else ""
     step = f", in steps of {number(entry['step'])}" if entry.get("step") else ""
     return f"{number(entry['low'])} to {number(entry['high'])}{scale}{step}"
@@ -62,14 +75,12 @@ def describe_outcome(
     for reason in sorted(failures, key=lambda reason: -failures[reason])[:3]:
         yield f"  {failures[reason]} failed: {reason.splitlines()[0][:300]}"
     if best:
-        metric = summary["metric"].replace("_", " ")
         yield f"{'Winner' if status == 'finished' else 'Best so far'}: trial {best['trial']}"
         if searched:
             yield "  " + assignments({name: best["params"][name] for name in searched})
-        yield f"  validation {metric} {best['validation']:.1%} (it won on this, so it flatters)"
-        if best["test"] is not None:
-            low, high = best["test_interval"]
-            yield f"  test {metric} {best['test']:.1%} (95% interval {low:.1%} to {high:.1%})"
+        winners = {summary["method"]: best, **summary["baselines"]}
+        for name, winner in winners.items():
+            yield f"  {name + ':':<{max(map(len, winners)) + 1}} {_scores(winner)}"
     yield f"Results:  {summary['folder']}"
     if best:
         yield f"Config:   {summary['folder'] / 'best' / 'config.yaml'}"
@@ -78,3 +89,16 @@ def describe_outcome(
         yield f"Extend:   semisweep resume {handle} --trials {2 * sum(summary['trials'].values())}"
     elif status == "stopped":
         yield f"Continue: semisweep resume {handle}"
+    if summary["verdict"]:
+        yield ""
+        yield from textwrap.wrap(f"Verdict: {summary['verdict']}", 88, break_on_hyphens=False)
+
+
+def _scores(winner: Mapping[str, Any]) -> str:
+    text = f"validation {winner['validation']:.1%}"
+    if winner["test"] is not None:
+        low, high = winner["test_interval"]
+        text += f", test {winner['test']:.1%} (95% interval {low:.1%} to {high:.1%})"
+    if winner["exported_trial"] == winner["trial"]:
+        return f"{text}, unconfirmed"
+    return f"{text}, over {len(winner['seeds'])} fresh seed{'s' * (len(winner['seeds']) > 1)}"

@@ -7,16 +7,17 @@ from contextlib import ExitStack
 from importlib.metadata import version
 
 from dashboards.live import View, open_view
-from dashboards.text import describe_data, describe_outcome
+from dashboards.text import describe_budgets, describe_data, describe_outcome
 from sweeps import results
 from sweeps.embedded_ray import ray_session
 from sweeps.folder import Folder
 from sweeps.interrupts import Interrupts
 from sweeps.prepared import Prepared
 from sweeps.progress import Meter
-from sweeps.record import Record, leaders
+from sweeps.record import Record
 from sweeps.resources import allot
 from sweeps.scheduler import Scheduler
+from sweeps.standings import leaders
 from sweeps.summary import Status, Summary, SweepFailed
 from sweeps.tracking import Tracker
 from trainables.errors import InputError
@@ -30,7 +31,8 @@ class Driver:
         self._prepared, self._spec = prepared, prepared.spec
         self._record, self._folder = record, folder
         self._view: View = open_view(quiet)
-        self._meter = Meter(prepared, record)
+        self._scheduler = Scheduler(prepared, record, folder.checkpoints)
+        self._meter = Meter(self._spec, record, self._scheduler)
         self._interrupts = Interrupts()
         self._started = self._shown = self._summarised = time.monotonic()
         self._seconds_before = record.get("seconds", 0.0)
@@ -38,7 +40,7 @@ class Driver:
     def run(self) -> Summary:
         spec, dataset, record = self._spec, self._prepared.dataset, self._record
         with self._interrupts, self._view:
-            self._view.say(f"Sweep {spec.id}: {spec.method}, {spec.search.trials} trials")
+            self._view.say(f"Sweep {spec.id}: {describe_budgets(self._prepared.budgets)}")
             for line in (describe_data(dataset.sizes(), dataset.describe()), *dataset.notes):
                 self._view.say(line)
             self._folder.checkpoints.mkdir(exist_ok=True)
@@ -75,7 +77,7 @@ class Driver:
         self._settle(*outcome)
 
     def _train(self, ray: ExitStack) -> tuple[Status, str | None]:
-        scheduler = Scheduler(self._prepared, self._record, self._folder.checkpoints)
+        scheduler = self._scheduler
         if not scheduler.finished:
             ray.enter_context(ray_session())
             self._interrupts.claim()
@@ -87,6 +89,12 @@ class Driver:
             return "stopped", None
         if not leaders(self._record.trials.values(), self._spec.method):
             return "failed", "No trial gave a usable model."
+        if self._spec.search.time_limit and any(
+            s.budget < self._prepared.budgets[name] for name, s in scheduler.searches.items()
+        ):
+            self._view.say(
+                "The time limit ended the search early. `semisweep resume` goes on with it."
+            )
         return "finished", None
 
     def _tune(self, scheduler: Scheduler) -> None:
@@ -105,7 +113,7 @@ class Driver:
             gpus = 0
         allotment = allot(self._prepared, int(available.get("CPU", 0)), gpus)
         self._view.say(f"Training on {allotment}")
-        scheduler.pack = allotment.pack
+        scheduler.pack, scheduler.workers = allotment.pack, allotment.workers
         if not self._interrupts.requested:
             tune_all(scheduler, self._prepared, self._folder.checkpoints, allotment, self._tick)
 
@@ -134,4 +142,4 @@ class Driver:
     def _save_summary(self) -> Summary:
         self._record.put("seconds", self._seconds_before + time.monotonic() - self._started)
         self._record.commit()
-        return results.write_summary(self._spec, self._record, self._folder)
+        return results.write_summary(self._prepared, self._record, self._folder)

@@ -21,8 +21,8 @@ from mlflow.exceptions import MlflowException
 from sweeps.folder import Folder
 from sweeps.home import default_store, home, sqlite_uri, tracking_uri
 from sweeps.record import Record, Trial
-from sweeps.results import summarise
 from sweeps.spec import Spec
+from sweeps.summary import Summary
 
 _SWEEP, _TRIAL, _EPOCH, _STATE = (f"semisweep.{tag}" for tag in ("id", "trial", "epoch", "state"))
 _RUN_STATUS = {
@@ -90,6 +90,9 @@ class Runs:
             }
             tags |= {"method": trial.method, "role": trial.role}
             name = f"{trial.method}-{trial.number}"
+            if trial.parent is not None:
+                tags["parent_trial"] = trial.parent
+                name += f" ({'confirms' if trial.role == 'confirm' else 'from'} {trial.parent})"
             run = self._client.create_run(self.experiment_id, _ms(trial.started), tags, name)
             sent = self._sent[str(trial.number)] = _Sent(run.info.run_id)
         if (sent.state, sent.epoch) != (state, trial.epoch):
@@ -108,7 +111,7 @@ class Runs:
     def send_sweep(self, driver_is_running: bool) -> None:
         """The parent run. Once the driver has gone it gets the outcome and the folder's files."""
         parent, spec = self._sent[None], self._spec
-        summary = summarise(spec, self._record, self._folder)
+        summary = Summary.model_validate_json(self._folder.summary.read_bytes())
         # Without a driver, "running" is the last word of one that was killed.
         ended = "stopped" if summary.status == "running" else summary.status
         state: str = "running" if driver_is_running else ended
@@ -122,6 +125,10 @@ class Runs:
             if best := summary.best:
                 values |= {"best_validation": best.validation, "best_test": best.test}
                 tags["best_trial"] = str(best.trial)
+            values |= {
+                f"{_key(name)}_test": other.test for name, other in summary.baselines.items()
+            }
+            tags["mlflow.note.content"] = summary.verdict or ""
             now, step = _ms(time.time()), len(self._record.trials)
             metrics = [Metric(k, v, now, step) for k, v in values.items() if v is not None]
             for path in (self._folder.path / name for name in _ARTIFACTS):

@@ -1,7 +1,10 @@
 """``semisweep check``: what a sweep would do, and about how long it would take."""
 
+import math
 import os
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -9,6 +12,7 @@ from pydantic import BaseModel
 from sweeps.prepared import Prepared, prepare
 from sweeps.resources import Allotment, allot
 from sweeps.spec_files import SpecSource, load_spec
+from sweeps.warm_start import earlier_winners
 from trainables.errors import InputError
 from trainables.jobs import Job
 
@@ -19,7 +23,8 @@ _START_SECONDS = 8.0
 class Plan(BaseModel):
     name: str
     method: str
-    trials: int
+    trials: dict[str, int]
+    """By method, the baselines too."""
     splits: dict[str, int]
     content: str
     classes: list[str]
@@ -34,6 +39,7 @@ class Plan(BaseModel):
 def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
     """Validate a spec and its data, and time a few training steps here. Starts no Ray."""
     prepared = prepare(load_spec(spec, overrides), quiet=False)
+    earlier_winners(prepared.spec)
     import torch
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -43,13 +49,13 @@ def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Pl
     return Plan(
         name=filled.name,
         method=filled.method,
-        trials=filled.search.trials,
+        trials=prepared.budgets,
         splits=dataset.sizes(),
         content=dataset.describe(),
         classes=list(dataset.classes),
         notes=list(dataset.notes),
         model=filled.model,
-        searched={name: entry.plain() for name, entry in space.searched.items()},
+        searched={name: space.plain_entry(name) for name in space.searched},
         fixed=space.fixed,
         resources=str(allotment),
         estimated_seconds=round(_START_SECONDS + _training_seconds(prepared, allotment), 1),
@@ -57,23 +63,29 @@ def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Pl
 
 
 def _training_seconds(prepared: Prepared, allotment: Allotment) -> float:
-    import optuna
+    """The pace of each method's first pack, times the steps that its search can expect."""
     import torch
 
-    from sweeps.sampling import ask_pack
+    from sweeps.record import Record
+    from sweeps.search import MethodSearch
     from trainables.tasks.task import Task
-    from trainables.timing import seconds_per_trial
+    from trainables.timing import seconds_per_step
 
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
     spec = prepared.spec
     task = Task(prepared.dataset, torch.device("cuda" if allotment.gpus else "cpu"))
     seconds = 0.0
-    for method, space in prepared.spaces.items():
-        drawn = [v for _, v in ask_pack(optuna.create_study(), space, spec.search, allotment.pack)]
-        members = {number: space.separate(values)[1] for number, values in enumerate(drawn)}
-        job = Job(method, space.separate(drawn[0])[0], spec.seed, spec.search.metric, members)
-        try:
-            seconds += seconds_per_trial(job, task, allotment.cpus) * spec.search.trials
-        except Exception as error:
-            raise InputError(f"A training step of {method} failed: {error!r}") from error
-    return seconds / allotment.workers
+    with tempfile.NamedTemporaryFile() as journal:
+        record = Record(Path(journal.name))
+        for method, space in prepared.spaces.items():
+            search = MethodSearch(method, prepared, record)
+            trials = search.ask(min(allotment.pack, search.budget))
+            members = {trial.number: space.separate(trial.params)[1] for trial in trials}
+            job = Job(
+                method, space.separate(trials[0].params)[0], spec.seed, spec.search.metric, members
+            )
+            try:
+                pace = seconds_per_step(job, task, allotment.cpus)
+            except Exception as error:
+                raise InputError(f"A training step of {method} failed: {error!r}") from error
+            seconds += pace * (search.steps_to_finish(trials) + search.steps_unasked())
+    return min(seconds / allotment.workers, spec.search.time_limit or math.inf)

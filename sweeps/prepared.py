@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from dashboards.live import track
+from sweeps.baselines import baseline_params
+from sweeps.grid import grid_points
 from sweeps.home import cache_folder
 from sweeps.space import Space
-from sweeps.spec import CLASS_METRICS, TEXT_METRICS, Spec
+from sweeps.spec import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Spec
 from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset
 from trainables.data.load import load_dataset
@@ -27,7 +29,11 @@ class Prepared:
     spec: Spec
     dataset: Dataset
     spaces: dict[str, Space]
-    """By method."""
+    """By method: the spec's own, then its baselines."""
+    grids: dict[str, list[dict[str, Any]] | None]
+    """Every point of each space that has few enough."""
+    budgets: dict[str, int]
+    """Trials, which are fewer than asked only where a space has no more points."""
 
 
 def open_cache(quiet: bool = True) -> Cache:
@@ -44,7 +50,22 @@ def prepare(spec: Spec, quiet: bool = True) -> Prepared:
 
     dataset = load_dataset(spec.data, open_cache(quiet), stride)
     model = with_default_name(spec.model, dataset.kind)
-    space = _space(spec.method, model, spec.params, spec, dataset)
+    space = _space(spec.method, model, _own_params(spec, dataset), spec, dataset)
+    spaces = {spec.method: space}
+    for name, params in spec.search.baselines.items():
+        if name != spec.method:
+            try:
+                spaces[name] = _space(
+                    name, model, baseline_params(name, space, dataset) | params, spec, dataset
+                )
+            except InputError as error:
+                raise InputError(f"search.baselines: {error}") from None
+    grids = {name: grid_points(each, spec.search.seed) for name, each in spaces.items()}
+    search: dict[str, Any] = {
+        "trials": _trials(spec, space, grids[spec.method]),
+        "metric": _metric(spec, dataset),
+        "baselines": {name: each.plain() for name, each in spaces.items() if name != spec.method},
+    }
     data = {
         "target": dataset.preprocessing["target"],
         "validation": spec.data.validation or len(dataset.validation),
@@ -53,10 +74,37 @@ def prepare(spec: Spec, quiet: bool = True) -> Prepared:
         "data": spec.data.model_copy(update=data),
         "model": space.model,
         "params": space.plain(),
-        "search": spec.search.model_copy(update={"metric": _metric(spec, dataset)}),
+        "search": spec.search.model_copy(update=search),
         "data_fingerprint": dataset.fingerprint,
     }
-    return Prepared(spec.model_copy(update=filled), dataset, {spec.method: space})
+    budgets = {
+        name: min(search["trials"], len(grid) if grid else MAX_TRIALS)
+        for name, grid in grids.items()
+    }
+    return Prepared(spec.model_copy(update=filled), dataset, spaces, grids, budgets)
+
+
+def _own_params(spec: Spec, dataset: Dataset) -> dict[str, Any]:
+    """A grid covers what the user lists, and leaves the rest at the method's default setting."""
+    if spec.search.sampler != "grid":
+        return spec.params
+    method = get_method(spec.method)
+    ranges = [
+        name for name, entry in method.space(dataset).items() if isinstance(entry, dict | list)
+    ]
+    return {name: getattr(method.params(), name) for name in ranges} | spec.params
+
+
+def _trials(spec: Spec, space: Space, grid: list[dict[str, Any]] | None) -> int:
+    if spec.search.sampler != "grid":
+        return spec.search.trials
+    if grid is None:
+        endless = [name for name, entry in space.searched.items() if entry.count() > MAX_TRIALS]
+        raise InputError(
+            f"search.sampler: a grid may have {MAX_TRIALS:,} points at most. Give "
+            f"{', '.join(endless) or 'the parameters'} a step, or fewer options."
+        )
+    return spec.search.trials if "trials" in spec.search.model_fields_set else len(grid)
 
 
 def _space(
@@ -73,7 +121,7 @@ def _space(
             f"{spec.data.source}: {name} needs unlabelled rows, and there are none. Leave some "
             "targets empty, name a file as data.unlabeled, or hide labels with data.labeled."
         )
-    space = Space(name, model, method.space(dataset) | params)
+    space = Space(name, model, params, method.space(dataset))
     strides = [_probe(settings, dataset.input_shape, dataset.kind) for settings in space.models()]
     for loss in set(space.extremes("unsupervised_loss")) & {"best-rq", "cpc"}:
         if None in strides:

@@ -3,47 +3,48 @@
 import time
 
 from dashboards.live import Snapshot
-from sweeps.prepared import Prepared
-from sweeps.record import Record, count_states, leaders
+from sweeps.record import Record, count_states
+from sweeps.scheduler import Scheduler
+from sweeps.spec import Spec
+from sweeps.standings import leaders
 
 _LEADERS = 5
 
 
 class Meter:
-    """Progress is counted in training steps, for trials differ in length."""
+    """Progress is counted in seconds of training, for trials differ in length and pace."""
 
-    def __init__(self, prepared: Prepared, record: Record) -> None:
-        self._prepared, self._record = prepared, record
-        self._lengths: dict[int, int] = {}
-        self._at_start = sum(trial.steps for trial in record.trials.values())
-        self._first: tuple[float, int] | None = None
-        """When this run's first steps were reported, and the count then."""
+    def __init__(self, spec: Spec, record: Record, scheduler: Scheduler) -> None:
+        self._spec, self._record, self._scheduler = spec, record, scheduler
+        self._started, self._at_start = time.monotonic(), self._done()
+        self._first: tuple[float, float] | None = None
+        """When this run's first training was reported, and the seconds done then."""
 
     def snapshot(self) -> Snapshot:
-        spec, trials = self._prepared.spec, self._record.trials.values()
-        for trial in trials:
-            if trial.number not in self._lengths:
-                self._lengths[trial.number] = self._prepared.spaces[trial.method].steps(
-                    trial.params
-                )
-        done = sum(trial.steps for trial in trials)
-        left = float(sum(self._lengths[t.number] - t.steps for t in trials if t.state == "running"))
-        if trials:
-            left += (spec.search.trials - len(trials)) * sum(self._lengths.values()) / len(trials)
+        spec, trials, searches = self._spec, self._record.trials.values(), self._scheduler.searches
+        now, done, left = time.monotonic(), self._done(), self._scheduler.seconds_left()
         if self._first is None and done > self._at_start:
-            self._first = time.monotonic(), done
+            self._first = now, done
         seconds_left = None
-        if self._first and done > self._first[1] and time.monotonic() > self._first[0] + 1:
-            seconds_left = left * (time.monotonic() - self._first[0]) / (done - self._first[1])
-        searched = self._prepared.spaces[spec.method].searched
+        if left and self._first and done > self._first[1] and now > self._first[0] + 1:
+            seconds_left = left * (now - self._first[0]) / (done - self._first[1])
+            if spec.search.time_limit:
+                seconds_left = max(
+                    min(seconds_left, spec.search.time_limit + self._started - now), 1
+                )
+        reruns = [trial for trial in trials if trial.role == "confirm"]
+        searched = searches[spec.method].space.searched
         return Snapshot(
-            total=spec.search.trials,
-            counts=count_states(trials),
-            fraction=done / (done + left) if done else 0.0,
+            total=sum(search.budget for search in searches.values()),
+            counts=count_states(trial for trial in trials if trial.role == "search"),
+            confirmed=(sum(trial.state != "running" for trial in reruns), len(reruns)),
+            fraction=done / (done + (left or 0)) if done else 0.0,
             seconds_left=seconds_left,
-            metric=spec.search.metric,
             leaders=[
                 (trial.number, trial.rank()[0], {name: trial.params[name] for name in searched})
                 for trial in leaders(trials, spec.method)[:_LEADERS]
             ],
         )
+
+    def _done(self) -> float:
+        return sum(trial.seconds for trial in self._record.trials.values())

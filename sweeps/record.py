@@ -19,6 +19,7 @@ from sweeps.journal import Journal
 from trainables.jobs import Curve, Progress
 
 State = Literal["running", "complete", "pruned", "failed"]
+_FREE = {"steps": 0, "seconds": 0.0}
 _SWEEP = "semisweep"
 """A study without trials, whose attributes are the sweep's own."""
 
@@ -32,11 +33,15 @@ class Trial:
     seed: int
     params: dict[str, Any]
     """Every value, fixed ones too."""
+    parent: int | None
+    """The trial whose trunk it shares, or that it confirms."""
     curve: Curve
     times: dict[int, float]
     """When each epoch was reported."""
     steps: int
     seconds: float
+    """Both without a shared trunk's."""
+    diverged: bool
     reason: str
     traceback: str
     started: float
@@ -47,8 +52,12 @@ class Trial:
         return max(self.curve, default=0)
 
     @property
+    def family(self) -> int:
+        return self.number if self.parent is None else self.parent
+
+    @property
     def value(self) -> float | None:
-        """The validation score at the end of its training."""
+        """The validation score where its training ended."""
         return (
             self.curve[self.epoch]["validation"] if self.state in ("complete", "pruned") else None
         )
@@ -67,22 +76,21 @@ class Record:
         self._journal = Journal(path)
         self.storage = optuna.storages.JournalStorage(self._journal)
         self.trials: dict[int, Trial] = {}
-        self.unbegun: list[int] = []
-        """Trials that a kill cut off while they were being drawn."""
-        for study in self.storage.get_all_studies():
+        studies = [self.study(name) for name in optuna.get_all_study_names(self.storage)]
+        for study in studies:
             study_id = self.storage.get_study_id_from_name(study.study_name)
-            for frozen in self.storage.get_all_trials(study_id, deepcopy=False):
-                number = self.storage.get_trial_id_from_study_id_trial_number(
-                    study_id, frozen.number
+            for frozen in study.get_trials(deepcopy=False):
+                self._derive(
+                    self.storage.get_trial_id_from_study_id_trial_number(study_id, frozen.number)
                 )
-                if not self._derive(number) and not frozen.state.is_finished():
-                    self.unbegun.append(number)
         self.trials = dict(sorted(self.trials.items()))
 
     def follow(self) -> set[int]:
         """For a reader: catch up with the writer, and return the trials that changed."""
         numbers = {log["trial_id"] for log in self._journal.follow() if "trial_id" in log}
-        return {number for number in sorted(numbers) if self._derive(number)}
+        for number in sorted(numbers):
+            self._derive(number)
+        return numbers
 
     def commit(self) -> None:
         self._journal.commit()
@@ -104,19 +112,31 @@ class Record:
     def put(self, key: str, value: Any) -> None:
         self.study(_SWEEP).set_user_attr(key, value)
 
-    def begin(self, asked: optuna.Trial, role: str, seed: int, params: Mapping[str, Any]) -> Trial:
-        name = asked.study.study_name
-        study_id = self.storage.get_study_id_from_name(name)
-        number = self.storage.get_trial_id_from_study_id_trial_number(study_id, asked.number)
-        asked.set_user_attr(
-            "config", {"method": name, "role": role, "seed": seed, "params": params}
+    def begin(
+        self,
+        drawn: FrozenTrial,
+        method: str,
+        role: str,
+        seed: int,
+        params: Mapping[str, Any],
+        parent: int | None,
+    ) -> Trial:
+        """One line of the journal, so a trial exists whole or not at all."""
+        config = {"method": method, "role": role, "seed": seed, "params": params, "parent": parent}
+        drawn.user_attrs = {"config": config}
+        if role == "search" and parent is not None:
+            trunk = self.trials[parent]
+            drawn.user_attrs["trunk"] = {"steps": trunk.steps, "seconds": trunk.seconds}
+            for epoch, point in trunk.curve.items():
+                drawn.user_attrs[f"epoch {epoch}"] = {"time": time.time(), "values": point}
+        study = self.study(method if role == "search" else f"{method} {role}")
+        number = self.storage.create_new_trial(
+            self.storage.get_study_id_from_name(study.study_name), drawn
         )
+        # A reader follows trials by their ids, which the line that creates one lacks.
+        self._set(number, "number", number)
         self._derive(number)
         return self.trials[number]
-
-    def discard(self, number: int) -> None:
-        """End a trial that never began, so that samplers stop counting it as running."""
-        self.storage.set_trial_state_values(number, TrialState.FAIL)
 
     def advance(self, progress: Progress) -> Trial:
         """Add a worker's report. Epochs that are trained again after a fault change nothing."""
@@ -124,13 +144,23 @@ class Record:
         for epoch, point in progress.curve.items():
             if epoch not in trial.curve:
                 self._set(trial.number, f"epoch {epoch}", {"time": time.time(), "values": point})
-        if progress.steps > trial.steps:
-            self._set(trial.number, "cost", {"steps": progress.steps, "seconds": progress.seconds})
+        attrs = self.storage.get_trial(trial.number).user_attrs
+        shared = attrs.get("trunk", _FREE)
+        if progress.steps - shared["steps"] > trial.steps:
+            seconds = max(progress.seconds - shared["seconds"], 0.0)
+            self._set(
+                trial.number,
+                "cost",
+                {"steps": progress.steps - shared["steps"], "seconds": seconds},
+            )
         self._derive(trial.number)
         return self.trials[trial.number]
 
     def complete(self, number: int) -> None:
         self._end(number, TrialState.COMPLETE, self.trials[number].rank()[0])
+
+    def prune(self, number: int) -> None:
+        self._end(number, TrialState.PRUNED, self.trials[number].rank()[0])
 
     def fail(self, number: int, reason: str, traceback: str = "", diverged: bool = False) -> None:
         """Samplers ignore FAIL, so a diverged trial is told the worst score and marked."""
@@ -144,11 +174,8 @@ class Record:
     def _set(self, number: int, key: str, value: Any) -> None:
         self.storage.set_trial_user_attr(number, key, value)
 
-    def _derive(self, number: int) -> bool:
-        frozen = self.storage.get_trial(number)
-        if "config" in frozen.user_attrs:
-            self.trials[number] = _trial(number, frozen)
-        return number in self.trials
+    def _derive(self, number: int) -> None:
+        self.trials[number] = _trial(number, self.storage.get_trial(number))
 
 
 def _trial(number: int, frozen: FrozenTrial) -> Trial:
@@ -163,20 +190,15 @@ def _trial(number: int, frozen: FrozenTrial) -> Trial:
     return Trial(
         number=number,
         state=state,
+        diverged=frozen.value == math.inf,
         curve={epoch: epochs[epoch]["values"] for epoch in sorted(epochs)},
         times={epoch: entry["time"] for epoch, entry in epochs.items()},
         started=frozen.datetime_start.timestamp(),
         ended=frozen.datetime_complete.timestamp() if frozen.datetime_complete else None,
         **attrs["config"],
-        **attrs.get("cost", {"steps": 0, "seconds": 0.0}),
+        **attrs.get("cost", _FREE),
         **(attrs["failure"] if state == "failed" else {"reason": "", "traceback": ""}),
     )
-
-
-def leaders(trials: Iterable[Trial], method: str) -> list[Trial]:
-    """A method's complete trials, best first."""
-    own = [t for t in trials if t.method == method and t.role == "search" and t.state == "complete"]
-    return sorted(own, key=Trial.rank)
 
 
 def count_states(trials: Iterable[Trial]) -> dict[str, int]:

@@ -26,10 +26,15 @@ class Allotment:
 
 def allot(prepared: Prepared, cpus: int, gpus: int) -> Allotment:
     spec = prepared.spec
-    asked, trials = spec.resources, spec.search.trials
+    asked, trials = spec.resources, prepared.budgets[spec.method]
+    reruns = spec.search.confirm.seeds if spec.search.confirm else 1
     share = min(gpus, 1) if asked.gpus_per_worker == "auto" else asked.gpus_per_worker
     room = min(cpus, gpus * math.floor(1 / share + 1e-9)) if share else cpus
-    workers = max(1, min(room, trials)) if asked.workers == "auto" else asked.workers
+    workers = (
+        max(1, min(room, max(sum(prepared.budgets.values()), reruns)))
+        if asked.workers == "auto"
+        else asked.workers
+    )
     if workers > room:
         raise InputError(
             f"resources: asks for {workers} worker(s), each with a core and {share:g} GPU, but "

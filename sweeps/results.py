@@ -9,12 +9,12 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from sweeps.folder import Folder, replacing, write_text
-from sweeps.intervals import TestScore
 from sweeps.prepared import Prepared
-from sweeps.record import Record, Trial, count_states, leaders
-from sweeps.spec import Spec
+from sweeps.record import Record, Trial
 from sweeps.spec_files import to_yaml
-from sweeps.summary import Summary, Winner
+from sweeps.standings import champion
+from sweeps.summarising import summarise
+from sweeps.summary import Summary
 from trainables.jobs import checkpoint_path
 
 _TRIALS = pa.schema(
@@ -26,6 +26,8 @@ _TRIALS = pa.schema(
         "value": pa.float64(),
         "steps": pa.int64(),
         "seconds": pa.float64(),
+        "parent": pa.int64(),
+        "seed": pa.int64(),
         "reason": pa.string(),
     }
 )
@@ -34,27 +36,8 @@ _METRICS = pa.schema(
 )
 
 
-def summarise(spec: Spec, record: Record, folder: Folder) -> Summary:
-    assert spec.id is not None
-    return Summary(
-        format_version=spec.format_version,
-        id=spec.id,
-        name=spec.name,
-        method=spec.method,
-        status=record.get("status"),
-        error=record.get("error"),
-        metric=spec.search.metric,
-        seconds=round(record.get("seconds", 0.0), 2),
-        trials=count_states(record.trials.values()),
-        best=_winner(record, spec.method),
-        baselines={},
-        mlflow_run_id=record.get("mlflow_run_id"),
-        folder=folder.path,
-    )
-
-
-def write_summary(spec: Spec, record: Record, folder: Folder) -> Summary:
-    summary = summarise(spec, record, folder)
+def write_summary(prepared: Prepared, record: Record, folder: Folder) -> Summary:
+    summary = summarise(prepared, record, folder)
     write_text(folder.summary, summary.model_dump_json(indent=2) + "\n")
     return summary
 
@@ -69,7 +52,13 @@ def write_tables(record: Record, folder: Folder) -> None:
     ]
     table = pa.Table.from_pylist(rows, _TRIALS)
     for name in dict.fromkeys(name for trial in trials for name in trial.params):
-        table = table.append_column(name, pa.array([trial.params.get(name) for trial in trials]))
+        cells = [trial.params.get(name) for trial in trials]
+        kinds = {float if type(cell) is int else type(cell) for cell in cells if cell is not None}
+        if len(kinds) > 1 or dict in kinds:  # a factory's setting may be anything
+            cells = [json.dumps(cell) for cell in cells]
+        table = table.append_column(
+            f"params.{name}" if name in _TRIALS.names else name, pa.array(cells)
+        )
     points = [
         {"trial": trial.number, "epoch": epoch, "name": name, "value": value}
         for trial in trials
@@ -83,7 +72,8 @@ def write_tables(record: Record, folder: Folder) -> None:
 
 def write_best(prepared: Prepared, record: Record, folder: Folder) -> None:
     """The leading trial's config and weights, and what turns raw rows into its inputs."""
-    for trial in leaders(record.trials.values(), prepared.spec.method)[:1]:
+    if best := champion(record.trials, prepared.spec.method):
+        trial = best.runs[0]
         checkpoint = checkpoint_path(folder.checkpoints, trial.number)
         if not checkpoint.exists():
             return
@@ -108,17 +98,3 @@ def _config(prepared: Prepared, trial: Trial) -> dict[str, Any]:
     search = {"trials": 1, "metric": config["search"]["metric"]}
     search |= {"early_stopping": "none", "confirm": False, "baselines": []}
     return config | {"seed": trial.seed, "model": model, "params": params, "search": search}
-
-
-def _winner(record: Record, method: str) -> Winner | None:
-    for trial in leaders(record.trials.values(), method)[:1]:
-        scores = {}
-        if plain := record.get(f"test {trial.number}"):
-            test = TestScore.from_plain(plain)
-            scores = {
-                "test": test.value,
-                "test_exported": test.value,
-                "test_interval": test.interval(),
-            }
-        return Winner(trial=trial.number, params=trial.params, validation=trial.value, **scores)
-    return None

@@ -1,7 +1,9 @@
 """Starts, resumes and extends sweeps."""
 
 import os
+import shlex
 import time
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from sweeps.prepared import Prepared, open_cache, prepare
 from sweeps.record import Record
 from sweeps.spec_files import SpecSource, load_spec, to_yaml
 from sweeps.summary import Summary
+from sweeps.warm_start import earlier_winners
 from trainables.data.sources import find
 from trainables.errors import InputError, shown
 
@@ -35,12 +38,15 @@ def run(
     folder = Folder(Path(out).expanduser().absolute() if out else folders.index() / sweep_id)
     folder.require_vacant()
     prepared = prepare(given.model_copy(update={"id": sweep_id}), quiet)
+    starts = earlier_winners(prepared.spec)
     folders.create(sweep_id, folder)
     with folder.locked():
         folder.require_vacant()
         write_text(folder.spec, to_yaml(prepared.spec.plain()))
         folder.journal.touch()
-        return _drive(prepared, Record(folder.journal), folder, quiet)
+        record = Record(folder.journal)
+        record.put("warm_start", starts)
+        return _drive(prepared, record, folder, quiet)
 
 
 def resume(
@@ -60,10 +66,11 @@ def resume(
         prepared = prepare(load_spec(folder.spec, changes), quiet)
         record = Record(folder.journal)
         _require_same(record.get("identity"), _identity(prepared), folder)
-        if prepared.spec.search.trials < len(record.trials):
+        asked = Counter(trial.method for trial in record.trials.values() if trial.role == "search")
+        if prepared.spec.search.trials < (most := max(asked.values(), default=0)):
             raise InputError(
                 f"--trials: counts all of a sweep's trials, and this one already has "
-                f"{len(record.trials)}; found {prepared.spec.search.trials}"
+                f"{most}; found {prepared.spec.search.trials}"
             )
         write_text(folder.spec, to_yaml(prepared.spec.plain()))
         return _drive(prepared, record, folder, quiet)
@@ -82,7 +89,9 @@ def _identity(prepared: Prepared) -> dict[str, Any]:
     identity = {key: spec[key] for key in ("id", "name", "method", "seed", "data_fingerprint")}
     if init := spec["model"]["init"]:
         identity["model.init's content"] = open_cache().content_key([find(init)])[:16]
-    identity["search.metric"] = spec["search"]["metric"]
+    identity |= {f"search.{key}": spec["search"][key] for key in ("metric", "early_stopping")}
+    for name, params in (spec["search"]["baselines"] or {}).items():
+        identity |= {f"search.baselines.{name}.{key}": entry for key, entry in params.items()}
     identity |= {f"{name} rows": size for name, size in prepared.dataset.sizes().items()}
     return identity | {
         f"{part}.{k}": v for part in ("model", "params") for k, v in spec[part].items()
@@ -105,7 +114,8 @@ def _require_same(before: Mapping[str, Any] | None, now: Mapping[str, Any], fold
                 [
                     f"{folder.path}: can't be resumed, for its data or space has changed:",
                     *differences,
-                    "Undo the change, or run a new sweep.",
+                    "Undo the change, or run a new sweep that starts from this one's winners with",
+                    f"  --set search.warm_start={shlex.quote(str(folder.path))}",
                 ]
             )
         )

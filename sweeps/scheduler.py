@@ -1,58 +1,77 @@
 """Decides what to train next and records what comes back. It knows nothing of Ray."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import math
+import shutil
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from sweeps.faults import Faults
+from sweeps.folder import replacing
 from sweeps.intervals import TestScore
 from sweeps.prepared import Prepared
-from sweeps.record import Record, Trial, leaders
-from sweeps.sampling import ask_pack
+from sweeps.record import Record, Trial
+from sweeps.sampling import identity
+from sweeps.search import MethodSearch
+from sweeps.standings import champion, leaders
 from trainables.jobs import Job, Progress, checkpoint_path
 
 _LEADERS_KEPT = 3
-_DEATHS_ALLOWED = 3
+_LEAST_SEARCH = 0.4
+"""The share of a time limit that the search gets, however long winding up is expected to take."""
 
 
 class Scheduler:
     def __init__(self, prepared: Prepared, record: Record, checkpoints: Path) -> None:
         self._prepared, self._spec = prepared, prepared.spec
         self._record, self._checkpoints = record, checkpoints
-        self.pack = 1
-        """The most trials in a job."""
+        self.searches = {name: MethodSearch(name, prepared, record) for name in prepared.spaces}
+        self.pack, self.workers = 1, 1
+        """The most trials in a job, and how many jobs run at once."""
+        self.out_of_time = False
+        self._faults = Faults(
+            any_trained=any(t.curve and not t.reason for t in record.trials.values())
+        )
+        self._started = time.monotonic()
+        self._live = {number for number, trial in record.trials.items() if trial.state == "running"}
         self._out: set[int] = set()
         """Trials that a worker has."""
-        self._deaths: Counter[int] = Counter()
-        self._raised: list[tuple[int, str]] | None = []
-        """The first trials' packs and errors, until one trial trains."""
-        self.failure: str | None = None
+        self._done: set[str] = set()
+        """Methods whose winner has been tested."""
+
+    @property
+    def failure(self) -> str | None:
         """Why the sweep can't go on."""
-        for number in record.unbegun:
-            record.discard(number)
-        self._waiting = [trial for trial in record.trials.values() if trial.state == "running"]
+        return self._faults.failure
 
     @property
     def finished(self) -> bool:
-        busy = self._out or self._waiting or self._left_to_ask() or self._untested()
-        return self.failure is not None or not busy
+        self._wind_up()
+        return self.failure is not None or self._done == self.searches.keys()
 
     def next_job(self) -> Job | None:
-        """None when nothing can start until a running job ends."""
+        """None when nothing can start until a running job ends.
+
+        Full packs of survivors go first and new trials next, so that survivors gather. A worker
+        that would otherwise idle takes whatever waits.
+        """
         if self.failure:
             return None
-        if self._waiting:
-            job = self._job(self._regroup())
-        elif left := self._left_to_ask():
-            job = self._job(self._ask(min(left, self.pack)))
-        elif not self._out and (winner := self._untested()):
-            job = self._job([winner], test=True)
-        else:
-            return None
-        self._out.update(job.members)
-        return job
+        self._watch_time()
+        self._prune_beaten()
+        tests = self._wind_up()
+        pack = self._survivors(eager=False) or self._fresh() or self._survivors(eager=True)
+        if pack:
+            pack = self._with_siblings(pack)
+        elif tests:
+            pack = tests[:1]
+        self._record.commit()
+        self._out.update(trial.number for trial in pack)
+        return self._job(pack) if pack else None
 
-    def report(self, job: Job, reports: Iterable[Progress]) -> None:
-        ended = False
+    def report(self, job: Job, reports: Sequence[Progress]) -> None:
         for progress in reports:
             if job.test:
                 self._report_test(progress)
@@ -60,96 +79,183 @@ class Scheduler:
                 self._report_training(job, progress)
             if progress.state != "running":
                 self._out.remove(progress.trial)
-                ended = True
+        self._prune_beaten()
         self._record.commit()
-        if ended:
+        if any(progress.state != "running" for progress in reports):
             self.tidy()
 
     def lose(self, job: Job, reason: str) -> None:
-        """The job's worker died. Its trials go on from their checkpoints, alone if it
-        happens again, for the pack may be what killed it."""
-        lost = [self._record.trials[number] for number in job.members if number in self._out]
-        self._out.difference_update(job.members)
-        self._deaths.update(trial.number for trial in lost)
-        deaths = max((self._deaths[trial.number] for trial in lost), default=0)
-        if len(lost) == 1 and deaths >= _DEATHS_ALLOWED:
-            self._out.add(lost[0].number)
-            self.report(job, [Progress(lost[0].number, "raised", reason=reason)])
-        elif not job.test:
-            self._waiting[:0] = lost
+        """The job's worker died. Its trials go on from their checkpoints."""
+        lost = [number for number in job.members if number in self._out]
+        if self._faults.died_once_too_often(lost):
+            self.report(job, [Progress(lost[0], "raised", reason=reason)])
+        self._out.difference_update(lost)
+
+    def seconds_left(self, asking: bool = True) -> float | None:
+        """Of one worker's time. None until there is a pace to go by."""
+        seconds, steps = defaultdict[str, float](float), Counter[str]()
+        for trial in self._record.trials.values():
+            for key in (trial.method, ""):
+                seconds[key] += trial.seconds
+                steps[key] += trial.steps
+        if not steps[""]:
+            return None
+        left = 0.0
+        for name, search in self.searches.items():
+            key = name if steps[name] else ""
+            count = search.steps_to_finish(self._unfinished(name)) + asking * search.steps_unasked()
+            left += (name not in self._done) * count * seconds[key] / steps[key]
+        return left
 
     def tidy(self) -> None:
         """Keep the checkpoints of unfinished and leading trials only."""
-        trials = self._record.trials
-        kept = {t.number for t in leaders(trials.values(), self._spec.method)[:_LEADERS_KEPT]}
+        trials, kept = self._record.trials, set(self._live)
+        for name in self.searches:
+            kept.update(t.number for t in leaders(trials.values(), name)[:_LEADERS_KEPT])
+            if best := champion(trials, name):
+                kept.update(run.number for run in best.runs)
+        unsettled = {
+            trials[number].family for number in self._live if trials[number].role == "confirm"
+        }
         for path in self._checkpoints.glob("*.safetensors"):
             trial = trials.get(int(path.stem))
-            if trial and trial.state != "running" and trial.number not in kept:
+            if (
+                trial
+                and trial.number not in kept
+                and not (trial.role == "confirm" and trial.family in unsettled)
+            ):
                 path.unlink()
 
-    def _report_training(self, job: Job, progress: Progress) -> None:
-        self._record.advance(progress)
-        if progress.state == "done":
-            self._record.complete(progress.trial)
-        elif progress.state != "running":
-            diverged = progress.state == "diverged"
-            self._record.fail(progress.trial, progress.reason, progress.traceback, diverged)
-        if progress.state in ("done", "diverged"):
-            self._raised = None
-        elif progress.state == "raised" and self._raised is not None:
-            self._raised.append((min(job.members), progress.reason))
-            packs, reasons = (set(column) for column in zip(*self._raised, strict=True))
-            # One pack's error may come from a choice that only its members share.
-            enough = len(self._raised) >= 3 and len(packs) >= 2
-            if enough and len(reasons) == 1 and not self._any_has_trained():
-                self.failure = f"The first {len(self._raised)} trials all raised {progress.reason}"
+    def _unfinished(self, method: str | None = None) -> list[Trial]:
+        trials = (self._record.trials[number] for number in sorted(self._live))
+        return [trial for trial in trials if method in (None, trial.method)]
 
-    def _any_has_trained(self) -> bool:
-        return any(t.curve and t.state != "failed" for t in self._record.trials.values())
+    def _waiting(self) -> list[Trial]:
+        return [trial for trial in self._unfinished() if trial.number not in self._out]
+
+    def _prune_beaten(self) -> None:
+        for trial in self._waiting():
+            if self.searches[trial.method].is_beaten(trial):
+                self._prune(trial)
+
+    def _prune(self, trial: Trial) -> None:
+        self._record.prune(trial.number)
+        self._live.remove(trial.number)
+
+    def _survivors(self, eager: bool) -> list[Trial]:
+        """Waiting trials that can share a pack. Unless ``eager``, a full one that has earned it."""
+        groups = defaultdict(list)
+        for trial in self._waiting():
+            search = self.searches[trial.method]
+            if eager or search.has_earned(trial):
+                varying = search.space.method.params.per_member
+                shared = identity({k: v for k, v in trial.params.items() if k not in varying})
+                alone = trial.number if self._faults.is_suspect(trial.number) else None
+                stop = search.course(trial).next_stop(trial.epoch)
+                groups[trial.method, trial.seed, trial.epoch, stop, shared, alone].append(trial)
+        ready = [group for group in groups.values() if eager or self._is_worth_starting(group)]
+        if not ready:
+            return []
+        # When nothing is full, the lowest rung first lets the higher ones fill.
+        group = min(
+            ready, key=lambda g: (g[0].role != "search", g[0].epoch if eager else -g[0].epoch)
+        )
+        return sorted(group, key=lambda trial: trial.rank() if trial.curve else (0, 0, 0))[
+            : self.pack
+        ]
+
+    def _is_worth_starting(self, group: list[Trial]) -> bool:
+        """Only trials at a rung gain from waiting for others."""
+        first = group[0]
+        rungs = self.searches[first.method].course(first).rungs
+        return len(group) >= self.pack or all(rung.epoch != first.epoch for rung in rungs)
+
+    def _fresh(self) -> list[Trial]:
+        """For the method that has had the fewest, so that a sweep cut short has been fair."""
+        for search in sorted(self.searches.values(), key=lambda search: search.asked):
+            if allowed := search.fresh_allowed(self._unfinished(search.method)):
+                trials = search.ask(min(allowed, self.pack))
+                self._live.update(trial.number for trial in trials)
+                if trials:
+                    return trials
+        return []
+
+    def _with_siblings(self, pack: list[Trial]) -> list[Trial]:
+        """Branch the trunks among ``pack``. Siblings fill it up, and the rest wait."""
+        siblings = []
+        for trunk in pack:
+            for sibling in self.searches[trunk.method].branch(trunk):
+                source, copy = (
+                    checkpoint_path(self._checkpoints, t.number) for t in (trunk, sibling)
+                )
+                # Without the trunk's checkpoint, a sibling trains to the same point by itself.
+                with suppress(FileNotFoundError), replacing(copy) as partial:
+                    shutil.copyfile(source, partial)
+                siblings.append(sibling)
+        self._live.update(sibling.number for sibling in siblings)
+        return (pack + siblings)[: self.pack]
+
+    def _wind_up(self) -> list[Trial]:
+        """Move each method whose search has ended on to confirmation. Returns the runs to test."""
+        tests = []
+        for name, search in self.searches.items():
+            if name in self._done or search.asked < search.budget or self._unfinished(name):
+                continue
+            if not self.out_of_time and (reruns := search.confirm()):
+                self._live.update(trial.number for trial in reruns)
+                continue
+            best = champion(self._record.trials, name)
+            untested = [run for run in (best.runs if best else []) if not self._is_tested(run)]
+            tests += [run for run in untested if run.number not in self._out]
+            if not untested:
+                self._done.add(name)
+        return tests
+
+    def _is_tested(self, run: Trial) -> bool:
+        has_weights = checkpoint_path(self._checkpoints, run.number).exists()
+        return has_weights and self._record.get(f"test {run.number}") is not None
+
+    def _watch_time(self) -> None:
+        """Stop asking in time to wind up. Past the limit, finish only what a result needs."""
+        limit, spent = self._spec.search.time_limit or math.inf, time.monotonic() - self._started
+        if spent < _LEAST_SEARCH * limit:
+            return
+        if spent + (self.seconds_left(asking=False) or 0) / self.workers >= limit:
+            for search in self.searches.values():
+                search.budget = min(search.budget, max(search.asked, 1))
+        self.out_of_time = spent >= limit
+        for name in self.searches if self.out_of_time else ():
+            live = [t for t in self._unfinished(name) if t.role == "search" and t.curve]
+            live.sort(key=lambda trial: (-trial.epoch, trial.rank()))
+            for trial in live[0 if leaders(self._record.trials.values(), name) else 1 :]:
+                if trial.number not in self._out:
+                    self._prune(trial)
+
+    def _report_training(self, job: Job, progress: Progress) -> None:
+        trial = self._record.advance(progress)
+        self.searches[trial.method].note(trial)
+        self._faults.hear(job, progress)
+        if progress.state == "done":
+            self._record.complete(trial.number)
+        elif progress.state in ("diverged", "raised"):
+            diverged = progress.state == "diverged"
+            self._record.fail(trial.number, progress.reason, progress.traceback, diverged)
+        if progress.state not in ("running", "paused"):
+            self._live.remove(trial.number)
 
     def _report_test(self, progress: Progress) -> None:
         if progress.test is not None:
             score = TestScore.of(progress.test, self._prepared.dataset.test.groups)
             self._record.put(f"test {progress.trial}", score.plain())
         elif progress.state != "running":
-            self.failure = f"Trial {progress.trial} won, but can't be scored: {progress.reason}"
+            self._faults.failure = (
+                f"Trial {progress.trial} won, but can't be scored: {progress.reason}"
+            )
 
-    def _left_to_ask(self) -> int:
-        return max(0, self._spec.search.trials - len(self._record.trials))
-
-    def _untested(self) -> Trial | None:
-        """The winner, unless its test score is known and its weights are at hand."""
-        for winner in leaders(self._record.trials.values(), self._spec.method)[:1]:
-            has_weights = checkpoint_path(self._checkpoints, winner.number).exists()
-            if not (has_weights and self._record.get(f"test {winner.number}")):
-                return winner
-        return None
-
-    def _ask(self, size: int) -> list[Trial]:
-        spec, record = self._spec, self._record
-        space = self._prepared.spaces[spec.method]
-        asked = ask_pack(record.study(spec.method), space, spec.search, size)
-        trials = [record.begin(trial, "search", spec.seed, values) for trial, values in asked]
-        record.commit()
-        return trials
-
-    def _regroup(self) -> list[Trial]:
-        """The first waiting trial, and those that can share its pack."""
-
-        def key(trial: Trial) -> object:
-            varying = self._prepared.spaces[trial.method].method.params.per_member
-            shared = {name: value for name, value in trial.params.items() if name not in varying}
-            alone = self._deaths[trial.number] >= 2 and [trial.number]
-            return trial.method, trial.seed, trial.epoch, shared, alone
-
-        first = key(self._waiting[0])
-        pack = [trial for trial in self._waiting if key(trial) == first][: self.pack]
-        self._waiting = [trial for trial in self._waiting if trial not in pack]
-        return pack
-
-    def _job(self, trials: Sequence[Trial], test: bool = False) -> Job:
+    def _job(self, trials: Sequence[Trial]) -> Job:
         first = trials[0]
-        space = self._prepared.spaces[first.method]
-        members = {trial.number: space.separate(trial.params)[1] for trial in trials}
-        model = space.separate(first.params)[0]
-        return Job(first.method, model, first.seed, self._spec.search.metric, members, test)
+        search, test = self.searches[first.method], first.state == "complete"
+        members = {trial.number: search.space.separate(trial.params)[1] for trial in trials}
+        model = search.space.separate(first.params)[0]
+        until = None if test else search.course(first).next_stop(first.epoch)
+        return Job(first.method, model, first.seed, self._spec.search.metric, members, test, until)

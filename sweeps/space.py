@@ -1,25 +1,29 @@
-"""A search space: each parameter fixed, a range or a choice."""
+"""A search space: each parameter fixed, a range or a choice, and perhaps conditional."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from sweeps.spec import Spec
 from trainables.errors import InputError, choices, shown
 from trainables.methods import get_method
 from trainables.models import DEFAULT_MODELS, MODELS, parse_model, with_default_name
-from trainables.settings import NonNegative, Positive, Settings
+from trainables.settings import Settings
 
 MODEL = "model."
 _NOT_SEARCHED = ("name", "factory", "init")
 
 
-class _Bounds(Settings):
-    low: NonNegative
-    high: NonNegative
+class _Entry(Settings):
+    low: float | None = None
+    high: float | None = None
     log: bool = False
-    step: Positive | None = None
+    step: float | None = None
+    options: list[Any] | None = None
+    when: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,23 @@ class Range:
         extras = {"log": self.log, "step": self.step}
         return {"low": self.low, "high": self.high} | {k: v for k, v in extras.items() if v}
 
+    def count(self) -> float:
+        """How many values it has."""
+        step = self.step or isinstance(self.low, int)
+        return round((self.high - self.low) / step) + 1 if step else math.inf
+
+    def nearest(self, value: Any) -> Any:
+        value = min(max(value, self.low), self.high) if isinstance(value, int | float) else self.low
+        if step := self.step or isinstance(self.low, int):
+            value = min(self.low + round((value - self.low) / step) * step, self.high)
+            value = float(f"{value:.12g}")  # 0.1 + 0.2 is a grid's 0.3
+        return type(self.low)(value)
+
+    def position(self, value: float) -> float:
+        """From 0 at ``low`` to 1 at ``high``, on the range's own scale."""
+        low, high, value = (math.log(v) if self.log else v for v in (self.low, self.high, value))
+        return (value - low) / (high - low)
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -43,27 +64,55 @@ class Choice:
     def plain(self) -> list[Any]:
         return list(self.options)
 
+    def count(self) -> float:
+        return len(self.options)
+
+    def nearest(self, value: Any) -> Any:
+        return value if value in self.options else self.options[0]
+
 
 class Space:
     """Validated against the method's parameters. ``model.<name>`` is a setting of the model."""
 
-    def __init__(self, method: str, model: Mapping[str, Any], params: Mapping[str, Any]) -> None:
-        self._method_name = method
+    def __init__(
+        self,
+        method: str,
+        model: Mapping[str, Any],
+        params: Mapping[str, Any],
+        defaults: Mapping[str, Any] | None = None,
+    ) -> None:
+        """``params`` overrides ``defaults``, the method's own space, key by key."""
+        self.name = method
         self.method = get_method(method)
         self.model = parse_model(model).model_dump(mode="json")
-        self.fixed: dict[str, Any] = self.method.params().model_dump(mode="json")
+        own = self.method.params().model_dump(mode="json")
+        settings = {MODEL + k: v for k, v in self.model.items() if k not in _NOT_SEARCHED}
+        given = {k: v for k, v in (defaults or {}).items() if not isinstance(v, Mapping | list)}
+        self.defaults: dict[str, Any] = own | settings | given
+        """What a parameter is where it isn't searched."""
+        self.fixed: dict[str, Any] = own
         self.searched: dict[str, Range | Choice] = {}
-        self._names = [
-            *self.fixed,
-            *(MODEL + name for name in self.model if name not in _NOT_SEARCHED),
-        ]
-        for name, entry in params.items():
+        """Each after those that it depends on."""
+        self.conditions: dict[str, dict[str, list[Any]]] = {}
+        for name, entry in {**(defaults or {}), **params}.items():
             self._add(name, entry)
+        self._order()
 
     def plain(self) -> dict[str, Any]:
         """As a spec's ``params``, with every default filled in."""
         fixed = {name: [v] if isinstance(v, list) else v for name, v in self.fixed.items()}
-        return {name: entry.plain() for name, entry in self.searched.items()} | fixed
+        return {name: self.plain_entry(name) for name in self.searched} | fixed
+
+    def plain_entry(self, name: str) -> Any:
+        entry = self.searched[name].plain()
+        if name not in self.conditions:
+            return entry
+        return (entry if isinstance(entry, dict) else {"options": entry}) | {
+            "when": self.conditions[name]
+        }
+
+    def is_active(self, name: str, values: Mapping[str, Any]) -> bool:
+        return all(values[key] in allowed for key, allowed in self.conditions.get(name, {}).items())
 
     def extremes(self, name: str) -> tuple[Any, ...]:
         """A parameter's fixed value, its options or the ends of its range. Empty if unknown."""
@@ -89,37 +138,52 @@ class Space:
         model = {name.removeprefix(MODEL): v for name, v in values.items() if name not in own}
         return self.model | model, own
 
-    def steps(self, values: Mapping[str, Any]) -> int:
-        return self.method.steps(self.method.params.parse(self.separate(values)[1]))
+    def parse(self, values: Mapping[str, Any]) -> Any:
+        return self.method.params.parse(self.separate(values)[1])
 
     def _add(self, name: str, entry: Any) -> None:
         # Only a factory knows its own settings.
         is_setting = "factory" in self.model and name.startswith(MODEL)
-        if name not in self._names and not (is_setting and name[len(MODEL) :] not in _NOT_SEARCHED):
-            near = MODEL + name if MODEL + name in self._names else name
+        if name not in self.defaults and not (
+            is_setting and name[len(MODEL) :] not in _NOT_SEARCHED
+        ):
+            near = MODEL + name if MODEL + name in self.defaults else name
             raise InputError(
-                f"params: {self._method_name} has no parameter {shown(name)}. "
-                + choices(near, self._names)
+                f"params: {self.name} has no parameter {shown(name)}. "
+                + choices(near, self.defaults)
             )
         self.fixed.pop(name, None)
-        found = (
-            self._range(name, entry) if isinstance(entry, Mapping) else self._choice(name, entry)
-        )
-        if isinstance(found, Choice) and len(found.options) == 1:
+        found: Range | Choice
+        if isinstance(entry, Mapping):
+            parts = _Entry.parse(entry, f"params.{name}")
+            found = (
+                self._range(name, entry, parts)
+                if parts.options is None
+                else self._choice(name, parts.options)
+            )
+            if parts.when:
+                self.conditions[name] = {
+                    k: v if isinstance(v, list) else [v] for k, v in parts.when.items()
+                }
+        else:
+            found = self._choice(name, entry if isinstance(entry, list) else [entry])
+        if isinstance(found, Choice) and len(found.options) == 1 and name not in self.conditions:
             self.fixed[name] = found.options[0]
         else:
             self.searched[name] = found
 
-    def _choice(self, name: str, entry: Any) -> Choice:
-        options = [self._value(name, v) for v in (entry if isinstance(entry, list) else [entry])]
-        if not options:
+    def _choice(self, name: str, given: list[Any]) -> Choice:
+        if not given:
             raise InputError(f"params.{name}: a choice needs at least one option; found []")
+        options = [self._value(name, option) for option in given]
         return Choice(tuple({json.dumps(option): option for option in options}.values()))
 
-    def _range(self, name: str, entry: Mapping[str, Any]) -> Range | Choice:
-        bounds = _Bounds.parse(entry, f"params.{name}")
+    def _range(self, name: str, entry: Mapping[str, Any], parts: _Entry) -> Range | Choice:
+        for end in ("low", "high"):
+            if entry.get(end) is None:
+                raise InputError(f"params.{name}.{end}: is required, or else a list of options")
         low, high = self._value(name, entry["low"]), self._value(name, entry["high"])
-        step: Any = bounds.step
+        step: Any = parts.step
         if {type(low), type(high)} == {int, float}:
             low, high = float(low), float(high)
         problem = None
@@ -127,17 +191,17 @@ class Space:
             problem = "is not a number, so it takes a list of options, not a range"
         elif low > high:
             problem = "low should not be above high"
-        elif bounds.log and (low <= 0 or step):
+        elif parts.log and (low <= 0 or step):
             problem = "a log range needs low above 0, and no step"
-        elif step and type(low) is int and not step.is_integer():
-            problem = "the step of a whole number should be whole"
+        elif step is not None and not (step > 0 and (type(low) is float or step.is_integer())):
+            problem = "the step should be above 0, and whole for a whole number"
         elif step and abs((high - low) / step - round((high - low) / step)) > 1e-9:
             problem = "steps from low should land on high"
         if problem:
             raise InputError(f"params.{name}: {problem}; found {shown(dict(entry))}")
         if low == high:
             return Choice((low,))
-        return Range(low, high, bounds.log, step and type(low)(step))
+        return Range(low, high, parts.log, step and type(low)(step))
 
     def _value(self, name: str, value: Any) -> Any:
         """One value, checked and in its parameter's own type."""
@@ -150,6 +214,31 @@ class Space:
             except InputError as error:
                 raise InputError(f"params.{error}") from None
         return parsed.model_dump(mode="json")[key]
+
+    def _order(self) -> None:
+        for name, condition in self.conditions.items():
+            if name not in self.defaults:
+                raise InputError(
+                    f"params.{name}: give it a value under model too, for when it isn't searched."
+                )
+            for parent, allowed in condition.items():
+                if parent not in self.defaults or isinstance(self.searched.get(parent), Range):
+                    names = [
+                        key for key, entry in self.searched.items() if isinstance(entry, Choice)
+                    ]
+                    raise InputError(
+                        f"params.{name}.when: {shown(parent)} is no parameter with options. "
+                        + choices(parent, names)
+                    )
+                condition[parent] = [self._value(parent, value) for value in allowed]
+        try:
+            graph = {name: self.conditions.get(name, {}) for name in self.searched}
+            names = list(TopologicalSorter(graph).static_order())
+        except CycleError as error:
+            raise InputError(
+                f"params: these depend on each other: {', '.join(error.args[1])}"
+            ) from None
+        self.searched = {name: self.searched[name] for name in names if name in self.searched}
 
 
 def check_space(spec: Spec) -> None:

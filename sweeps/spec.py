@@ -1,18 +1,26 @@
 """A spec: everything that a user says about a sweep. docs/spec.md explains each key."""
 
+import math
+import re
 import unicodedata
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from trainables.data.settings import DataSettings
 from trainables.errors import choices, shown
 from trainables.methods import get_method
-from trainables.settings import PositiveCount, Seed, Settings
+from trainables.settings import Count, PositiveCount, Seed, Settings
 
 FORMAT_VERSION = 1
 MAX_TRIALS = 100_000
+_UNITS = {
+    1: ("s", "sec", "second", "seconds"),
+    60: ("m", "min", "mins", "minute", "minutes"),
+    3600: ("h", "hr", "hour", "hours"),
+    86_400: ("d", "day", "days"),
+}
 CLASS_METRICS, TEXT_METRICS = ("error", "balanced_error"), ("wer", "cer")
 
 
@@ -66,18 +74,64 @@ def _flat(params: Any) -> Any:
     return params or {}
 
 
+def _seconds(value: Any) -> float | None:
+    if value is None:
+        return None
+    text = str(value).lower().replace(" ", "")
+    parts = re.findall(r"(\d+\.?\d*)([a-z]+)", text)
+    units = {unit: seconds for seconds, names in _UNITS.items() for unit in names}
+    total = sum(float(count) * units.get(unit, math.nan) for count, unit in parts)
+    # A bare number is refused: 30 could be seconds or minutes.
+    if "".join(map("".join, parts)) != text or not 0 < total < math.inf:
+        raise ValueError("should be a time with its unit, such as 90s, 30m or 1h30m")
+    return total
+
+
+def _on_or_off(value: Any) -> Any:
+    word = str(value).lower()
+    return (
+        {}
+        if word in ("true", "yes", "on")
+        else None
+        if word in ("false", "no", "off", "none")
+        else value
+    )
+
+
+def _by_name(baselines: Any) -> Any:
+    if isinstance(baselines, Mapping):
+        return baselines
+    if baselines in (None, False, "none"):
+        return {}
+    names = baselines if isinstance(baselines, list | tuple) else [baselines]
+    return {str(name): {} for name in names}
+
+
+Params = Annotated[dict[str, Any], BeforeValidator(_flat)]
 MethodName = Annotated[str, AfterValidator(_method)]
 _BLANK_IS_DEFAULT = BeforeValidator(lambda section: {} if section is None else section)
 
 
+class Confirm(Settings):
+    top: Annotated[PositiveCount, Field(le=100)] = 3
+    seeds: Annotated[PositiveCount, Field(le=100)] = 3
+
+
 class Search(Settings):
     trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)] = 64
+    time_limit: Annotated[Any, PlainValidator(_seconds)] = None
     metric: Annotated[str, one_of("auto", *CLASS_METRICS, *TEXT_METRICS)] = "auto"
     seed: Seed = 0
-    sampler: Annotated[str, one_of("tpe", "random")] = "tpe"
-    early_stopping: Annotated[str, one_of("none")] = "none"
-    confirm: Literal[False] = False
-    baselines: tuple[()] = ()
+    sampler: Annotated[str, one_of("tpe", "gp", "random", "grid")] = "tpe"
+    early_stopping: Annotated[str, one_of("asha", "none")] = "asha"
+    siblings: Annotated[Count, Field(le=100)] = Field(
+        default_factory=lambda given: 4 * (given.get("early_stopping") == "asha")
+    )
+    confirm: Annotated[Confirm | None, BeforeValidator(_on_or_off)] = Field(default_factory=Confirm)
+    baselines: Annotated[dict[MethodName, Params], BeforeValidator(_by_name)] = Field(
+        default_factory=lambda: {"supervised": dict[str, Any]()}
+    )
+    warm_start: str | None = None
 
 
 class Resources(Settings):
@@ -92,7 +146,7 @@ class Spec(Settings):
     seed: Seed = 0
     data: DataSettings
     model: Annotated[dict[str, Any], BeforeValidator(_model)] = Field(default_factory=dict)
-    params: Annotated[dict[str, Any], BeforeValidator(_flat)] = Field(default_factory=dict)
+    params: Params = Field(default_factory=dict)
     search: Annotated[Search, _BLANK_IS_DEFAULT] = Field(default_factory=Search)
     resources: Annotated[Resources, _BLANK_IS_DEFAULT] = Field(default_factory=Resources)
     python_path: tuple[str, ...] = ()
@@ -104,4 +158,11 @@ class Spec(Settings):
 
     def plain(self) -> dict[str, Any]:
         """As plain YAML values."""
-        return self.model_dump(mode="json")
+        plain = self.model_dump(mode="json")
+        search = plain["search"]
+        search["time_limit"] = (
+            self.search.time_limit and f"{self.search.time_limit:f}".rstrip("0").rstrip(".") + "s"
+        )
+        search["confirm"] = search["confirm"] or False
+        search["baselines"] = search["baselines"] or []
+        return plain

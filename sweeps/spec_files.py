@@ -194,6 +194,12 @@ def _anchor(given: dict[str, Any], base: Path) -> None:
         return os.path.normpath(base / Path(path).expanduser())
 
     _change_paths(given, absolute)
+    search = given.get("search")
+    earlier = search.get("warm_start") if isinstance(search, dict) else None
+    if (
+        search and isinstance(earlier, str) and Path(absolute(earlier)).exists()
+    ):  # else a sweep's name
+        search["warm_start"] = absolute(earlier)
 
 
 def _complete(given: dict[str, Any], base: Path) -> None:
@@ -206,6 +212,14 @@ def _complete(given: dict[str, Any], base: Path) -> None:
     if isinstance(data, dict) and isinstance(source := data.get("source"), str):
         folder = source.rstrip("/").rpartition("/")[0]
         _change_paths(given, lambda path: path.replace(_SOURCE, folder))
-    if ":" in str(given.get("method")) or (isinstance(model, dict) and "factory" in model):
+    search = given.get("search")
+    baselines = search.get("baselines") if isinstance(search, dict) else None
+    methods = [
+        given.get("method"),
+        *(baselines if isinstance(baselines, list | dict) else [baselines]),
+    ]
+    if any(":" in str(method) for method in methods) or (
+        isinstance(model, dict) and "factory" in model
+    ):
         folders = dict.fromkeys(str(path) for path in (base, Path.cwd()) if path != _PRESETS)
         given["python_path"] = given.get("python_path") or list(folders)

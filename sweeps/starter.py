@@ -47,7 +47,7 @@ def init(
     space = prepared.spaces[spec.method]
     stated = spec.data.model_dump(mode="json", exclude_defaults=True) | {"test": spec.data.test}
     own = {key.split(".")[1] for key in overrides or {} if key.startswith("params.")}
-    ranges = {name: entry.plain() for name, entry in space.searched.items()}
+    ranges = {name: space.plain_entry(name) for name in space.searched}
 
     def lines() -> Iterator[str]:
         for note in (describe_data(dataset.sizes(), dataset.describe()), *dataset.notes):
@@ -79,9 +79,11 @@ def init(
         yield "search:"
         if spec.search.metric == "balanced_error":
             yield from _comment("Classes count equally, for some are far rarer than others.", "  ")
-        search = spec.search.model_dump(mode="json", exclude_defaults=True)
-        for key, value in ({"trials": spec.search.trials} | search).items():
-            yield _entry(key, value, "  ")
+        stated_keys = {key.split(".")[1] for key in overrides or {} if key.startswith("search.")}
+        search = spec.plain()["search"] | {"baselines": list(spec.search.baselines)}
+        for key, value in search.items():
+            if key in {"trials", "metric", "baselines"} | stated_keys:
+                yield _entry(key, value, "  ")
         for key, value in spec.model_dump(mode="json", exclude_defaults=True).items():
             if key in ("seed", "resources", "python_path"):
                 yield _entry(key, value)

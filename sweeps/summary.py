@@ -9,7 +9,10 @@ Status = Literal["running", "finished", "stopped", "failed"]
 
 
 class Winner(BaseModel):
-    """A method's best trial. Scores are error rates; the test ones come once the search ends."""
+    """A method's best trial. Scores are error rates; the test ones come once the search ends.
+
+    After confirmation ``validation`` and ``test`` are means over the fresh seeds.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -19,6 +22,23 @@ class Winner(BaseModel):
     test: float | None = None
     test_interval: tuple[float, float] | None = None
     test_exported: float | None = None
+    exported_trial: int
+    """The run whose weights are kept: the first fresh seed's, or the trial itself."""
+    seeds: list[int]
+    edges: dict[str, str]
+    """The parameters at the low or high end of their range."""
+    trials: dict[str, int]
+
+
+class Comparison(BaseModel):
+    """The sweep's method against a baseline. ``gain`` is the baseline's test error less its own."""
+
+    model_config = ConfigDict(frozen=True)
+
+    gain: float
+    interval: tuple[float, float]
+    seeds: int
+    outcome: Literal["better", "worse", "unclear"]
 
 
 class Summary(BaseModel):
@@ -33,8 +53,12 @@ class Summary(BaseModel):
     metric: str
     seconds: float
     trials: dict[str, int]
+    """The method's own search trials, by state."""
     best: Winner | None
     baselines: dict[str, Winner]
+    comparisons: dict[str, Comparison]
+    labels: dict[str, int]
+    verdict: str | None
     mlflow_run_id: str | None
     folder: Path
 

@@ -6,6 +6,7 @@ a durable study and can't extend a finished one.
 
 import logging
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,7 @@ from sweeps.scheduler import Scheduler
 from trainables.jobs import Job
 from trainables.tune_trainable import PackTrainable
 
+_WARM_SECONDS = 30.0
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -37,10 +39,21 @@ class _Bridge:
     def __init__(self, scheduler: Scheduler, tick: Callable[[], bool]) -> None:
         self.scheduler, self.tick = scheduler, tick
         self.jobs: dict[str, Job] = {}
+        self.idle: set[str] = set()
+        """Tune trials that only keep a worker warm: a new one would take seconds."""
+        self.idle_since: float | None = None
+        """When the scheduler ran out of jobs, unless one has ended since."""
         self.error: Exception | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its hooks for a restore that we never do
+
+    def keeps_warm(self) -> bool:
+        return self.idle_since is not None and time.monotonic() < self.idle_since + _WARM_SECONDS
+
+    def end(self, trial_id: str) -> Job:
+        self.idle_since = None
+        return self.jobs.pop(trial_id)
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -61,7 +74,14 @@ class _Packs(Searcher):
             if job := bridge.scheduler.next_job():
                 bridge.jobs[trial_id] = job
                 return {"job": job}
-        return None if bridge.jobs else Searcher.FINISHED
+        if not bridge.jobs:
+            bridge.idle_since = None
+            return Searcher.FINISHED
+        bridge.idle_since = bridge.idle_since or time.monotonic()
+        if bridge.keeps_warm():
+            bridge.idle.add(trial_id)
+            return {"job": None}
+        return None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """`_Results` hears of it too, and in full."""
@@ -75,15 +95,18 @@ class _Results(tune.Callback):
         self, iteration: int, trials: Any, trial: Trial, result: Any, **_: Any
     ) -> None:
         bridge = self._bridge
+        if trial.trial_id in bridge.idle:
+            return
         with bridge.guard():
-            job = bridge.jobs.pop(trial.trial_id) if result["done"] else bridge.jobs[trial.trial_id]
+            job = bridge.end(trial.trial_id) if result["done"] else bridge.jobs[trial.trial_id]
             bridge.scheduler.report(job, result.pop("progress"))
             if "storage_error" in result:
                 raise OSError(result["storage_error"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **_: Any) -> None:
         with self._bridge.guard():
-            if job := self._bridge.jobs.pop(trial.trial_id, None):
+            if trial.trial_id in self._bridge.jobs:
+                job = self._bridge.end(trial.trial_id)
                 error = trial.get_error()
                 detail = str(error).strip().splitlines()[-1:] if error else []
                 self._bridge.scheduler.lose(job, " ".join(["Its worker kept dying.", *detail]))
@@ -94,7 +117,7 @@ class _Stop(tune.Stopper):
         self._bridge = bridge
 
     def __call__(self, trial_id: str, result: Any) -> bool:
-        return False
+        return trial_id in self._bridge.idle and not self._bridge.keeps_warm()
 
     def stop_all(self) -> bool:
         bridge = self._bridge

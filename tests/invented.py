@@ -10,6 +10,9 @@ from sweeps.scheduler import Scheduler
 from sweeps.spec_files import load_spec
 from tests.sweeping import QUICK
 from trainables.jobs import Progress, Score, checkpoint_path
+from trainables.methods import get_method
+
+DEFAULT_SEARCH = {"search": {}, "params.epochs": 18}
 
 
 def open_scheduler(folder, overrides=None, pack=4):
@@ -20,23 +23,43 @@ def open_scheduler(folder, overrides=None, pack=4):
     return scheduler, record
 
 
-def answer(job, folder):
-    """Scores that are best at α = 0.003."""
-    reports = []
-    for number, params in job.members.items():
-        error = abs(math.log(params["alpha"] / 0.003)) / 10
-        point = {"validation": error, "validation_loss": error}
+def error_of(params, seed=0):
+    """Least at a rate of 0.001."""
+    return abs(math.log(params.get("alpha", params.get("lr", 0.001)) / 0.001)) / 10
+
+
+def answer(job, folder, error_of=error_of):
+    method, reports = get_method(job.method), []
+    for number, given in job.members.items():
+        params, error = method.params(**given), error_of(given, job.seed)
+        last = method.last_epoch(params)
+        stop = job.until or last
+        curve = {
+            e: {"validation": round(error, 2), "validation_loss": error} for e in range(1, stop + 1)
+        }
         test = Score(np.arange(100) < 100 * error, np.ones(100), error) if job.test else None
         checkpoint_path(folder, number).touch()
-        reports.append(Progress(number, "done", {1: point, 2: point}, 10, 0.1, test=test))
+        state = "done" if stop == last else "paused"
+        steps = method.steps(params)
+        if stop < last:
+            steps = (steps - given.get("n3", 0)) * stop // params.epochs
+        reports.append(Progress(number, state, curve, steps, 0.003 * steps, test=test))
     return reports
 
 
-def drive(scheduler, folder):
-    """To the end, one job at a time. Returns the jobs."""
-    jobs = []
-    while job := scheduler.next_job():
-        jobs.append(job)
-        scheduler.report(job, answer(job, folder))
-    assert scheduler.finished
-    return jobs
+def drive(scheduler, folder, workers=1, error_of=error_of, after_each=lambda: None):
+    """To the end, the oldest running job ending first. Returns the jobs."""
+    jobs, running = [], []
+    while True:
+        while len(running) < workers and (job := scheduler.next_job()):
+            running.append(job)
+        if not running:
+            assert scheduler.finished
+            return jobs
+        jobs.append(running.pop(0))
+        scheduler.report(jobs[-1], answer(jobs[-1], folder, error_of))
+        after_each()
+
+
+def searched(record, method="bl-just"):
+    return [t for t in record.trials.values() if (t.method, t.role) == (method, "search")]

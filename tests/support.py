@@ -38,6 +38,20 @@ def train(job, task, folder):
     return last, curves
 
 
+def train_here(scheduler, task, folder, workers=1):
+    """Carry out a scheduler's jobs in this process, giving ``workers`` of them an epoch in turn."""
+    running = []
+    while True:
+        while len(running) < workers and (job := scheduler.next_job()):
+            running.append((job, run_job(job, task, folder)))
+        if not running:
+            return
+        job, reports = entry = running.pop(0)
+        if (progress := next(reports, None)) is not None:
+            scheduler.report(job, progress)
+            running.append(entry)
+
+
 def saved(folder, trial):
     return load_file(checkpoint_path(folder, trial))
 

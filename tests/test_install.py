@@ -46,5 +46,12 @@ def test_a_preset_runs(tmp_path, way):
         python, "-c", "import sweeps; print(sweeps.__file__)", cwd=tmp_path
     )
     preset = {"wheel": "digits-bl-just", "git": "digits-meta-semi"}[way]
-    command = (environment / "bin/semisweep", "run", preset, "--set", "search.trials=2", "--json")
+    command = (
+        environment / "bin/semisweep",
+        "run",
+        preset,
+        "--set",
+        "search={trials: 2, confirm: false}",
+        "--json",
+    )
     assert json.loads(call(*command, cwd=tmp_path))["best"]["test"] < 0.3

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 
 from rich.console import Console
@@ -9,7 +10,7 @@ SNAPSHOT = Snapshot(
     counts={"complete": 7, "pruned": 0, "failed": 1},
     fraction=0.5,
     seconds_left=200,
-    metric="error",
+    confirmed=(0, 0),
     leaders=[(5, 0.125, {"alpha": 0.001234, "kind": "[bold]x[/]"})],
 )
 
@@ -24,9 +25,8 @@ def test_a_terminal_gets_progress_time_left_and_leaders_as_text():
 
 def test_a_pipe_gets_one_plain_line_for_each_change(capsys):
     view = PlainView()
-    view.show(SNAPSHOT)
-    view.show(SNAPSHOT)
+    for _ in range(2):
+        view.show(dataclasses.replace(SNAPSHOT, fraction=1.0, seconds_left=None))
     assert capsys.readouterr().out == (
-        " 50%  8/8 trials (7 complete, 1 failed), about 3 min left; "
-        "best validation 12.5% (trial 5)\n"
+        "100%  8/8 trials (7 complete, 1 failed); best validation 12.5% (trial 5)\n"
     )

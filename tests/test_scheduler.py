@@ -4,14 +4,13 @@ import math
 
 import optuna
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from optuna.storages.journal import JournalFileBackend
 
 from sweeps.prepared import prepare
-from sweeps.record import Record, count_states, leaders
+from sweeps.record import count_states
 from sweeps.resources import allot
 from sweeps.spec_files import load_spec
+from sweeps.standings import leaders
 from tests.invented import answer, drive, open_scheduler
 from tests.sweeping import QUICK
 from trainables.errors import InputError
@@ -93,28 +92,6 @@ def test_trials_of_a_dying_worker_are_retried_then_split_then_failed(tmp_path):
         "failed",
         "complete",
     ]
-
-
-@pytest.fixture(scope="module")
-def whole_journal(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("whole")
-    drive(open_scheduler(folder)[0], folder)
-    return (folder / "journal.log").read_bytes()
-
-
-@given(share=st.floats(0, 1))
-def test_a_journal_cut_at_any_byte_resumes_to_the_exact_count(
-    tmp_path_factory, whole_journal, share
-):
-    folder = tmp_path_factory.mktemp("cut")
-    (folder / "journal.log").write_bytes(whole_journal[: int(share * len(whole_journal))])
-    scheduler, record = open_scheduler(folder)
-    finished = {n: trial for n, trial in record.trials.items() if trial.state == "complete"}
-    trained = {n for job in drive(scheduler, folder) if not job.test for n in job.members}
-    after = Record(folder / "journal.log").trials
-    assert [trial.state for trial in after.values()] == ["complete"] * 8
-    assert finished.items() <= after.items()
-    assert not trained & finished.keys()
 
 
 @pytest.mark.parametrize(

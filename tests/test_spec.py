@@ -116,7 +116,8 @@ def test_a_method_that_needs_unlabelled_rows_says_so(load):
 
 @pytest.mark.parametrize("preset", [name for name in presets() if name.startswith("digits")])
 def test_a_filled_in_spec_reads_back_the_same(load, preset):
-    filled = prepare(load_spec(preset)).spec
+    filled = prepare(load_spec(preset, {"search.time_limit": "1h 30 min"})).spec
+    assert filled.search.time_limit == 5400
     assert prepare(load(to_yaml(filled.plain()))).spec == filled
 
 

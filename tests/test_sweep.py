@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import urllib.request
+from collections import Counter
 
 import psutil
 import pytest
@@ -71,17 +72,19 @@ def test_the_folders_files_agree(folder):
     assert load_spec(folder / "best/config.yaml").params == best["params"]
 
 
-def test_the_exported_weights_give_the_reported_scores(folder):
+def assert_weights_score(folder, validation, test):
     prepared = prepare(load_spec(folder / "best/config.yaml"))
-    data, spec, best = prepared.dataset, prepared.spec, summary_of(folder)["best"]
+    data, spec = prepared.dataset, prepared.spec
     network = Task(data, CPU).network(parse_model(spec.model), get_method(spec.method).params())
     network.load_state_dict(load_file(folder / "best/weights.safetensors"))
-    for split, reported in (
-        (data.validation, best["validation"]),
-        (data.test, best["test_exported"]),
-    ):
+    for split, reported in ((data.validation, validation), (data.test, test)):
         predicted = network.eval()(torch.from_numpy(data.inputs[split.rows])).argmax(1).numpy()
         assert (predicted != split.labels).mean() == pytest.approx(reported)
+
+
+def test_the_exported_weights_give_the_reported_scores(folder):
+    best = summary_of(folder)["best"]
+    assert_weights_score(folder, best["validation"], best["test_exported"])
 
 
 def test_mlflow_has_a_child_run_with_curves_for_each_trial(folder):
@@ -218,6 +221,34 @@ def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
         steps = [point.step for point in client.get_metric_history(run.info.run_id, "validation")]
         assert sorted(steps) == list(range(1, 42))
     wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family))
+
+
+def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path):
+    spec, out = spec_file(tmp_path, params={"epochs": 9}), tmp_path / "out"
+    result = semisweep("run", spec, "--set", "search={trials: 16, time_limit: 1h}", "--out", out)
+    summary, trials = summary_of(out), table_of(out)
+    assert (result.stderr, sum(summary["trials"].values())) == ("", 16)
+    assert " ".join(result.stdout.split()).endswith(summary["verdict"])
+    assert Counter((t["method"], t["role"]) for t in trials) == {
+        (method, role): count
+        for method in ("bl-just", "supervised")
+        for role, count in (("search", 16), ("confirm", 9))
+    }
+    best = summary["best"]
+    runs = [t for t in trials if t["role"] == "confirm" and t["parent"] == best["trial"]]
+    assert best["validation"] == pytest.approx(sum(run["value"] for run in runs) / 3)
+    assert load_spec(out / "best/config.yaml").seed == runs[0]["seed"] == 1
+    assert_weights_score(out, runs[0]["value"], best["test_exported"])
+    _, parent, children = mlflow_runs(out)
+    assert parent.data.tags["mlflow.note.content"] == summary["verdict"]
+    assert {(t["state"], children[t["trial"]].info.status) for t in trials} == {
+        ("complete", "FINISHED"),
+        ("pruned", "KILLED"),
+    }
+    assert len(list((out / "checkpoints").iterdir())) <= 12
+
+    again = sweeps.run(out / "best/config.yaml", quiet=True)
+    assert again.best.test == pytest.approx(best["test_exported"], abs=0.01)
 
 
 def test_a_running_sweep_cannot_be_resumed(folder):

@@ -6,7 +6,7 @@ network's ``state_dict``.
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,17 +47,17 @@ def save(path: Path, tensors: Mapping[str, Tensor], history: History, config: An
         partial.unlink(missing_ok=True)
 
 
-def read_history(path: Path, config: Any) -> History:
+def read_history(path: Path, config_at: Callable[[int], Any]) -> History:
     """Empty if the file is missing, damaged or another config's: training then starts over."""
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata()
     except (FileNotFoundError, SafetensorError):
         return History()
-    if metadata["config"] != json.dumps(config, sort_keys=True):
-        return History()
     curve = {int(epoch): point for epoch, point in json.loads(metadata["curve"]).items()}
-    return History(curve, float(metadata["seconds"]))
+    history = History(curve, float(metadata["seconds"]))
+    is_own = metadata["config"] == json.dumps(config_at(history.epoch), sort_keys=True)
+    return history if is_own else History()
 
 
 def restore(path: Path, state: Mapping[str, Tensor], member: int) -> None:

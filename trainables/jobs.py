@@ -36,6 +36,8 @@ class Job:
     """Each trial's parameters, by its number. They differ only in per-member ones."""
     test: bool = False
     """Whether to score the test split at the end."""
+    until: int | None = None
+    """The epoch after which to pause, if not the last."""
 
     def __repr__(self) -> str:
         return f"Job({self.method}, trials {list(self.members)})"
@@ -44,7 +46,7 @@ class Job:
 @dataclass(frozen=True)
 class Progress:
     trial: int
-    state: Literal["running", "done", "diverged", "raised"]
+    state: Literal["running", "paused", "done", "diverged", "raised"]
     curve: Curve = field(default_factory=dict)
     """The epochs not reported before."""
     steps: int = 0

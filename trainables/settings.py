@@ -52,11 +52,13 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(given)
         except ValidationError as error:
-            raise InputError("\n".join(_explain(e, where) for e in error.errors())) from None
+            # A default that depends on a bad key adds an error that says nothing.
+            errors = [e for e in error.errors() if e["type"] != "default_factory_not_called"]
+            raise InputError("\n".join(_explain(e, where) for e in errors)) from None
 
 
 def _explain(error: Mapping[str, Any], where: str) -> str:
-    key = ".".join(str(part) for part in (where, *error["loc"]) if part != "")
+    key = ".".join(str(part) for part in (where, *error["loc"]) if part not in ("", "[key]"))
     message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if error["type"] == "missing":
         message = "is required"

@@ -12,8 +12,8 @@ from trainables.worker import start_pack
 _ENOUGH_SECONDS = 0.5
 
 
-def seconds_per_trial(job: Job, task: Task, threads: int) -> float:
-    """What one of the job's trials would take on average, as its share of the pack."""
+def seconds_per_step(job: Job, task: Task, threads: int) -> float:
+    """What a step of one of the job's trials takes, with its share of the scoring."""
     method, before = get_method(job.method), torch.get_num_threads()
     torch.set_num_threads(threads)
     try:
@@ -34,4 +34,4 @@ def seconds_per_trial(job: Job, task: Task, threads: int) -> float:
     finally:
         torch.set_num_threads(before)
     steps = sum(method.steps(params) for params in pack.params)
-    return (seconds / max(taken, 1) * steps + scoring * epochs) / len(pack)
+    return seconds / max(taken, 1) + scoring * epochs / max(steps, 1)

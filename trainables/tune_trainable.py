@@ -14,6 +14,7 @@ from trainables.plugins import extend_import_path
 
 REPORT_SECONDS = 1.0
 """Epochs are reported in bundles this long, for each report is a round trip to the driver."""
+_IDLE_SECONDS = 0.05
 
 
 class PackTrainable(tune.Trainable):
@@ -46,10 +47,14 @@ class PackTrainable(tune.Trainable):
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         from trainables.worker import run_job
 
-        self._reports = run_job(new_config["job"], self._task, self._checkpoints)
+        job = new_config["job"]
+        self._reports = job and run_job(job, self._task, self._checkpoints)
         return True
 
     def step(self) -> dict[str, Any]:
+        if self._reports is None:  # kept warm until there is work
+            time.sleep(_IDLE_SECONDS)
+            return {"progress": [], "done": False}
         deadline = time.monotonic() + REPORT_SECONDS
         progress: list[Progress] = []
         try:
@@ -62,4 +67,5 @@ class PackTrainable(tune.Trainable):
         return {"progress": progress, "done": True}
 
     def cleanup(self) -> None:
-        self._reports.close()
+        if self._reports is not None:
+            self._reports.close()

@@ -5,6 +5,7 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Generator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,9 @@ class _Training:
     def __init__(self, job: Job, task: Task, folder: Path, trials: list[int]) -> None:
         self._job, self._task, self._folder = job, task, folder
         self.histories = {
-            trial: checkpoints.read_history(checkpoint_path(folder, trial), self._config(trial))
+            trial: checkpoints.read_history(
+                checkpoint_path(folder, trial), partial(self._config, trial)
+            )
             for trial in trials
         }
 
@@ -99,7 +102,8 @@ class _Training:
                 checkpoints.restore(checkpoint_path(self._folder, trial), pack.state, member)
             yield self._report(pack, "running", since=0)
         last, saved = method.last_epoch(pack.shared), time.monotonic()
-        for epoch in range(reached + 1, last + 1):
+        stop = max(job.until or last, reached)
+        for epoch in range(reached + 1, stop + 1):
             started = time.monotonic()
             method.train_epoch(pack, self._task, epoch)
             faults = self._close_epoch(pack, epoch, started)
@@ -111,7 +115,7 @@ class _Training:
                     yield reports
                     return
                 pack = pack.select([i for i, t in enumerate(pack.trials) if t not in faults])
-            if epoch < last and time.monotonic() - saved > CHECKPOINT_SECONDS:
+            if epoch < stop and time.monotonic() - saved > CHECKPOINT_SECONDS:
                 self._save(pack, done=False)
                 saved = time.monotonic()
             try:
@@ -119,9 +123,9 @@ class _Training:
             except GeneratorExit:
                 self._save(pack, done=epoch == last)
                 raise
-        if reached < last:
-            self._save(pack, done=True)
-        yield self._report(pack, "done", since=last)
+        if reached < stop:
+            self._save(pack, done=stop == last)
+        yield self._report(pack, "done" if stop == last else "paused", since=stop)
 
     def _close_epoch(self, pack: Pack, epoch: int, started: float) -> dict[int, str]:
         """Score the epoch. Returns the reason for each trial that diverged in it."""
@@ -168,10 +172,15 @@ class _Training:
                 tensors |= {f"model/{name}": tensor for name, tensor in model.items()}
             path = checkpoint_path(self._folder, trial)
             try:
-                checkpoints.save(path, tensors, self.histories[trial], self._config(trial))
+                history = self.histories[trial]
+                checkpoints.save(path, tensors, history, self._config(trial, history.epoch))
             except OSError as error:
                 raise StorageError(str(error)) from error
 
-    def _config(self, trial: int) -> list[Any]:
-        job = self._job
-        return [job.method, job.model, job.seed, job.members[trial], self._task.dataset.fingerprint]
+    def _config(self, trial: int, epoch: int) -> list[Any]:
+        """All that has shaped a trial up to ``epoch``. Siblings' agree as far as their trunk."""
+        job, method = self._job, get_method(self._job.method)
+        params = job.members[trial]
+        if epoch <= (method.trunk_epoch(method.params.parse(params)) or 0):
+            params = {name: value for name, value in params.items() if name not in method.late}
+        return [job.method, job.model, job.seed, params, self._task.dataset.fingerprint]

@@ -5,6 +5,7 @@ from inspect import isabstract
 from trainables.errors import InputError, choices, shown
 from trainables.methods.base import Method
 from trainables.methods.bl_just import Alternating, BlJust, Just, PretrainFinetune, Supervised
+from trainables.methods.fixmatch import FixMatch
 from trainables.methods.meta_semi import MetaSemi
 from trainables.plugins import resolve
 
@@ -15,6 +16,7 @@ METHODS: dict[str, type[Method]] = {
     "pretrain-finetune": PretrainFinetune,
     "just": Just,
     "alternating": Alternating,
+    "fixmatch": FixMatch,
 }
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from trainables.settings import Count, NonNegative, PositiveCount, Settings
+from trainables.settings import Count, NonNegative, Positive, PositiveCount, Settings
 
 if TYPE_CHECKING:
     from trainables.data.dataset import Dataset
@@ -40,6 +42,29 @@ class Params(Settings):
         return False
 
 
+class CosineParams(Params):
+    """For methods with one rate, which falls along a cosine over epochs of equal length."""
+
+    per_member = Params.per_member | {"lr"}
+
+    optimizer: Literal["adamw", "sgd", "nesterov"] = "nesterov"
+    weight_decay: NonNegative = 5e-4
+    lr: Positive = 0.1
+    steps_per_epoch: PositiveCount = 30
+
+    def decay(self, epoch: int, step: int) -> float:
+        done = (epoch - 1 + step / self.steps_per_epoch) / self.epochs
+        return (1 + math.cos(math.pi * done)) / 2
+
+
+@dataclass(frozen=True)
+class Rung:
+    """After ``epoch``, only the best share ``kept`` of trials go on."""
+
+    epoch: int
+    kept: float
+
+
 class Method(ABC):
     """A way of training, written once for a pack of any size on any device."""
 
@@ -49,6 +74,10 @@ class Method(ABC):
     """Why it can't learn from transcripts, if it can't."""
     keeps_average: ClassVar[bool] = False
     """Whether packs carry a moving average of the weights, for `Pack.update_average`."""
+    halving: ClassVar[tuple[tuple[float, float], ...]] = ((1 / 9, 1 / 4), (1 / 3, 1 / 4))
+    """Each rung's share of the epochs, and the share of trials that it keeps."""
+    late: ClassVar[tuple[str, ...]] = ()
+    """Per-member parameters that act only after `trunk_epoch`, so that trials can share a trunk."""
 
     @abstractmethod
     def space(self, dataset: Dataset) -> dict[str, Any]:
@@ -64,6 +93,16 @@ class Method(ABC):
 
     def last_epoch(self, params: Any) -> int:
         return int(params.epochs)
+
+    def rungs(self, params: Any) -> list[Rung]:
+        """Where a trial may be judged. Never on its first epoch alone."""
+        kept = {
+            max(math.ceil(round(part * params.epochs, 9)), 2): share for part, share in self.halving
+        }
+        return [Rung(epoch, share) for epoch, share in kept.items() if epoch < params.epochs]
+
+    def trunk_epoch(self, params: Any) -> int | None:
+        return None
 
 
 def batches_for(dataset: Dataset) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from trainables.methods.base import Method, Params, batches_for, log_range
+from trainables.methods.base import Method, Params, Rung, batches_for, log_range
 from trainables.settings import Count, NonNegative, Positive, PositiveCount
 
 if TYPE_CHECKING:
@@ -80,6 +80,9 @@ class BlJustParams(AlternatingParams):
 
 class BlJust(Method):
     params: ClassVar[type[Params]] = BlJustParams
+    # An early epoch has seen little of γm, and says nothing about the last until the 4th of 18.
+    halving: ClassVar[tuple[tuple[float, float], ...]] = ((2 / 9, 1 / 5),)
+    late: ClassVar[tuple[str, ...]] = ("tau", "n3")
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
         space = batches_for(dataset) | {
@@ -106,6 +109,13 @@ class BlJust(Method):
 
     def last_epoch(self, params: _Phases) -> int:
         return params.epochs + (params.finetune == "end")
+
+    def rungs(self, params: _Phases) -> list[Rung]:
+        trains_phi = params.length("n2") or (params.finetune == "each_epoch" and params.n3)
+        return super().rungs(params) if trains_phi else []
+
+    def trunk_epoch(self, params: _Phases) -> int | None:
+        return params.epochs if params.finetune == "end" else None
 
     def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:
         if epoch <= pack.shared.epochs:
@@ -144,9 +154,13 @@ class Supervised(BlJust):
 
     params = SupervisedParams
     uses_unlabeled = False
+    # As the usual baseline it is judged later and more gently, and no trial of its budget goes to
+    # siblings, since its fine-tuning is only more of the same.
+    halving = ((1 / 3, 1 / 3),)
+    late = ()
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        return super().space(dataset) | {"n2": log_range(2, 60)}
+        return super().space(dataset) | {"n2": log_range(4, 80), "weight_decay": log_range(1e-3, 1)}
 
 
 class PretrainFinetune(BlJust):

@@ -11,13 +11,12 @@ term are our reading; the paper's full text was not at hand.
 
 from __future__ import annotations
 
-import math
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainables.methods.base import Method, Params, batches_for, log_range
-from trainables.settings import Fraction, NonNegative, Positive, PositiveCount
+from trainables.methods.base import CosineParams, Method, batches_for, log_range
+from trainables.settings import Fraction, NonNegative, Positive
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -28,14 +27,10 @@ if TYPE_CHECKING:
     from trainables.tasks.task import Task
 
 
-class MetaSemiParams(Params):
-    per_member = Params.per_member | {"beta", "lr", "teacher_decay", "consistency"}
+class MetaSemiParams(CosineParams):
+    per_member = CosineParams.per_member | {"beta", "teacher_decay", "consistency"}
 
-    optimizer: Literal["adamw", "sgd", "nesterov"] = "nesterov"
-    weight_decay: NonNegative = 5e-4
     beta: Positive = 0.5
-    lr: Positive = 0.1
-    steps_per_epoch: PositiveCount = 30
     teacher_decay: Fraction = 0.95
     consistency: NonNegative = 0.0
     score_teacher: bool = False
@@ -68,8 +63,7 @@ class MetaSemi(Method):
             live.scale_gradient(1 / kept.clamp(min=1))
             if any(params.consistency for params in live.params):
                 live.accumulate(_disagreement, unlabeled, live.scalar("consistency"))
-            done = ((epoch - 1) * length + step) / self.steps(pack.shared)
-            live.step(live.scalar("lr") * ((1 + math.cos(math.pi * done)) / 2), only=kept > 0)
+            live.step(live.scalar("lr") * pack.shared.decay(epoch, step), only=kept > 0)
             live.update_average(live.scalar("teacher_decay"))
             live.record("kept", kept / len(everything))
 

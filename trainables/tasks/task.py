@@ -24,9 +24,6 @@ from trainables.tasks.unsupervised import LOWER_LOSSES
 if TYPE_CHECKING:
     from trainables.packs.pack import Pack
 
-_STRONG = {"table": 1.0, "image": 2.0, "audio": 2.0}
-"""How much stronger a strong view is."""
-
 
 class Task:
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
@@ -61,8 +58,9 @@ class Task:
         picked = self.feeder.pick(pack.rng, len(rows), pack.shared.unlabeled_batch)
         return self.feeder.batch(rows[picked], pack.dtype)
 
-    def view(self, pack: Pack, batch: Batch, strong: bool = False) -> Batch:
-        strength = pack.shared.augment * (_STRONG[self.dataset.kind] if strong else 1)
+    def view(self, pack: Pack, batch: Batch, times: float = 1.0) -> Batch:
+        """A random view, at ``times`` the trial's strength of augmentation."""
+        strength = pack.shared.augment * times
         if not strength:
             return batch
         if batch.lengths is not None:

@@ -31,7 +31,9 @@ class InfoNce:
         return ExampleHead(features, 64)
 
     def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
-        views = task.view(pack, batch, strong=True).join(task.view(pack, batch, strong=True))
+        # Two light views of an image or a clip are too easy to match.
+        times = 1 if task.dataset.kind == "table" else 2
+        views = task.view(pack, batch, times).join(task.view(pack, batch, times))
         outputs = pack.forward(views, head="unsupervised")
         scale = (torch.linalg.vector_norm(outputs, dim=-1, keepdim=True) + 1e-20).reciprocal()
         first, second = (outputs * (scale * pack.shared.temperature**-0.5)).chunk(2, dim=1)

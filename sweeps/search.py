@@ -1,0 +1,224 @@
+"""One method's search: new trials, halving, siblings and confirmation."""
+
+import math
+import zlib
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from sweeps.halving import Course, Ladder
+from sweeps.prepared import Prepared
+from sweeps.record import Record, Trial
+from sweeps.sampling import Sampler, Values, as_optuna, identity
+from sweeps.standings import finalists
+
+_LEAST_KEPT = 3
+
+
+class MethodSearch:
+    def __init__(self, method: str, prepared: Prepared, record: Record) -> None:
+        self.method, self._record, self._spec = method, record, prepared.spec
+        self.space, self.budget = prepared.spaces[method], prepared.budgets[method]
+        self._grid = prepared.grids[method]
+        search = self._spec.search
+        # A baseline has ranges of its own, which a user's grid says nothing about.
+        is_baseline_of_grid = search.sampler == "grid" and method != self._spec.method
+        self._sampler_kind = "tpe" if is_baseline_of_grid else search.sampler
+        self._late = [name for name in self.space.method.late if name in self.space.searched]
+        self._siblings = search.siblings if self._late and self._grid is None else 0
+        self._ladder, self._courses = Ladder(_LEAST_KEPT), dict[int, Course]()
+        self._numbers: list[int] = []
+        """Of its search trials."""
+        self._seen: set[str] = set()
+        self._branched: set[int] = set()
+        self._confirming = False
+        for trial in record.trials.values():
+            if trial.method == method and trial.role == "search":
+                self._adopt(trial)
+
+    @property
+    def asked(self) -> int:
+        return len(self._numbers)
+
+    def close(self) -> None:
+        """Ask for no more trials."""
+        self.budget = self.asked
+
+    def course(self, trial: Trial) -> Course:
+        if trial.number not in self._courses:
+            self._courses[trial.number] = self._course(trial.params, trial.parent is None)
+        return self._courses[trial.number]
+
+    def note(self, trial: Trial) -> None:
+        self._ladder.enter(trial, self.course(trial))
+
+    def is_beaten(self, trial: Trial) -> bool:
+        return self._ladder.is_beaten(trial, self.course(trial))
+
+    def has_earned(self, trial: Trial) -> bool:
+        return self._ladder.has_earned(trial, self.course(trial))
+
+    def fresh_allowed(self, live: Sequence[Trial]) -> int:
+        """How many new trunks to ask for, leaving room for the siblings that are to come."""
+        left = self.budget - self.asked
+        if left <= 0 or not self._siblings:
+            return max(left, 0)
+        trunks = [t for t in live if self.course(t).trunk and t.number not in self._branched]
+        coming = sum(self.course(t).chance(t.epoch, self.course(t).last) for t in trunks)
+        count = math.floor((left - self._siblings * coming) / self._family_size)
+        return max(count, 0 if live else 1)
+
+    def ask(self, size: int) -> list[Trial]:
+        """New trials for one pack. The first to be drawn chooses what the whole pack must share."""
+        drawn = self._listed(size, self._starts())
+        if self._sampler_kind != "grid" and len(drawn) < size:
+            sampler = self._sampler(drawn)
+            while len(drawn) < size:
+                shared = {name: drawn[0][name] for name in self.space.pack_wide()} if drawn else {}
+                values = sampler.draw(shared)
+                if values is None:
+                    break
+                drawn.append(values)
+        if self._sampler_kind == "grid" or not drawn:
+            drawn += self._listed(size - len(drawn), self._grid or [])
+        if not drawn:  # a large but finite space that draws no longer get out of
+            self.close()
+        return [self._begin(values) for values in drawn]
+
+    def branch(self, trunk: Trial) -> list[Trial]:
+        """Siblings that differ from ``trunk`` only in what acts after its present epoch."""
+        if self.course(trunk).trunk != trunk.epoch or trunk.number in self._branched:
+            return []
+        self._branched.add(trunk.number)
+        count = min(self._siblings, self.budget - self.asked)
+        if count <= 0:
+            return []
+        shared = {name: value for name, value in trunk.params.items() if name not in self._late}
+        # With the trunk given, a model of the whole space knows nothing about the rest.
+        sampler = self._sampler([], "random")
+        drawn = [sampler.draw(shared) for _ in range(count)]
+        return [self._begin(values, trunk) for values in drawn if values]
+
+    def confirm(self) -> list[Trial]:
+        """Once the search has ended: the finalists' runs on fresh seeds that don't exist yet."""
+        confirm, trials = self._spec.search.confirm, self._record.trials
+        if not confirm or self._confirming:
+            return []
+        self._confirming = True
+        done = {(t.parent, t.seed) for t in trials.values() if t.role == "confirm"}
+        chosen = finalists(trials.values(), self.method, confirm.top)
+        return [
+            self._record.begin(
+                as_optuna(self.space, t.params), self.method, "confirm", seed, t.params, t.number
+            )
+            for seed in ((self._spec.seed + offset + 1) % 2**32 for offset in range(confirm.seeds))
+            for t in chosen
+            if (t.number, seed) not in done
+        ]
+
+    def steps_to_finish(self, live: Iterable[Trial]) -> float:
+        """What it would take to wind up without asking for more."""
+        confirm = self._spec.search.confirm
+        reruns = (
+            min(confirm.top, self.budget) * confirm.seeds if confirm and not self._confirming else 0
+        )
+        return (
+            sum(self.course(t).expected_steps(t.epoch) for t in live)
+            + reruns * self._typical_steps()
+        )
+
+    def steps_unasked(self) -> float:
+        share = self._typical.expected_steps(0) / max(self._typical.steps, 1)
+        return max(self.budget - self.asked, 0) / self._family_size * share * self._typical_steps()
+
+    def _typical_steps(self) -> float:
+        recent = [self._courses[number].steps for number in self._numbers[-64:]]
+        return fmean(recent or [self._typical.steps])
+
+    @cached_property
+    def _typical(self) -> Course:
+        return self._course(self._complete({}), is_trunk=True)
+
+    @property
+    def _family_size(self) -> float:
+        """A new trunk and the siblings that it can expect."""
+        course = self._typical
+        return 1 + self._siblings * bool(course.trunk) * course.chance(0, course.last)
+
+    def _course(self, values: Values, is_trunk: bool) -> Course:
+        method, params = self.space.method, self.space.parse(values)
+        halves = is_trunk and self._spec.search.early_stopping == "asha"
+        trunk = method.trunk_epoch(params) if is_trunk and self._siblings else None
+        return Course(
+            method.rungs(params) if halves else [],
+            trunk,
+            method.last_epoch(params),
+            method.steps(params),
+        )
+
+    def _starts(self) -> list[Values]:
+        """Earlier winners, then the method's default setting, each brought into the space."""
+        if self._sampler_kind == "grid":
+            return []
+        earlier = self._record.get("warm_start", {}).get(self.method, [])
+        return [self._complete(values) for values in (*earlier, {})]
+
+    def _complete(self, wanted: dict[str, Any]) -> Values:
+        space = self.space
+        values: Values = dict(space.fixed)
+        for name, entry in space.searched.items():
+            value = wanted.get(name, space.defaults.get(name))
+            values[name] = (
+                entry.nearest(value) if space.is_active(name, values) else space.defaults[name]
+            )
+        return values
+
+    def _listed(self, size: int, candidates: Iterable[Values]) -> list[Values]:
+        """Up to ``size`` unseen candidates that can share a pack with the first."""
+        found: list[Values] = []
+        unseen = (values for values in candidates if identity(values) not in self._seen)
+        for _, values in zip(range(self.budget - self.asked), unseen, strict=False):
+            if len(found) >= size:
+                break
+            if not found or all(values[name] == found[0][name] for name in self.space.pack_wide()):
+                self._seen.add(identity(values))
+                found.append(values)
+        return found
+
+    def _sampler(self, drawn: list[Values], kind: str | None = None) -> Sampler:
+        trials = [self._record.trials[number] for number in self._numbers]
+        places = {t.number: place for t in trials if (place := self._place(t))}
+        best: dict[int, Values] = {}
+        for number in sorted(places, key=places.__getitem__):
+            best.setdefault(self._record.trials[number].family, self._record.trials[number].params)
+        pending = [t.params for t in trials if t.state == "running" and t.family not in best]
+        # Seeded by how far the study has come, so a resumed sweep doesn't draw from the start.
+        seed = [self._spec.search.seed, zlib.crc32(self.method.encode()), self.asked]
+        ranked = list(best.values())
+        return Sampler(
+            self.space, kind or self._sampler_kind, seed, ranked, pending + drawn, self._seen
+        )
+
+    def _place(self, trial: Trial) -> tuple[float, ...] | None:
+        """Further is better, and then the score there. None until it can be judged."""
+        if trial.state == "failed":
+            return (1, trial.number) if trial.diverged else None
+        if trial.state == "complete":
+            return -math.inf, *trial.rank()
+        passed = [rung.epoch for rung in self.course(trial).rungs if rung.epoch in trial.curve]
+        return (-len(passed), *trial.rank(passed[-1])) if passed else None
+
+    def _begin(self, values: Values, trunk: Trial | None = None) -> Trial:
+        frozen, parent = as_optuna(self.space, values), trunk.number if trunk else None
+        return self._adopt(
+            self._record.begin(frozen, self.method, "search", self._spec.seed, values, parent)
+        )
+
+    def _adopt(self, trial: Trial) -> Trial:
+        self._numbers.append(trial.number)
+        self._seen.add(identity(trial.params))
+        if trial.parent is not None:
+            self._branched.add(trial.parent)
+        self.note(trial)
+        return trial

@@ -1,0 +1,79 @@
+"""Derives a sweep's summary from its record."""
+
+from statistics import fmean
+from typing import Any
+
+from sweeps.folder import Folder
+from sweeps.intervals import TestScore, mean_interval
+from sweeps.prepared import Prepared
+from sweeps.record import Record, count_states
+from sweeps.space import Space
+from sweeps.standings import Champion, champion
+from sweeps.summary import Summary, Winner
+from sweeps.verdict import compare, edges, verdict
+
+
+def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
+    spec, sizes = prepared.spec, prepared.dataset.sizes()
+    assert spec.id is not None
+    champions = {name: best for name in prepared.spaces if (best := champion(record.trials, name))}
+    tests = {name: _tests(record, best) for name, best in champions.items()}
+    winners = {
+        name: _winner(record, prepared.spaces[name], best, tests[name])
+        for name, best in champions.items()
+    }
+    own = tests.pop(spec.method, [])
+    summary = Summary(
+        format_version=spec.format_version,
+        id=spec.id,
+        name=spec.name,
+        method=spec.method,
+        status=record.get("status"),
+        error=record.get("error"),
+        metric=spec.search.metric,
+        seconds=round(record.get("seconds", 0.0), 2),
+        trials=_counts(record, spec.method),
+        best=winners.pop(spec.method, None),
+        baselines=winners,
+        comparisons={
+            name: compare(own, theirs) for name, theirs in tests.items() if own and theirs
+        },
+        labels={
+            "training": sizes["labeled"],
+            "validation": sizes["validation"],
+            "test": sizes["test"],
+        },
+        verdict=None,
+        mlflow_run_id=record.get("mlflow_run_id"),
+        folder=folder.path,
+    )
+    uses_unlabeled = prepared.spaces[spec.method].method.uses_unlabeled
+    return summary.model_copy(update={"verdict": verdict(summary, uses_unlabeled)})
+
+
+def _counts(record: Record, method: str) -> dict[str, int]:
+    trials = record.trials.values()
+    return count_states(t for t in trials if t.method == method and t.role == "search")
+
+
+def _tests(record: Record, best: Champion) -> list[TestScore]:
+    """Empty until all of its runs have been tested."""
+    found = [record.get(f"test {run.number}") for run in best.runs]
+    return [TestScore.from_plain(plain) for plain in found] if all(found) else []
+
+
+def _winner(record: Record, space: Space, best: Champion, tests: list[TestScore]) -> Winner:
+    scores: dict[str, Any] = {}
+    if tests:
+        scores = {"test": fmean(test.value for test in tests), "test_exported": tests[0].value}
+        scores["test_interval"] = mean_interval(tests)
+    return Winner(
+        trial=best.trial.number,
+        params=best.trial.params,
+        validation=best.validation,
+        exported_trial=best.runs[0].number,
+        seeds=[run.seed for run in best.runs],
+        edges=edges(space, best.trial.params),
+        trials=_counts(record, best.trial.method),
+        **scores,
+    )

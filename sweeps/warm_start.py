@@ -1,0 +1,49 @@
+"""The settings of earlier winners, to be tried first."""
+
+from pathlib import Path
+from typing import Any
+
+from sweeps import folder as folders
+from sweeps.record import Record
+from sweeps.spec import Spec
+from sweeps.spec_files import read_stored
+from sweeps.standings import champion, finalists
+from trainables.errors import InputError
+
+_CARRIED = 4
+
+
+def earlier_winners(spec: Spec) -> dict[str, list[dict[str, Any]]]:
+    """By method. Only settings carry over: scores on other data or ranges would mislead."""
+    source = spec.search.warm_start
+    if source is None:
+        return {}
+    try:
+        found = _from_config(Path(source)) or _from_sweep(source)
+    except InputError as error:
+        raise InputError(f"search.warm_start: {error}") from None
+    if not found.get(spec.method):
+        raise InputError(
+            f"search.warm_start: {source} has no finished trial of {spec.method}; found "
+            f"{', '.join(method for method in found if found[method]) or 'none'}"
+        )
+    return found
+
+
+def _from_config(path: Path) -> dict[str, list[dict[str, Any]]]:
+    path = path / "config.yaml" if path.is_dir() else path
+    if not path.is_file():
+        return {}
+    config = read_stored(path)
+    fixed = {k: v for k, v in config.params.items() if not isinstance(v, dict | list)}
+    return {config.method: [fixed | {f"model.{k}": v for k, v in config.model.items()}]}
+
+
+def _from_sweep(source: str) -> dict[str, list[dict[str, Any]]]:
+    trials, found = Record(folders.find(source).journal).trials, {}
+    for method in dict.fromkeys(trial.method for trial in trials.values()):
+        best = champion(trials, method)
+        ranked = [best.trial] if best else []
+        ranked += [t for t in finalists(trials.values(), method, _CARRIED) if t not in ranked]
+        found[method] = [trial.params for trial in ranked[:_CARRIED]]
+    return found

@@ -1,0 +1,65 @@
+"""FixMatch (Sohn et al., arXiv 2001.07685), a baseline for classification.
+
+The model's confident guesses on a weak view of unlabelled examples are its targets on a strong
+view. The strong view is our own augmentation at three times the strength, not RandAugment.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from trainables.methods.base import CosineParams, Method, batches_for, log_range
+from trainables.settings import Fraction, NonNegative, Positive
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from trainables.data.dataset import Dataset
+    from trainables.packs.pack import Pack
+    from trainables.tasks.batch import Batch
+    from trainables.tasks.task import Task
+
+_STRONG = 3.0
+
+
+class FixMatchParams(CosineParams):
+    per_member = CosineParams.per_member | {"confidence_threshold", "unlabeled_weight"}
+
+    lr: Positive = 0.03
+    confidence_threshold: Fraction = 0.95
+    unlabeled_weight: NonNegative = 1.0
+
+
+class FixMatch(Method):
+    params = FixMatchParams
+    needs_classes = "it trusts a guess by its class probability, which a transcript lacks"
+
+    def space(self, dataset: Dataset) -> dict[str, Any]:
+        return batches_for(dataset) | {
+            "lr": log_range(0.01, 0.3),
+            "weight_decay": log_range(1e-5, 1e-2),
+            "confidence_threshold": {"low": 0.6, "high": 0.99},
+            "unlabeled_weight": log_range(0.1, 3),
+        }
+
+    def steps(self, params: FixMatchParams) -> int:
+        return params.epochs * params.steps_per_epoch
+
+    def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:
+        steps = [pack.shared.steps_per_epoch] * len(pack)
+        for step, live in enumerate(pack.phase("match", epoch, steps)):
+            live.record(
+                "supervised_loss", live.accumulate(task.supervised_loss, task.labeled(live))
+            )
+            loss, weight = partial(_guessed_loss, task), live.scalar("unlabeled_weight")
+            live.record("unsupervised_loss", live.accumulate(loss, task.unlabeled(live), weight))
+            live.step(live.scalar("lr") * pack.shared.decay(epoch, step))
+
+
+def _guessed_loss(task: Task, pack: Pack, batch: Batch) -> Tensor:
+    confidence, guesses = pack.predict(task.view(pack, batch)).softmax(-1).max(-1)
+    kept = confidence >= pack.scalar("confidence_threshold")[:, None]
+    pack.record("kept", kept.to(pack.dtype).mean(1))
+    scores = pack.forward(task.view(pack, batch, _STRONG)).log_softmax(-1)
+    return -(scores.gather(2, guesses[..., None]).squeeze(2) * kept).mean(1)
