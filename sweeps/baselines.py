@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from sweeps.space import MODEL, Range, Space
+from sweeps.domains import Range
+from sweeps.space import MODEL, Space
 from trainables.data.dataset import Dataset
 from trainables.methods import get_method
 
@@ -47,7 +48,7 @@ def baseline_params(name: str, main: Space, dataset: Dataset) -> dict[str, Any]:
         entry = params.get(key, known[key].default)
         params[key] = _scaled(entry, longer if key in _ONCE else longer / more_epochs)
 
-    same_optimizer = main.extremes("optimizer") == (known["optimizer"].default,)
+    same_optimizer = known["optimizer"].default in main.extremes("optimizer")
     for key in _RATES:
         if same_optimizer and isinstance(params.get(key), Mapping) and main.extremes(key):
             ends = (params[key]["low"], params[key]["high"], *main.extremes(key))

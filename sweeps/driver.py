@@ -113,7 +113,7 @@ class Driver:
             gpus = 0
         allotment = allot(self._prepared, int(available.get("CPU", 0)), gpus)
         self._view.say(f"Training on {allotment}")
-        scheduler.pack, scheduler.workers = allotment.pack, allotment.workers
+        scheduler.pack, scheduler.pacer.workers = allotment.pack, allotment.workers
         if not self._interrupts.requested:
             tune_all(scheduler, self._prepared, self._folder.checkpoints, allotment, self._tick)
 

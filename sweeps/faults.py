@@ -1,6 +1,6 @@
 """Tells bad luck from a fault that retrying won't mend."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from trainables.jobs import Job, Progress
@@ -9,22 +9,26 @@ _DEATHS_ALLOWED = 3
 
 
 class Faults:
-    def __init__(self, any_trained: bool) -> None:
+    def __init__(self, trained: set[str]) -> None:
+        """``trained`` names the methods of which some trial has trained."""
         self.failure: str | None = None
-        self._any_trained = any_trained
+        self._trained = trained
         self._deaths: Counter[int] = Counter()
-        self._raised: list[tuple[int, str]] = []
-        """The pack and error of each trial that raised before any had trained."""
+        self._raised: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        """The pack and error of each trial that raised before any of its method had trained."""
 
     def hear(self, job: Job, progress: Progress) -> None:
         if progress.state in ("paused", "done", "diverged"):
-            self._any_trained = True
-        elif progress.state == "raised" and not self._any_trained:
-            self._raised.append((min(job.members), progress.reason))
-            packs, reasons = (set(column) for column in zip(*self._raised, strict=True))
+            self._trained.add(job.method)
+        elif progress.state == "raised" and job.method not in self._trained:
+            raised = self._raised[job.method]
+            raised.append((min(job.members), progress.reason))
+            packs, reasons = (set(column) for column in zip(*raised, strict=True))
             # One pack's error may come from a choice that only its members share.
-            if len(self._raised) >= 3 and len(packs) >= 2 and len(reasons) == 1:
-                self.failure = f"The first {len(self._raised)} trials all raised {progress.reason}"
+            if len(raised) >= 3 and len(packs) >= 2 and len(reasons) == 1:
+                self.failure = (
+                    f"The first {len(raised)} trials of {job.method} all raised {progress.reason}"
+                )
 
     def died_once_too_often(self, trials: Sequence[int]) -> bool:
         """Count a worker's death against its trials. Only a lone trial can be blamed."""

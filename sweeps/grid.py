@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.space import Choice, Space
+from sweeps.domains import Choice
+from sweeps.space import Space
 from sweeps.spec import MAX_TRIALS
 
 

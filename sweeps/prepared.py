@@ -55,16 +55,16 @@ def prepare(spec: Spec, quiet: bool = True) -> Prepared:
     for name, params in spec.search.baselines.items():
         if name != spec.method:
             try:
-                spaces[name] = _space(
-                    name, model, baseline_params(name, space, dataset) | params, spec, dataset
-                )
+                derived = spec.baseline_spaces.get(name) or baseline_params(name, space, dataset)
+                spaces[name] = _space(name, model, derived | params, spec, dataset)
             except InputError as error:
                 raise InputError(f"search.baselines: {error}") from None
+    baselines = {name: each.plain() for name, each in spaces.items() if name != spec.method}
     grids = {name: grid_points(each, spec.search.seed) for name, each in spaces.items()}
     search: dict[str, Any] = {
         "trials": _trials(spec, space, grids[spec.method]),
         "metric": _metric(spec, dataset),
-        "baselines": {name: each.plain() for name, each in spaces.items() if name != spec.method},
+        "baselines": {name: spec.search.baselines[name] for name in baselines},
     }
     data = {
         "target": dataset.preprocessing["target"],
@@ -76,6 +76,7 @@ def prepare(spec: Spec, quiet: bool = True) -> Prepared:
         "params": space.plain(),
         "search": spec.search.model_copy(update=search),
         "data_fingerprint": dataset.fingerprint,
+        "baseline_spaces": baselines,
     }
     budgets = {
         name: min(search["trials"], len(grid) if grid else MAX_TRIALS)
@@ -139,6 +140,11 @@ def _probe(settings: dict[str, Any], shape: Shape, kind: str) -> float | None:
         raise InputError(
             f"model.name: {settings['name']} takes {' or '.join(model.kinds)} data, and this is "
             f"{kind} data. Use {DEFAULT_MODELS[kind]}."
+        )
+    if kind == "image" and min(shape[1:]) < model.smallest_image:
+        raise InputError(
+            f"model.name: {settings['name']} needs images of {model.smallest_image} pixels a side "
+            f"or more; found {min(shape[1:])}. Set data.image_size."
         )
     if not isinstance(model, Factory) and not model.init:  # no need to import PyTorch
         return model.stride if isinstance(model, Conformer) else None

@@ -53,12 +53,11 @@ def write_tables(record: Record, folder: Folder) -> None:
     table = pa.Table.from_pylist(rows, _TRIALS)
     for name in dict.fromkeys(name for trial in trials for name in trial.params):
         cells = [trial.params.get(name) for trial in trials]
-        kinds = {float if type(cell) is int else type(cell) for cell in cells if cell is not None}
-        if len(kinds) > 1 or dict in kinds:  # a factory's setting may be anything
-            cells = [json.dumps(cell) for cell in cells]
-        table = table.append_column(
-            f"params.{name}" if name in _TRIALS.names else name, pa.array(cells)
-        )
+        try:
+            column = pa.array([json.dumps(c) if isinstance(c, dict) else c for c in cells])
+        except (pa.ArrowException, OverflowError):  # a factory's setting may be anything
+            column = pa.array([json.dumps(cell) for cell in cells])
+        table = table.append_column(f"params.{name}" if name in _TRIALS.names else name, column)
     points = [
         {"trial": trial.number, "epoch": epoch, "name": name, "value": value}
         for trial in trials
@@ -93,7 +92,7 @@ def write_best(prepared: Prepared, record: Record, folder: Folder) -> None:
 def _config(prepared: Prepared, trial: Trial) -> dict[str, Any]:
     """A spec that trains this one trial again."""
     config = prepared.spec.plain()
-    del config["id"], config["resources"]
+    del config["id"], config["resources"], config["baseline_spaces"]
     model, params = prepared.spaces[trial.method].separate(trial.params)
     search = {"trials": 1, "metric": config["search"]["metric"]}
     search |= {"early_stopping": "none", "confirm": False, "baselines": []}

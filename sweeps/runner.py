@@ -63,7 +63,7 @@ def resume(
     folder = folders.find(sweep)
     with folder.locked():
         changes = {**(overrides or {}), **({} if trials is None else {"search.trials": trials})}
-        prepared = prepare(load_spec(folder.spec, changes), quiet)
+        prepared = prepare(load_spec(folder.spec, changes, resuming=True), quiet)
         record = Record(folder.journal)
         _require_same(record.get("identity"), _identity(prepared), folder)
         asked = Counter(trial.method for trial in record.trials.values() if trial.role == "search")
@@ -89,8 +89,10 @@ def _identity(prepared: Prepared) -> dict[str, Any]:
     identity = {key: spec[key] for key in ("id", "name", "method", "seed", "data_fingerprint")}
     if init := spec["model"]["init"]:
         identity["model.init's content"] = open_cache().content_key([find(init)])[:16]
-    identity |= {f"search.{key}": spec["search"][key] for key in ("metric", "early_stopping")}
-    for name, params in (spec["search"]["baselines"] or {}).items():
+    identity |= {
+        f"search.{key}": spec["search"][key] for key in ("metric", "early_stopping", "confirm")
+    }
+    for name, params in spec["baseline_spaces"].items():
         identity |= {f"search.baselines.{name}.{key}": entry for key, entry in params.items()}
     identity |= {f"{name} rows": size for name, size in prepared.dataset.sizes().items()}
     return identity | {

@@ -20,7 +20,8 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from sweeps.space import Choice, Range, Space
+from sweeps.domains import Choice, Range
+from sweeps.space import Space
 
 Values = dict[str, Any]
 _HISTORY = 500

@@ -1,26 +1,19 @@
 """Decides what to train next and records what comes back. It knows nothing of Ray."""
 
-import math
-import shutil
-import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from sweeps.faults import Faults
-from sweeps.folder import replacing
 from sweeps.intervals import TestScore
+from sweeps.pacing import Pacer
 from sweeps.prepared import Prepared
 from sweeps.record import Record, Trial
+from sweeps.retention import share_trunk, tidy
 from sweeps.sampling import identity
 from sweeps.search import MethodSearch
 from sweeps.standings import champion, leaders
 from trainables.jobs import Job, Progress, checkpoint_path
-
-_LEADERS_KEPT = 3
-_LEAST_SEARCH = 0.4
-"""The share of a time limit that the search gets, however long winding up is expected to take."""
 
 
 class Scheduler:
@@ -28,16 +21,15 @@ class Scheduler:
         self._prepared, self._spec = prepared, prepared.spec
         self._record, self._checkpoints = record, checkpoints
         self.searches = {name: MethodSearch(name, prepared, record) for name in prepared.spaces}
-        self.pack, self.workers = 1, 1
-        """The most trials in a job, and how many jobs run at once."""
-        self.out_of_time = False
+        self.pacer = Pacer(self._spec.search, record, self.searches.values())
+        self.pack = 1
+        """The most trials in a job."""
         self._faults = Faults(
-            any_trained=any(t.curve and not t.reason for t in record.trials.values())
+            {t.method for t in record.trials.values() if t.curve and not t.reason}
         )
-        self._started = time.monotonic()
         self._live = {number for number, trial in record.trials.items() if trial.state == "running"}
-        self._out: set[int] = set()
-        """Trials that a worker has."""
+        self._out: dict[int, Job] = {}
+        """Trials that a worker has, with the job that they left in."""
         self._done: set[str] = set()
         """Methods whose winner has been tested."""
 
@@ -61,15 +53,16 @@ class Scheduler:
             return None
         self._watch_time()
         self._prune_beaten()
-        tests = self._wind_up()
-        pack = self._survivors(eager=False) or self._fresh() or self._survivors(eager=True)
-        if pack:
-            pack = self._with_siblings(pack)
-        elif tests:
-            pack = tests[:1]
+        self._wind_up()
+        pack = self._survivors(eager=False) or self._fresh()
+        tests = self._wind_up()  # again, for a space may just have run out
+        pack = self._with_siblings(pack or self._survivors(eager=True)) or tests[:1]
         self._record.commit()
-        self._out.update(trial.number for trial in pack)
-        return self._job(pack) if pack else None
+        if not pack:
+            return None
+        job = self._job(pack)
+        self._out |= dict.fromkeys(job.members, job)
+        return job
 
     def report(self, job: Job, reports: Sequence[Progress]) -> None:
         for progress in reports:
@@ -78,53 +71,22 @@ class Scheduler:
             else:
                 self._report_training(job, progress)
             if progress.state != "running":
-                self._out.remove(progress.trial)
+                del self._out[progress.trial]
         self._prune_beaten()
         self._record.commit()
         if any(progress.state != "running" for progress in reports):
-            self.tidy()
+            tidy(self._checkpoints, self._record.trials)
 
     def lose(self, job: Job, reason: str) -> None:
         """The job's worker died. Its trials go on from their checkpoints."""
-        lost = [number for number in job.members if number in self._out]
+        lost = [number for number in job.members if self._out.get(number) is job]
         if self._faults.died_once_too_often(lost):
             self.report(job, [Progress(lost[0], "raised", reason=reason)])
-        self._out.difference_update(lost)
+        for number in lost:
+            self._out.pop(number, None)
 
-    def seconds_left(self, asking: bool = True) -> float | None:
-        """Of one worker's time. None until there is a pace to go by."""
-        seconds, steps = defaultdict[str, float](float), Counter[str]()
-        for trial in self._record.trials.values():
-            for key in (trial.method, ""):
-                seconds[key] += trial.seconds
-                steps[key] += trial.steps
-        if not steps[""]:
-            return None
-        left = 0.0
-        for name, search in self.searches.items():
-            key = name if steps[name] else ""
-            count = search.steps_to_finish(self._unfinished(name)) + asking * search.steps_unasked()
-            left += (name not in self._done) * count * seconds[key] / steps[key]
-        return left
-
-    def tidy(self) -> None:
-        """Keep the checkpoints of unfinished and leading trials only."""
-        trials, kept = self._record.trials, set(self._live)
-        for name in self.searches:
-            kept.update(t.number for t in leaders(trials.values(), name)[:_LEADERS_KEPT])
-            if best := champion(trials, name):
-                kept.update(run.number for run in best.runs)
-        unsettled = {
-            trials[number].family for number in self._live if trials[number].role == "confirm"
-        }
-        for path in self._checkpoints.glob("*.safetensors"):
-            trial = trials.get(int(path.stem))
-            if (
-                trial
-                and trial.number not in kept
-                and not (trial.role == "confirm" and trial.family in unsettled)
-            ):
-                path.unlink()
+    def seconds_left(self) -> float | None:
+        return self.pacer.seconds_left(self._unfinished())
 
     def _unfinished(self, method: str | None = None) -> list[Trial]:
         trials = (self._record.trials[number] for number in sorted(self._live))
@@ -146,13 +108,8 @@ class Scheduler:
         """Waiting trials that can share a pack. Unless ``eager``, a full one that has earned it."""
         groups = defaultdict(list)
         for trial in self._waiting():
-            search = self.searches[trial.method]
-            if eager or search.has_earned(trial):
-                varying = search.space.method.params.per_member
-                shared = identity({k: v for k, v in trial.params.items() if k not in varying})
-                alone = trial.number if self._faults.is_suspect(trial.number) else None
-                stop = search.course(trial).next_stop(trial.epoch)
-                groups[trial.method, trial.seed, trial.epoch, stop, shared, alone].append(trial)
+            if eager or self.searches[trial.method].has_earned(trial):
+                groups[self._pack_key(trial)].append(trial)
         ready = [group for group in groups.values() if eager or self._is_worth_starting(group)]
         if not ready:
             return []
@@ -163,6 +120,15 @@ class Scheduler:
         return sorted(group, key=lambda trial: trial.rank() if trial.curve else (0, 0, 0))[
             : self.pack
         ]
+
+    def _pack_key(self, trial: Trial) -> tuple[object, ...]:
+        """Equal for trials that can share a job."""
+        search = self.searches[trial.method]
+        varying = search.space.method.params.per_member
+        shared = identity({k: v for k, v in trial.params.items() if k not in varying})
+        alone = trial.number if self._faults.is_suspect(trial.number) else None
+        stop = search.course(trial).next_stop(trial.epoch)
+        return trial.method, trial.seed, trial.epoch, stop, shared, alone
 
     def _is_worth_starting(self, group: list[Trial]) -> bool:
         """Only trials at a rung gain from waiting for others."""
@@ -177,7 +143,7 @@ class Scheduler:
                 trials = search.ask(min(allowed, self.pack))
                 self._live.update(trial.number for trial in trials)
                 if trials:
-                    return trials
+                    return [t for t in trials if self._pack_key(t) == self._pack_key(trials[0])]
         return []
 
     def _with_siblings(self, pack: list[Trial]) -> list[Trial]:
@@ -185,12 +151,7 @@ class Scheduler:
         siblings = []
         for trunk in pack:
             for sibling in self.searches[trunk.method].branch(trunk):
-                source, copy = (
-                    checkpoint_path(self._checkpoints, t.number) for t in (trunk, sibling)
-                )
-                # Without the trunk's checkpoint, a sibling trains to the same point by itself.
-                with suppress(FileNotFoundError), replacing(copy) as partial:
-                    shutil.copyfile(source, partial)
+                share_trunk(self._checkpoints, trunk, sibling)
                 siblings.append(sibling)
         self._live.update(sibling.number for sibling in siblings)
         return (pack + siblings)[: self.pack]
@@ -201,7 +162,10 @@ class Scheduler:
         for name, search in self.searches.items():
             if name in self._done or search.asked < search.budget or self._unfinished(name):
                 continue
-            if not self.out_of_time and (reruns := search.confirm()):
+            top = self.pacer.finalists_allowed(bool(self._live))
+            if top is None:
+                continue
+            if reruns := search.confirm(top):
                 self._live.update(trial.number for trial in reruns)
                 continue
             best = champion(self._record.trials, name)
@@ -216,15 +180,9 @@ class Scheduler:
         return has_weights and self._record.get(f"test {run.number}") is not None
 
     def _watch_time(self) -> None:
-        """Stop asking in time to wind up. Past the limit, finish only what a result needs."""
-        limit, spent = self._spec.search.time_limit or math.inf, time.monotonic() - self._started
-        if spent < _LEAST_SEARCH * limit:
-            return
-        if spent + (self.seconds_left(asking=False) or 0) / self.workers >= limit:
-            for search in self.searches.values():
-                search.budget = min(search.budget, max(search.asked, 1))
-        self.out_of_time = spent >= limit
-        for name in self.searches if self.out_of_time else ():
+        """Past the limit, finish only what a result needs."""
+        self.pacer.close_in_time(self._unfinished())
+        for name in self.searches if self.pacer.is_past_limit else ():
             live = [t for t in self._unfinished(name) if t.role == "search" and t.curve]
             live.sort(key=lambda trial: (-trial.epoch, trial.rank()))
             for trial in live[0 if leaders(self._record.trials.values(), name) else 1 :]:

@@ -75,7 +75,8 @@ class MethodSearch:
         if self._sampler_kind != "grid" and len(drawn) < size:
             sampler = self._sampler(drawn)
             while len(drawn) < size:
-                shared = {name: drawn[0][name] for name in self.space.pack_wide()} if drawn else {}
+                names = self.space.pack_wide() if drawn else []
+                shared = {n: drawn[0][n] for n in names if self.space.is_active(n, drawn[0])}
                 values = sampler.draw(shared)
                 if values is None:
                     break
@@ -100,22 +101,19 @@ class MethodSearch:
         drawn = [sampler.draw(shared) for _ in range(count)]
         return [self._begin(values, trunk) for values in drawn if values]
 
-    def confirm(self) -> list[Trial]:
-        """Once the search has ended: the finalists' runs on fresh seeds that don't exist yet."""
-        confirm, trials = self._spec.search.confirm, self._record.trials
-        if not confirm or self._confirming:
-            return []
+    def confirm(self, top: int) -> list[Trial]:
+        """Once the search has ended: begin the runs of ``top`` finalists on fresh seeds."""
+        reruns = [] if self._confirming else self._reruns(top)
         self._confirming = True
-        done = {(t.parent, t.seed) for t in trials.values() if t.role == "confirm"}
-        chosen = finalists(trials.values(), self.method, confirm.top)
         return [
             self._record.begin(
                 as_optuna(self.space, t.params), self.method, "confirm", seed, t.params, t.number
             )
-            for seed in ((self._spec.seed + offset + 1) % 2**32 for offset in range(confirm.seeds))
-            for t in chosen
-            if (t.number, seed) not in done
+            for t, seed in reruns
         ]
+
+    def steps_to_confirm(self, top: int) -> int:
+        return sum(self.course(trial).steps for trial, _ in self._reruns(top))
 
     def steps_to_finish(self, live: Iterable[Trial]) -> float:
         """What it would take to wind up without asking for more."""
@@ -131,6 +129,14 @@ class MethodSearch:
     def steps_unasked(self) -> float:
         share = self._typical.expected_steps(0) / max(self._typical.steps, 1)
         return max(self.budget - self.asked, 0) / self._family_size * share * self._typical_steps()
+
+    def _reruns(self, top: int) -> list[tuple[Trial, int]]:
+        """Each finalist with each fresh seed on which it has not been trained yet."""
+        confirm, trials = self._spec.search.confirm, self._record.trials.values()
+        seeds = [(self._spec.seed + 1 + i) % 2**32 for i in range(confirm.seeds if confirm else 0)]
+        done = {(trial.parent, trial.seed) for trial in trials if trial.role == "confirm"}
+        chosen = finalists(trials, self.method, top)
+        return [(t, seed) for seed in seeds for t in chosen if (t.number, seed) not in done]
 
     def _typical_steps(self) -> float:
         recent = [self._courses[number].steps for number in self._numbers[-64:]]
@@ -162,7 +168,7 @@ class MethodSearch:
         if self._sampler_kind == "grid":
             return []
         earlier = self._record.get("warm_start", {}).get(self.method, [])
-        return [self._complete(values) for values in (*earlier, {})]
+        return [*map(self._complete, earlier), self._complete({})]
 
     def _complete(self, wanted: dict[str, Any]) -> Values:
         space = self.space

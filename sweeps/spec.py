@@ -112,6 +112,13 @@ MethodName = Annotated[str, AfterValidator(_method)]
 _BLANK_IS_DEFAULT = BeforeValidator(lambda section: {} if section is None else section)
 
 
+def _default_siblings(search: dict[str, Any]) -> int:
+    """Fewer in a small sweep, whose trials are better spent on new trunks."""
+    if search.get("early_stopping") != "asha":
+        return 0
+    return min(max(search.get("trials", 0) // 16, 1), 4)
+
+
 class Confirm(Settings):
     top: Annotated[PositiveCount, Field(le=100)] = 3
     seeds: Annotated[PositiveCount, Field(le=100)] = 3
@@ -124,9 +131,7 @@ class Search(Settings):
     seed: Seed = 0
     sampler: Annotated[str, one_of("tpe", "gp", "random", "grid")] = "tpe"
     early_stopping: Annotated[str, one_of("asha", "none")] = "asha"
-    siblings: Annotated[Count, Field(le=100)] = Field(
-        default_factory=lambda given: 4 * (given.get("early_stopping") == "asha")
-    )
+    siblings: Annotated[Count, Field(le=100)] = Field(default_factory=_default_siblings)
     confirm: Annotated[Confirm | None, BeforeValidator(_on_or_off)] = Field(default_factory=Confirm)
     baselines: Annotated[dict[MethodName, Params], BeforeValidator(_by_name)] = Field(
         default_factory=lambda: {"supervised": dict[str, Any]()}
@@ -155,6 +160,8 @@ class Spec(Settings):
     id: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
     format_version: PositiveCount = FORMAT_VERSION
     data_fingerprint: str | None = None
+    baseline_spaces: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """As they were derived from ``params``. Only a resumed sweep keeps them."""
 
     def plain(self) -> dict[str, Any]:
         """As plain YAML values."""

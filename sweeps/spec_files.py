@@ -2,8 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Mapping
-from importlib.resources import files
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from sweeps.space import check_space
 from sweeps.spec import FORMAT_VERSION, Spec
-from trainables.data.settings import DIGITS
+from sweeps.spec_paths import PRESETS, anchor, complete
 from trainables.errors import InputError, choices, shown
 from trainables.plugins import extend_import_path
 
@@ -20,16 +19,15 @@ SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 MAX_BYTES = 1_000_000
 MAX_VALUES = 50_000
 MAX_DEPTH = 16
-_PATHS = {"data": ("source", "unlabeled", "validation", "test"), "model": ("init",)}
-_SOURCE = "{source_folder}"
-_PRESETS = Path(str(files("sweeps") / "presets"))
 
 
 def presets() -> list[str]:
-    return sorted(path.stem for path in _PRESETS.glob("*.yaml"))
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
-def load_spec(source: SpecSource, overrides: Mapping[str, Any] | None = None) -> Spec:
+def load_spec(
+    source: SpecSource, overrides: Mapping[str, Any] | None = None, resuming: bool = False
+) -> Spec:
     """Validate a spec. ``overrides`` maps dotted keys to values.
 
     Paths in a file are relative to it; those in a mapping or an override, to the working folder.
@@ -42,14 +40,16 @@ def load_spec(source: SpecSource, overrides: Mapping[str, Any] | None = None) ->
             path = _find(where)
             given, base = _read(path), path.parent
             given.setdefault("name", path.stem)
-        _anchor(given, base)
+        anchor(given, base)
         for key, value in (overrides or {}).items():
             _assign(given, key, _plain(value))
-        _anchor(given, Path.cwd())
-        _complete(given, base)
+        anchor(given, Path.cwd())
+        complete(given, base)
         version = given.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(f"has format {version}, from a newer release. Upgrade semisweep.")
+        if not resuming:  # a sweep's own copy, run anew, must not pin its baselines to old params
+            given.pop("baseline_spaces", None)
         spec = Spec.parse(given)
         extend_import_path(spec.python_path)
         check_space(spec)
@@ -112,7 +112,7 @@ def _find(name: str) -> Path:
     if path.is_file():
         return path.absolute()
     if name in presets():
-        return _PRESETS / f"{name}.yaml"
+        return PRESETS / f"{name}.yaml"
     raise InputError(f"is neither a file nor a preset. {choices(name, presets())}")
 
 
@@ -168,58 +168,3 @@ def _assign(given: dict[str, Any], key: str, value: Any) -> None:
             given[section] = {}
         given = given[section]
     given[last] = value
-
-
-def _change_paths(given: dict[str, Any], change: Callable[[str], str]) -> None:
-    def changed(value: Any) -> Any:
-        if isinstance(value, list):
-            return [changed(item) for item in value]
-        is_path = isinstance(value, str) and value != DIGITS and value.strip("0123456789.% ")
-        return change(value) if is_path or value in (".", "..") else value
-
-    for section, keys in _PATHS.items():
-        values = given.get(section)
-        for key in keys if isinstance(values, dict) else ():
-            assert values is not None
-            if key in values:
-                values[key] = changed(values[key])
-    if "python_path" in given:
-        given["python_path"] = changed(given["python_path"])
-
-
-def _anchor(given: dict[str, Any], base: Path) -> None:
-    def absolute(path: str) -> str:
-        if "://" in path or path.startswith(_SOURCE):
-            return path
-        return os.path.normpath(base / Path(path).expanduser())
-
-    _change_paths(given, absolute)
-    search = given.get("search")
-    earlier = search.get("warm_start") if isinstance(search, dict) else None
-    if (
-        search and isinstance(earlier, str) and Path(absolute(earlier)).exists()
-    ):  # else a sweep's name
-        search["warm_start"] = absolute(earlier)
-
-
-def _complete(given: dict[str, Any], base: Path) -> None:
-    """Fill in what depends on other keys, now that the overrides are in."""
-    data, model = given.get("data"), given.get("model")
-    if isinstance(data, dict) and not data.get("source") and base == _PRESETS:
-        raise InputError(
-            "needs its data: add --set data.source=PATH. docs/data.md says where to get it."
-        )
-    if isinstance(data, dict) and isinstance(source := data.get("source"), str):
-        folder = source.rstrip("/").rpartition("/")[0]
-        _change_paths(given, lambda path: path.replace(_SOURCE, folder))
-    search = given.get("search")
-    baselines = search.get("baselines") if isinstance(search, dict) else None
-    methods = [
-        given.get("method"),
-        *(baselines if isinstance(baselines, list | dict) else [baselines]),
-    ]
-    if any(":" in str(method) for method in methods) or (
-        isinstance(model, dict) and "factory" in model
-    ):
-        folders = dict.fromkeys(str(path) for path in (base, Path.cwd()) if path != _PRESETS)
-        given["python_path"] = given.get("python_path") or list(folders)

@@ -14,6 +14,7 @@ class Champion:
     """Of the search."""
     runs: list[Trial]
     """Its confirmation runs or, without any, the trial itself. The first is exported."""
+    failed_seeds: int
 
     @property
     def validation(self) -> float:
@@ -45,11 +46,11 @@ def champion(trials: dict[int, Trial], method: str) -> Champion | None:
     for number, runs in reruns.items():
         complete = [run for run in runs if run.state == "complete"]
         if complete and all(run.state != "running" for run in runs):
-            entry = Champion(trials[number], complete)
+            entry = Champion(trials[number], complete, len(runs) - len(complete))
             loss = fmean(run.rank()[1] for run in complete)
-            ranked.append(
-                ((len(runs) - len(complete), round(entry.validation, 9), loss, number), entry)
-            )
+            ranked.append(((entry.failed_seeds, round(entry.validation, 9), loss, number), entry))
     if ranked:
         return min(ranked, key=lambda pair: pair[0])[1]
-    return next((Champion(trial, [trial]) for trial in leaders(trials.values(), method)), None)
+    for trial in leaders(trials.values(), method)[:1]:
+        return Champion(trial, [trial], sum(run.state == "failed" for run in reruns[trial.number]))
+    return None

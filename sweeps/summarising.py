@@ -8,7 +8,7 @@ from sweeps.intervals import TestScore, mean_interval
 from sweeps.prepared import Prepared
 from sweeps.record import Record, count_states
 from sweeps.space import Space
-from sweeps.standings import Champion, champion
+from sweeps.standings import Champion, champion, leaders
 from sweeps.summary import Summary, Winner
 from sweeps.verdict import compare, edges, verdict
 
@@ -23,6 +23,11 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
         for name, best in champions.items()
     }
     own = tests.pop(spec.method, [])
+    comparisons = {
+        name: compare(own, theirs, winners[name].failed_seeds + winners[spec.method].failed_seeds)
+        for name, theirs in tests.items()
+        if own and theirs
+    }
     summary = Summary(
         format_version=spec.format_version,
         id=spec.id,
@@ -35,9 +40,7 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
         trials=_counts(record, spec.method),
         best=winners.pop(spec.method, None),
         baselines=winners,
-        comparisons={
-            name: compare(own, theirs) for name, theirs in tests.items() if own and theirs
-        },
+        comparisons=comparisons,
         labels={
             "training": sizes["labeled"],
             "validation": sizes["validation"],
@@ -67,12 +70,17 @@ def _winner(record: Record, space: Space, best: Champion, tests: list[TestScore]
     if tests:
         scores = {"test": fmean(test.value for test in tests), "test_exported": tests[0].value}
         scores["test_interval"] = mean_interval(tests)
+    trials = record.trials.values()
+    leader = leaders(trials, best.trial.method)[0]
+    confirmed = any(t.role == "confirm" and t.parent == leader.number for t in trials)
     return Winner(
         trial=best.trial.number,
         params=best.trial.params,
         validation=best.validation,
         exported_trial=best.runs[0].number,
         seeds=[run.seed for run in best.runs],
+        failed_seeds=best.failed_seeds,
+        unconfirmed_leader=None if leader == best.trial or confirmed else leader.number,
         edges=edges(space, best.trial.params),
         trials=_counts(record, best.trial.method),
         **scores,

@@ -25,6 +25,10 @@ class Winner(BaseModel):
     exported_trial: int
     """The run whose weights are kept: the first fresh seed's, or the trial itself."""
     seeds: list[int]
+    failed_seeds: int
+    """Fresh seeds on which it failed, and which its means therefore leave out."""
+    unconfirmed_leader: int | None
+    """A later trial that leads the search, but that there was no time to confirm."""
     edges: dict[str, str]
     """The parameters at the low or high end of their range."""
     trials: dict[str, int]

@@ -4,20 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from sweeps.domains import Range
 from sweeps.intervals import LEVEL, TestScore, gap_interval
-from sweeps.space import Range, Space
+from sweeps.space import Space
 from sweeps.summary import Comparison, Summary
 
 _EDGE = 0.03
+_FEW_TRIALS = 8
 _METRIC_NAMES = {"wer": "WER", "cer": "CER", "balanced_error": "balanced error"}
 
 
-def compare(method: Sequence[TestScore], baseline: Sequence[TestScore]) -> Comparison:
-    """With one run a side the luck of training is unknown, so nothing is claimed."""
+def compare(
+    method: Sequence[TestScore], baseline: Sequence[TestScore], failed_seeds: int = 0
+) -> Comparison:
+    """Nothing is claimed from one run, whose luck is unknown, or from only the runs that worked."""
     low, high = gap_interval(method, baseline)
     gain = fmean(run.value for run in baseline) - fmean(run.value for run in method)
     seeds = min(len(method), len(baseline))
-    if seeds < 2 or low <= 0 <= high:
+    if seeds < 2 or failed_seeds or low <= 0 <= high:
         return Comparison(gain=gain, interval=(low, high), seeds=seeds, outcome="unclear")
     return Comparison(
         gain=gain, interval=(low, high), seeds=seeds, outcome="better" if low > 0 else "worse"
@@ -68,13 +72,25 @@ def _sentences(summary: Summary, uses_unlabeled: bool) -> Iterator[str]:
             f"({LEVEL:.0%} interval {low:.1f} to {high:.1f}){cut}."
         )
     if any(gap.seeds < 2 for gap in summary.comparisons.values()):
-        yield "That rests on one seed a side, and leaves out the luck of training."
+        yield "That rests on a single seed, and leaves out the luck of training."
+    winners = {summary.method: best, **summary.baselines}
+    counts = {name: sum(winner.trials.values()) for name, winner in winners.items()}
+    if len(counts) > 1 and min(counts.values()) < max(_FEW_TRIALS, max(counts.values()) / 2):
+        had = " and ".join(f"{name} {count}" for name, count in counts.items())
+        yield f"The tuning was slight or unequal: trials were {had}."
     labels = summary.labels
     yield (
         f"It took {labels['training'] + labels['validation']:,} labels ({labels['training']:,} to "
         f"train, {labels['validation']:,} to choose), and {labels['test']:,} more to test."
     )
-    for name, winner in {summary.method: best, **summary.baselines}.items():
+    for name, winner in winners.items():
+        if winner.failed_seeds:
+            yield (
+                f"The {name} winner failed on {winner.failed_seeds} fresh seed(s), which its "
+                "scores leave out."
+            )
+        if winner.unconfirmed_leader is not None:
+            yield f"Trial {winner.unconfirmed_leader} leads {name}'s search, but is unconfirmed."
         if winner.edges:
             ends = ", ".join(f"{param} ({end})" for param, end in winner.edges.items())
             yield f"The {name} winner is at the edge of its range in {ends}; wider may do better."

@@ -8,7 +8,7 @@ from trainables.methods.base import Method, Params, log_range
 from trainables.settings import Positive
 
 
-def dense(input_shape, width=16):
+def dense(input_shape, width=16, layers=None):
     return nn.Sequential(nn.Linear(input_shape[0], width), nn.Tanh(), nn.Dropout(0.1))
 
 

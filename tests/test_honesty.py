@@ -12,14 +12,14 @@ from sweeps.intervals import TestScore, mean_interval
 from sweeps.prepared import prepare
 from sweeps.record import Record
 from sweeps.scheduler import Scheduler
-from sweeps.spec_files import load_spec
+from sweeps.spec_files import load_spec, to_yaml
 from sweeps.summarising import summarise
 from sweeps.verdict import compare
-from tests.invented import DEFAULT_SEARCH, drive, error_of, open_scheduler
+from tests.invented import DEFAULT_SEARCH, answer, drive, error_of, open_scheduler
 from tests.support import CPU, assert_close, job_of, saved, train, train_here
 from tests.sweeping import QUICK
 from trainables.data.sources import read_sheet
-from trainables.jobs import Score, checkpoint_path
+from trainables.jobs import Progress, Score, checkpoint_path
 from trainables.tasks.task import Task
 from trainables.worker import run_job
 
@@ -154,3 +154,23 @@ def test_the_verdict_in_words(tmp_path, gap, opening):
     assert ("a cut of 50%" in text) == (gap > 0)
     assert "It took 150 labels (50 to train, 100 to choose), and 359 more to test." in text
     assert "The bl-just winner is at the edge of its range in alpha (low)" in text
+
+
+def test_a_winner_that_failed_on_a_fresh_seed_supports_no_claim(tmp_path):
+    overrides = DEFAULT_SEARCH | {"id": "x", "search.trials": 8}
+    scheduler, record = open_scheduler(tmp_path, overrides)
+    while job := scheduler.next_job():
+        reports = answer(job, tmp_path, lambda params, _: 0.1 if "rho" in params else 0.6)
+        if (job.method, job.seed) == ("bl-just", 2):
+            reports = [Progress(number, "diverged", reason="NaN") for number in job.members]
+        scheduler.report(job, reports)
+    record.put("status", "finished")
+    text = summarise(prepare(load_spec(QUICK, overrides)), record, Folder(tmp_path)).verdict
+    assert text.startswith("The data can't tell")
+    assert "The bl-just winner failed on 1 fresh seed(s)" in text
+
+
+def test_a_sweeps_own_spec_run_anew_carries_changes_to_its_baseline(tmp_path):
+    (tmp_path / "spec.yaml").write_text(to_yaml(prepare(load_spec("digits-bl-just")).spec.plain()))
+    again = prepare(load_spec(tmp_path / "spec.yaml", {"params.epochs": 200}))
+    assert again.spaces["supervised"].fixed["epochs"] == 200

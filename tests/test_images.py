@@ -1,5 +1,7 @@
 import pickle
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -103,7 +105,9 @@ def test_one_colour_image_makes_the_set_colour(load_data, folder):
 
 
 def decoded(image, **options):
-    return images.decode(Item(samples.png(image, **options)), {"shape": [1, 16, 16]})[0, 0]
+    return images.decode(
+        Item(samples.png(image, **options)), {"shape": [1, 16, 16], "white": 65535}
+    )[0, 0]
 
 
 def test_rotation_transparency_and_depth():
@@ -169,3 +173,53 @@ def test_views_mirror_only_when_asked():
         views = image_view(ramp, 1.0, flip)
         mirrored = views[..., :4].mean((1, 2, 3)) > views[..., -4:].mean((1, 2, 3))
         assert mirrored.float().mean() == pytest.approx(share, abs=0.1 * flip)
+
+
+def test_tiff_opens_in_a_new_process(tmp_path):
+    """Saving one first would load the plugin whose absence sends Pillow to others."""
+    for index, (name, pixels) in enumerate(samples.pictures(12, 32)):
+        (tmp_path / "tiffs" / name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).convert("RGB").save(tmp_path / "tiffs" / name / f"{index}.tif")
+    command = [sys.executable, "-m", "sweeps", "init", tmp_path / "tiffs"]
+    assert "32x32 colour" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def test_ten_bit_and_turned_images_keep_their_range_and_shape(load_data, folder):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for path, pixels in zip(sorted(folder.glob("*/*.png")), PIXELS, strict=True):
+        path.write_bytes(samples.png(np.rot90(pixels[:, :10]).astype(np.uint16) * 4, exif=exif))
+    data = load_data(folder)
+    assert np.abs(everything(data)[:, 0].astype(int) - np.stack(PIXELS)[..., :10]).max() <= 1
+
+
+def test_an_npzs_scale_is_never_fitted_to_the_file(load_data, folder):
+    floats = np.stack(PIXELS) / 255
+    floats[0, 0, 0] = 1.02
+    assert np.array_equal(everything(load_data(as_npz(folder, floats)))[1:, 0], PIXELS[1:])
+    with pytest.raises(InputError, match="Scale pixels"):
+        load_data(as_npz(folder, floats * 6 - 3))
+
+
+def test_no_file_is_both_trained_on_and_scored(load_data, folder):
+    manifest = as_manifest(folder)
+    copy = shutil.copy(manifest, folder / "all.csv")
+    with pytest.raises(InputError, match=r"all\.csv, row \d+: is the same file as .*list\.csv"):
+        load_data(manifest, test=copy)
+    data = load_data(manifest, unlabeled=copy)
+    assert (data.unlabeled - 60).tolist() == data.labeled.rows.tolist()
+    with pytest.raises(InputError, match=r"is part of data\.source too"):
+        load_data(folder, test=folder / "blob")
+
+
+def test_shards_keep_their_own_class_names_and_splits_are_not_merged(load_data, tmp_path):
+    (tmp_path / "set").mkdir()
+    for shard, names in (("train-0", samples.SHAPES), ("train-1", samples.SHAPES[::-1])):
+        labels = [names.index(name) for name in NAMES]
+        path = tmp_path / f"set/{shard}.parquet"
+        samples.hugging_face(path, "image", map(samples.png, PIXELS), names, label=labels)
+    data = load_data(tmp_path / "set")
+    assert np.array_equal(data.labeled.labels, np.array(LABELS * 2)[data.labeled.rows])
+    path.rename(tmp_path / "set/test-0.parquet")
+    with pytest.raises(InputError, match=r"are split \(test, train\)"):
+        load_data(tmp_path / "set")

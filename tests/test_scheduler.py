@@ -1,18 +1,21 @@
 """The scheduler and the record, driven with invented results and no Ray."""
 
+import json
 import math
 
 import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend
 
+from sweeps.folder import Folder
 from sweeps.prepared import prepare
 from sweeps.record import count_states
 from sweeps.resources import allot
+from sweeps.results import write_tables
 from sweeps.spec_files import load_spec
 from sweeps.standings import leaders
 from tests.invented import answer, drive, open_scheduler
-from tests.sweeping import QUICK
+from tests.sweeping import QUICK, table_of
 from trainables.errors import InputError
 from trainables.jobs import Progress
 
@@ -113,3 +116,46 @@ def test_resources_that_are_not_there_are_refused():
     prepared = prepare(load_spec(QUICK | {"resources": {"gpus_per_worker": 1}}))
     with pytest.raises(InputError, match=r"1 GPU, but 2 core\(s\) and 0 GPU"):
         allot(prepared, 2, 0)
+
+
+def test_a_method_that_always_raises_stops_the_sweep_though_its_baseline_trains(tmp_path):
+    scheduler, _ = open_scheduler(tmp_path, {"search": {"trials": 40}})
+    while job := scheduler.next_job():
+        raised = [Progress(n, "raised", reason="a bug") for n in job.members]
+        scheduler.report(job, raised if job.method == "bl-just" else answer(job, tmp_path))
+    assert scheduler.failure == "The first 8 trials of bl-just all raised a bug"
+
+
+def test_a_death_frees_only_the_trials_that_the_job_still_has(tmp_path):
+    search = {"trials": 4, "siblings": 0, "baselines": []}
+    scheduler, _ = open_scheduler(tmp_path, {"search": search, "params.epochs": 18})
+    first = scheduler.next_job()
+    scheduler.report(first, answer(first, tmp_path)[:2])
+    second = scheduler.next_job()
+    scheduler.lose(first, "killed")
+    assert (list(second.members), list(scheduler.next_job().members)) == ([0, 1], [2, 3])
+    assert scheduler.next_job() is None
+
+
+def test_trials_that_a_condition_sets_apart_do_not_share_a_job(tmp_path):
+    temperature = {"low": 0.05, "high": 1, "when": {"n1": 10}}
+    overrides = {"params.n1": [0, 10], "params.temperature": temperature, "search.trials": 16}
+    for job in drive(open_scheduler(tmp_path, overrides)[0], tmp_path):
+        assert len({params["temperature"] for params in job.members.values()}) == 1
+
+
+def test_a_space_that_runs_out_still_ends_with_a_tested_winner(tmp_path):
+    params = dict.fromkeys(("gamma_max", "alpha", "rho", "tau", "n1", "n2"), 1) | {"n3": [1, 2]}
+    params["clip_norm"] = {"low": 0, "high": 1, "when": {"optimizer": "sgd"}}
+    scheduler, record = open_scheduler(tmp_path, {"params": params})
+    assert drive(scheduler, tmp_path)[-1].test
+    assert len(record.trials) == 2
+
+
+def test_any_value_of_a_factorys_setting_reaches_the_table(tmp_path):
+    layers = [[64, "M"], [32]]
+    overrides = {"model": {"factory": "tests.own_code:dense"}, "params.model.layers": layers}
+    scheduler, record = open_scheduler(tmp_path, overrides)
+    drive(scheduler, tmp_path)
+    write_tables(record, Folder(tmp_path))
+    assert json.dumps(layers[0]) in {trial["model.layers"] for trial in table_of(tmp_path)}

@@ -9,8 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sweeps import InputError
-from sweeps import scheduler as scheduler_module
+from sweeps import InputError, pacing
 from sweeps.prepared import prepare
 from sweeps.record import Record
 from sweeps.sampling import identity
@@ -270,7 +269,7 @@ def test_restarting_before_every_job_leaves_the_same_rungs(tmp_path):
     assert outcomes[0] == outcomes[1]
 
 
-@pytest.mark.parametrize(("limit", "confirmed"), [("2m", True), ("1s", False)])
+@pytest.mark.parametrize(("limit", "confirmed"), [("2m", True), ("1s", False), ("15s", False)])
 def test_a_time_limit_ends_the_search_early_fairly_and_with_a_result(
     tmp_path, monkeypatch, limit, confirmed
 ):
@@ -282,7 +281,7 @@ def test_a_time_limit_ends_the_search_early_fairly_and_with_a_result(
         def monotonic():
             return sum(t.seconds for record in records for t in record.trials.values())
 
-    monkeypatch.setattr(scheduler_module, "time", Clock)
+    monkeypatch.setattr(pacing, "time", Clock)
     scheduler, record = open_scheduler(tmp_path, overrides)
     records.append(record)
     drive(scheduler, tmp_path)

@@ -13,7 +13,7 @@ seeds = st.integers(0, 1000)
 
 def split(labels, groups=None, **settings):
     given = DataSettings(source="rows.csv", **settings)
-    return split_rows(given, {"source": np.arange(len(labels))}, labels, groups, str)
+    return split_rows(given, {"source": np.arange(len(labels))}, labels, groups)
 
 
 def labels_of(sizes, unlabeled=0):

@@ -92,6 +92,7 @@ SAME = {
     "pandas-index": with_column("", lambda i, _: str(i)),
     "file-names": with_column("picture", lambda i, row: f"{row[3]}/{i % 5}.jpg"),
     "unique-text": with_column("code", lambda i, row: f"{row[3]}-{i}"),
+    "repeating-counter": with_column("case", lambda i, _: str(1000 + i // 2)),
     "class-id": with_column("kind_id", lambda i, _: str(i % 2)),
 }
 
@@ -123,6 +124,11 @@ REFUSED = {
     ),
     "label-case": (text(changed(2, 3, "Cat")), "row 4: the target 'Cat' .* data.label_case"),
     "label-na": (text(mapped(3, lambda x: x or "NA")), "row 62: the target 'NA' .* data.no_label"),
+    "minus-one": (text(mapped(3, {"cat": "1", "dog": "2", "": "-1"}.get)), "the target '-1'"),
+    "stray-quotes": (
+        text(mapped(2, lambda x: '"' + x if x == "red" else x)[:4] + ROWS[4:]),
+        "row 2: a cell opens",
+    ),
     "rare-class": (text(changed(7, 3, "dgo")), "row 9: the class 'dgo' has only 1"),
     "one-class": (text(mapped(3, lambda _: "cat")), "every label is 'cat'"),
     "no-labels": (text(mapped(3, lambda _: "")), "no row has a label"),
@@ -192,3 +198,12 @@ def test_the_group_column_splits_and_is_no_feature(load):
     data = load(with_column("patient", lambda i, _: f"p{i // 7}"), group="Patient")
     assert data.input_shape == (5,)
     assert not set(data.test.rows // 7) & set(data.labeled.rows // 7)
+
+
+def test_whole_numbers_match_however_another_file_writes_them(load, tmp_path):
+    (tmp_path / "test.csv").write_text(with_column("z", lambda i, _: f"{i % 3}.0"))
+    content, test = with_column("z", lambda i, _: str(i % 3)), str(tmp_path / "test.csv")
+    data = load(content, categorical=["z"], test=test)
+    assert np.array_equal(data.inputs[:70], data.inputs[70:])
+    with pytest.raises(InputError, match=r"test\.csv, row 2: has the same data\.group as"):
+        load(content, group="z", test=test)

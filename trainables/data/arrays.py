@@ -55,8 +55,16 @@ def _images(name: str, key: str, images: NDArray[Any]) -> Iterator[Item]:
     if not np.isfinite(high - low):
         row = np.argmin(np.isfinite(images).reshape(len(images), -1).all(1))
         raise InputError(f"{name}, row {row + 1}: the image holds NaN or infinity.")
-    if low >= 0 and high <= 255:
-        low, high = 0, 1 if high <= 1 and images.dtype != np.uint8 else 255
+    # Only fixed scales, for one fitted to each file would differ between the splits.
+    usual = [(0, 1), (-1, 1), (0, 255)] if images.dtype.kind in "fb" else [(0, 255)]
+    fitting = [(a, b) for a, b in usual if a - (b - a) / 10 <= low and high <= b + (b - a) / 10]
+    if not fitting or (fitting[0][1] == 255 and low < 0):
+        raise InputError(
+            f"{name}: {shown(key)} runs from {low:g} to {high:g}. Scale pixels to 0..1, "
+            "-1..1 or 0..255."
+        )
+    low, high = fitting[0]
     for image in images:
-        pixels = ((image - np.float32(low)) * (255 / (high - low or 1))).round().astype(np.uint8)
+        scaled = (image - np.float32(low)) * (255 / (high - low))
+        pixels = scaled.round().clip(0, 255).astype(np.uint8)
         yield Item(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

@@ -16,6 +16,7 @@ from trainables.data.settings import DataSettings
 DTYPE = "float16"
 MAX_SECONDS = 120
 _HIGHEST_RATE = 16_000
+_SLACK_SECONDS = 0.1
 _FLOOR = 1e-6
 
 
@@ -35,6 +36,10 @@ def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
     with _open(item) as clip:
         rate, start = clip.samplerate, round(item.start * clip.samplerate)
         count = clip.frames - start
+        if item.seconds and item.seconds > count / rate + _SLACK_SECONDS:
+            raise ValueError(
+                f"it ends {item.seconds - count / rate:.2f} s before its duration does"
+            )
         count = count if item.seconds is None else min(count, round(item.seconds * rate))
         if start < 0 or count <= 0:
             raise ValueError(f"it has no sound from {item.start:g} s on")

@@ -36,7 +36,7 @@ class Cache:
 
     def content_key(self, files: Sequence[File]) -> str:
         """A hash of what the files hold, remembered for as long as their sizes and times stay."""
-        stats = [(file.path, file.info.size, file.info.mtime_ns) for file in files]
+        stats = [(file.path, file.info.size, file.changed_ns()) for file in files]
         memo = self.root / "hashes" / digest(stats)
         if memo.exists() and (key := memo.read_text()):
             return key

@@ -26,6 +26,11 @@ def as_text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(["", *MISSING])), None, text)
 
 
+def as_names(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As text, less the ".0" that pandas or a spreadsheet adds to 3 in a column with gaps."""
+    return pc.replace_substring_regex(as_text(cells), r"^(-?\d+)[.,]0+$", r"\1")
+
+
 class Numbers:
     """Reads one sheet's columns as numbers, settling what its commas and points mean."""
 
@@ -97,6 +102,8 @@ def _bare(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text without the currency signs, spacing and typography of a formatted number."""
     text = as_text(cells)
     text = pc.if_else(pc.is_in(pc.utf8_lower(text), _MISSING_NUMBER), None, text)
+    for word, number in (("true", "1"), ("false", "0")):
+        text = pc.if_else(pc.equal(pc.utf8_lower(text), word), number, text)
     text = pc.replace_substring_regex(text, r"[\p{Sc}\p{Zs}'’]", "")
     text = pc.replace_substring_regex(text, r"^\((.*)\)$|^−(.*)$|^(.*\d)-$", r"-\1\2\3")
     return pc.replace_substring_regex(text, "%$", "e-2")

@@ -76,7 +76,7 @@ def _filler(
             except Exception as error:  # decoders raise many kinds for a damaged file
                 noun = "image" if sheet.media.kind == "image" else "clip"
                 raise InputError(
-                    f"{sheet.locate(row)}: the {noun} can't be read: {error}"
+                    f"{sheet.locate(row)}: the {noun} can't be read: {str(error) or repr(error)}"
                 ) from None
             yield result
 

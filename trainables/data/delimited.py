@@ -108,7 +108,21 @@ def _read_body(
                 f"row {header_row}, has {width}: {shown(row.text)}"
             )
     numbers = np.arange(table.num_rows + len(skipped)) + header_row + 1
-    return table, np.setdiff1d(numbers, [row.number for row in skipped])
+    numbers = np.setdiff1d(numbers, [row.number for row in skipped])
+    for cells in table.columns if b'"' in content and width > 1 else ():
+        swallowed = pc.and_(
+            pc.match_substring(cells, "\n"),
+            pc.greater_equal(pc.count_substring(cells, delimiter), width - 1),
+        )
+        rows = np.flatnonzero(swallowed)
+        for row in rows:
+            lines = cells[row].as_py().splitlines()
+            if len(lines) > 2 and all(line.count(delimiter) == width - 1 for line in lines[1:-1]):
+                raise InputError(
+                    f"{name}, row {numbers[row]}: a cell opens a quote that runs on over "
+                    f"{len(lines) - 1} more row(s). Close or remove it."
+                )
+    return table, numbers
 
 
 def _tidy(cells: pa.ChunkedArray) -> pa.ChunkedArray:

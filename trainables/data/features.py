@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainables.data.cells import Numbers, as_text
+from trainables.data.cells import Numbers, as_names, as_text
 from trainables.data.dataset import column_width
 from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sheet import Sheet
@@ -44,6 +44,7 @@ def encode_tables(
     columns: list[Column] = []
     cells: list[Any] = []
     dropped: list[str] = []
+    mixed: list[str] = []
     for name in first.table.column_names:
         if name in reserved | listed["ignore"]:
             continue
@@ -61,6 +62,8 @@ def encode_tables(
         if numbers is None:
             text = _categories([s.table[n] for s, n in zip(sheets, spellings, strict=True)])
             column = _fit_categories(name, text.take(training))
+            if not forced and len(np.unique(readers[0].read(name)[0][own])) > 10:
+                mixed.append(name)
             cells.append(text)
         else:
             values = np.concatenate([r.require(n) for r, n in zip(readers, spellings, strict=True)])
@@ -70,8 +73,12 @@ def encode_tables(
     notes = []
     if dropped:
         notes.append(
-            f"Left out as ids or free text: {', '.join(map(shown, dropped))}. To use one, list it "
-            "under data.keep."
+            f"Left out as ids, dates, file names or free text: {', '.join(map(shown, dropped))}. "
+            "List one under data.keep to use it, or as data.input to learn from the files it names."
+        )
+    if mixed:
+        notes.append(
+            f"Taken as categories, being numbers and text: {', '.join(map(shown, mixed))}."
         )
     if not sum(map(column_width, columns)):
         raise InputError(" ".join([f"{first.name}: no column is left to learn from.", *notes]))
@@ -100,15 +107,17 @@ def _is_id(sheet: Sheet, name: str, numbers: NDArray[Any] | None, rows: NDArray[
         paths = pc.match_substring_regex(text, r"(?i)\.(jpe?g|png|tiff?|wav|flac|mp3|txt|csv)$")
         return bool(pc.all(paths).as_py() or len(text.unique()) > max(10, len(text) / 2))
     values = numbers[rows]
-    if len(values) < 20 or np.any(values % 1 != 0) or len(np.unique(values)) < len(values):
+    distinct = np.unique(values)
+    if len(distinct) < max(20, len(values) / 5) or np.any(values % 1 != 0):
         return False
     steps = np.diff(values)
-    is_counter = np.median(np.diff(np.sort(values))) <= 2
-    return bool(is_counter or max(np.mean(steps > 0), np.mean(steps < 0)) > 0.9)
+    in_row_order = max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9
+    is_counter = len(distinct) == len(values) and np.median(np.diff(distinct)) <= 2
+    return bool(in_row_order or is_counter)
 
 
 def _categories(parts: Sequence[pa.ChunkedArray]) -> pa.Array:
-    return pa.concat_arrays([pc.utf8_lower(as_text(part)).combine_chunks() for part in parts])
+    return pa.concat_arrays([pc.utf8_lower(as_names(part)).combine_chunks() for part in parts])
 
 
 def _fit_categories(name: str, text: pa.Array) -> Column:

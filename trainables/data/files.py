@@ -1,5 +1,6 @@
 """Files at a path, or at any URI that pyarrow knows."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -32,6 +33,12 @@ class File:
     @property
     def is_folder(self) -> bool:
         return bool(self.info.type == pyarrow.fs.FileType.Directory)
+
+    def changed_ns(self) -> int | None:
+        """A copy can keep a file's old modification time, but not its inode's."""
+        if self.filesystem.type_name == "local":
+            return os.stat(self.path).st_ctime_ns  # noqa: PTH116 (a Path for each file is slow)
+        return self.info.mtime_ns
 
     def open(self) -> Any:
         """For random access."""

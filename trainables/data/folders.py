@@ -1,17 +1,18 @@
 """Folders: one a class, the LibriSpeech layout, or Parquet shards."""
 
+import re
 from collections import Counter
 
 import pyarrow as pa
 
 from trainables.data.files import File
+from trainables.data.labels import NO_CLASS
 from trainables.data.media import Item, kind_of, loose_files
 from trainables.data.parquet import read_parquet
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
 
-_NO_CLASS = {"unlabeled", "unlabelled"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 _HARMLESS = {".txt", ".md", ".csv", ".json", ".jsonl", ".db", ".ini", ""}
 
@@ -22,6 +23,13 @@ def read_folder(name: str, folder: File, settings: DataSettings, labeled: bool) 
     counts = Counter(kind for kind in kinds.values() if kind)
     if not counts:
         if shards := [file for file in contents.values() if file.suffix == ".parquet"]:
+            paths = [path for path, file in contents.items() if file.suffix == ".parquet"]
+            splits = _SPLITS & set(re.findall(r"[a-z]+", " ".join(paths).lower()))
+            if len(splits) > 1 or "=" in paths[0]:
+                raise InputError(
+                    f"{name}: its files are split ({', '.join(sorted(splits)) or paths[0]}). "
+                    "Name one file, or a folder of shards of one split with all columns in them."
+                )
             return read_parquet(name, shards, settings)
         raise InputError(f"{name}: holds no images, audio or Parquet files.")
     [(kind, _)] = counts.most_common(1)
@@ -45,8 +53,8 @@ def read_folder(name: str, folder: File, settings: DataSettings, labeled: bool) 
 def _classes(name: str, paths: list[str], labeled: bool) -> pa.Table:
     """A file's class is the folder that it is in, at the top level."""
     tops = [path.partition("/")[0] if "/" in path else None for path in paths]
-    found = {top.lower() for top in tops if top} - _NO_CLASS
-    if labeled and found and found <= _SPLITS:
+    found = {top.lower() for top in tops if top} - NO_CLASS
+    if labeled and found and (found <= _SPLITS or len(found & _SPLITS) > 1):
         raise InputError(
             f"{name}: its folders ({', '.join(sorted(found))}) are splits, not classes. Name them "
             "as data.source, data.validation and data.test."

@@ -8,21 +8,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trainables.data.cells import as_text
+from trainables.data.cells import as_names
 from trainables.data.settings import DataSettings
 from trainables.errors import InputError, shown
 
 MAX_CLASSES = 10_000
+NO_CLASS = frozenset({"unlabeled", "unlabelled"})
 
 
 def read_classes(
     cells: pa.ChunkedArray, settings: DataSettings, locate: Callable[[int], str]
 ) -> tuple[NDArray[Any], list[str]]:
     """Each row's class number, -1 where it has no label, and the sorted class names."""
-    encoded = as_text(cells).combine_chunks().dictionary_encode()
+    encoded = as_names(cells).combine_chunks().dictionary_encode()
     codes = encoded.indices.fill_null(-1).to_numpy()
-    # A column with gaps turns 3 into 3.0 on its way through pandas or a spreadsheet.
-    spellings = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", s) for s in encoded.dictionary.to_pylist()]
+    spellings = encoded.dictionary.to_pylist()
     if len(spellings) > MAX_CLASSES:
         raise InputError(
             f"{settings.source}: the target has {len(spellings):,} different values; the limit "
@@ -34,7 +34,7 @@ def read_classes(
 
     no_label = settings.no_label
     if no_label is None:
-        for marker in ("NA", "-1") if "0" in spellings else ("NA",):
+        for marker in ("NA", "None", *["-1"] * (len(spellings) > 2)):
             if marker in spellings:
                 raise InputError(
                     f"{first_row(marker)}: the target {marker!r} could be a class or stand for no "
@@ -43,7 +43,7 @@ def read_classes(
     names: dict[str, str] = {}
     by_case: dict[str, str] = {}
     for spelling in spellings:
-        if spelling in (no_label or ()):
+        if spelling in (no_label or ()) or spelling.lower() in NO_CLASS:
             continue
         first = by_case.setdefault(spelling.casefold(), spelling)
         if first != spelling and settings.label_case is None:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,13 @@ from trainables.data.cache import Cache, digest
 from trainables.data.dataset import Dataset, Split
 from trainables.data.decoding import decode_sheets
 from trainables.data.features import encode_tables
-from trainables.data.labels import check_classes, read_classes
+from trainables.data.labels import NO_CLASS, check_classes, read_classes
 from trainables.data.rows import Rows
 from trainables.data.saved_tables import open_table, save_table
 from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sources import find, read_sheet, reading
 from trainables.data.splits import Splits, split_rows
-from trainables.errors import InputError
+from trainables.errors import InputError, shown
 
 Stride = Callable[[tuple[int, ...]], float]
 """Given the shape of a frame, how many frames the model takes in for each that it puts out."""
@@ -27,10 +29,7 @@ Stride = Callable[[tuple[int, ...]], float]
 
 def load_dataset(settings: DataSettings, cache: Cache, stride: Stride = lambda _: 1) -> Dataset:
     located = settings.locations()
-    places = [location for _, location in located]
-    for key, location in located[1:]:
-        if places.count(location) > 1:
-            raise InputError(f"data.{key}: {location} is named twice, but splits can't share rows.")
+    _refuse_overlap(located)
     table_key = _table_key(settings, cache)
     if table_key and (entry := cache.find(table_key)):
         return open_table(entry)
@@ -39,6 +38,17 @@ def load_dataset(settings: DataSettings, cache: Cache, stride: Stride = lambda _
     if table_key and dataset.kind == "table":
         return open_table(cache.add(table_key, lambda entry: save_table(dataset, entry)))
     return dataset
+
+
+def _refuse_overlap(located: list[tuple[str, str]]) -> None:
+    """A location that is, or lies within, another would put the same rows in two splits."""
+    real = [(key, place if "://" in place else os.path.realpath(place)) for key, place in located]
+    for (key, inner), (other, outer) in permutations(real, 2):
+        is_pool = key == "unlabeled" and inner.rpartition("/")[2].lower() in NO_CLASS
+        if inner == outer or (inner.startswith(f"{outer.rstrip('/')}/") and not is_pool):
+            raise InputError(
+                f"data.{key}: {inner} is part of data.{other} too, but splits can't share rows."
+            )
 
 
 def _table_key(settings: DataSettings, cache: Cache) -> str | None:
@@ -66,13 +76,13 @@ def _build(rows: Rows, settings: DataSettings, cache: Cache, stride: Stride) -> 
         and transcripts.looks_like_transcripts(rows.target, cells)
     )
     if transcribe:
-        labels = transcripts.read_transcripts(cells)
+        labels = transcripts.read_transcripts(cells, settings.no_label or ())
         strata = np.where(labels == "", -1, 0)
     else:
         labels, classes = read_classes(cells, settings, rows.locate)
         strata = labels
     groups = rows.groups(strata >= 0)
-    splits = split_rows(settings, rows.of, strata, groups, rows.locate)
+    splits = rows.keep_apart(split_rows(settings, rows.of, strata, groups))
     scored = [splits.labeled, splits.validation, splits.test]
     if transcribe:
         classes = sorted(set("".join(labels[splits.labeled])))
@@ -82,6 +92,10 @@ def _build(rows: Rows, settings: DataSettings, cache: Cache, stride: Stride) -> 
     inputs: Any
     offsets, unlabeled = None, splits.unlabeled
     notes = [note for sheet in rows.sheets for note in sheet.notes]
+    if transcribe and (marks := [c for c in classes if not (c.isalnum() or c in " '")]):
+        notes.append(
+            f"The transcripts' {shown(''.join(marks))} are learned and scored like letters."
+        )
     if kind == "table":
         reserved = {rows.target, rows.sheets[0].find(settings.group or rows.target)}
         inputs, columns, left_out = encode_tables(rows.sheets, settings, reserved, splits.training)

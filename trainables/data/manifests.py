@@ -25,8 +25,9 @@ def read_json_lines(name: str, content: bytes) -> Sheet:
             continue
         try:
             row = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
+            json.dumps(row, ensure_ascii=False).encode()  # half of a surrogate pair is no text
         except (ValueError, RecursionError) as error:
-            row = error
+            row = getattr(error, "msg", None) or str(error)
         if not isinstance(row, dict):
             raise InputError(
                 f"{name}, row {number}: each line should be one JSON object: {shown(row)}"

@@ -1,7 +1,8 @@
 """The images or clips behind a sheet's rows, not yet decoded."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -24,7 +25,9 @@ class Item:
             raise ValueError("it holds no bytes")
         if not isinstance(self.content, File):
             return io.BytesIO(self.content)
-        return self.content.open()
+        # Pillow's plugins need more of a file than pyarrow's objects have.
+        is_part = self.start or self.seconds
+        return self.content.open() if is_part else io.BytesIO(self.content.read())
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Media:
     recipe: Any
     """Plain values that, with the files' content, settle what the items are."""
     items: Callable[[], Iterator[Item]]
+    places: Sequence[Hashable] | None = None
+    """For items in files of their own: equal where two rows mean the same one."""
 
 
 def kind_of(suffix: str) -> MediaKind | None:
@@ -45,4 +50,5 @@ def loose_files(kind: MediaKind, items: Sequence[Item]) -> Media:
     files = {item.content.path: item.content for item in items}
     numbers = {path: number for number, path in enumerate(files)}
     recipe = [(numbers[item.content.path], item.start, item.seconds) for item in items]
-    return Media(kind, list(files.values()), recipe, lambda: iter(items))
+    places = [(os.path.normpath(item.content.path), item.start, item.seconds) for item in items]
+    return Media(kind, list(files.values()), recipe, lambda: iter(items), places)

@@ -22,13 +22,8 @@ def read_parquet(name: str, files: Sequence[File], settings: DataSettings) -> Sh
     schema = _open(files[0]).schema_arrow
     encoded = [field.name for field in schema if _is_encoded(field.type)]
     plain = [column for column in schema.names if column not in encoded]
-    table = pa.concat_tables(_open(file).read(plain) for file in files)
+    table = pa.concat_tables(_plain_columns(file, plain) for file in files)
     count = sum(_open(file).metadata.num_rows for file in files)
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    for column, feature in features.get("info", {}).get("features", {}).items():
-        if column in plain and isinstance(feature, dict) and feature.get("names"):
-            named = _class_names(name, column, table[column], feature["names"])
-            table = table.set_column(plain.index(column), column, named)
     ignored = {column_key(column) for column in settings.ignore}
     wanted = [
         column
@@ -46,6 +41,18 @@ def read_parquet(name: str, files: Sequence[File], settings: DataSettings) -> Sh
         kind = _kind(next(_items(files, column)))
         media = Media(kind, files, column, lambda: _items(files, column))
     return Sheet(name, table, np.arange(1, count + 1), media=media)
+
+
+def _plain_columns(file: File, columns: list[str]) -> pa.Table:
+    """With class names for numbers, by this shard's own list of them."""
+    shard = _open(file)
+    table = shard.read(columns)
+    described = json.loads((shard.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    for column, feature in described.get("info", {}).get("features", {}).items():
+        if column in columns and isinstance(feature, dict) and feature.get("names"):
+            named = _class_names(file.path, column, table[column], feature["names"])
+            table = table.set_column(columns.index(column), column, named)
+    return table
 
 
 def _open(file: File) -> pyarrow.parquet.ParquetFile:

@@ -1,6 +1,8 @@
 """The rows of all of a spec's files, numbered end to end."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainables.data.cells import as_text
+from trainables.data.cells import as_names
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet
+from trainables.data.splits import Splits
 from trainables.data.transcripts import USUAL_NAMES
 from trainables.errors import InputError, choices, shown
 
@@ -47,13 +50,43 @@ class Rows:
         name = self._settings.group
         if name is None:
             return None
-        names = pc.utf8_lower(as_text(self._column(name, "data.group", read_unlabeled=True)))
+        names = pc.utf8_lower(as_names(self._column(name, "data.group", read_unlabeled=True)))
         groups: NDArray[Any] = (
             names.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
         )
         for row in np.flatnonzero((groups < 0) & labeled)[:1]:
             raise InputError(f"{self.locate(row)}: the group column {shown(name)} is empty.")
+        keyed = [rows[labeled[rows]] for key, rows in self.of.items() if key != "unlabeled"]
+        for one, other in combinations(reversed(keyed), 2):
+            self._refuse_shared(groups, one, other, "has the same data.group as")
         return groups
+
+    def keep_apart(self, splits: Splits) -> Splits:
+        """A file that is listed twice may not be scored and trained on. As unlabelled data it is
+        dropped, for lists of all of someone's files are common; with a label it is an error."""
+        first: dict[Hashable, int] = {}
+        same = np.arange(self._starts[-1])
+        for sheet, start in zip(self.sheets, self._starts, strict=False):
+            if sheet.media and sheet.media.places:
+                rows = enumerate(sheet.media.places, start)
+                same[start : start + len(sheet)] = [
+                    first.setdefault(place, row) for row, place in rows
+                ]
+        if not first:
+            return splits
+        for one, other in combinations((splits.test, splits.validation, splits.labeled), 2):
+            self._refuse_shared(same, one, other, "is the same file as")
+        held = same[np.concatenate([splits.test, splits.validation])]
+        return replace(splits, unlabeled=splits.unlabeled[~np.isin(same[splits.unlabeled], held)])
+
+    def _refuse_shared(
+        self, keys: NDArray[Any], one: NDArray[Any], other: NDArray[Any], relation: str
+    ) -> None:
+        for row in one[np.isin(keys[one], keys[other])][:1]:
+            twin = other[np.argmax(keys[other] == keys[row])]
+            raise InputError(
+                f"{self.locate(row)}: {relation} {self.locate(twin)}, in another split."
+            )
 
     def _column(self, name: str, wanted_by: str, read_unlabeled: bool) -> pa.ChunkedArray:
         chunks = []

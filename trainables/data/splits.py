@@ -3,7 +3,7 @@
 The test rows are drawn first, so they stay the same when ``labeled`` or ``validation`` change.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +35,6 @@ def split_rows(
     rows_of: Mapping[str, Index],
     strata: Index,
     groups: Index | None,
-    locate: Callable[[int], str],
 ) -> Splits:
     """Split the rows of all files, numbered end to end.
 
@@ -54,8 +53,6 @@ def split_rows(
             held[name] = rows_of[name][strata[rows_of[name]] >= 0]
             if not len(held[name]):
                 raise InputError(f"{getattr(settings, name)}: no row has a label to score.")
-            if groups is not None:
-                _check_apart(groups, held[name], pool, locate)
             continue
         count = _count(settings, name, total)
         if not 0 < count < len(pool):
@@ -118,13 +115,3 @@ def _whole_groups(
     order = rng.permutation(len(names))
     needed = min(np.searchsorted(np.cumsum(sizes[order]), count) + 1, len(names) - spare)
     return pool[np.isin(groups[pool], names[order[:needed]])]
-
-
-def _check_apart(groups: Index, held: Index, pool: Index, locate: Callable[[int], str]) -> None:
-    shared = held[np.isin(groups[held], groups[pool])]
-    if len(shared):
-        other = pool[np.argmax(groups[pool] == groups[shared[0]])]
-        raise InputError(
-            f"{locate(shared[0])}: has the same data.group as {locate(other)}, but a group must "
-            "stay within one split."
-        )

@@ -1,14 +1,15 @@
 """Reads the target column as what is said in each clip."""
 
-import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from trainables.data.cells import MISSING
 from trainables.data.sheet import column_key
 from trainables.errors import InputError, shown
 
@@ -21,10 +22,12 @@ def looks_like_transcripts(column: str, cells: pa.ChunkedArray) -> bool:
     return column_key(column) in USUAL_NAMES or len(texts.unique()) > max(20, len(texts) / 2)
 
 
-def read_transcripts(cells: pa.ChunkedArray) -> NDArray[Any]:
-    """In lower case with single spaces. Empty where there is none."""
-    texts = (unicodedata.normalize("NFKC", cell or "") for cell in cells.to_pylist())
-    return np.array([" ".join(text.lower().split()) for text in texts], dtype=object)
+def read_transcripts(cells: pa.ChunkedArray, no_label: Sequence[str]) -> NDArray[Any]:
+    """In lower case with single spaces. Empty where there is none. "Null" is a word."""
+    blanks = {*MISSING, *map(str.lower, no_label)} - {"null"}
+    cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), r"\p{Cc}", " ")
+    texts = (" ".join((cell or "").lower().split()) for cell in cells.to_pylist())
+    return np.array(["" if text in blanks else text for text in texts], dtype=object)
 
 
 def check_fit(

@@ -28,6 +28,7 @@ class Model(Settings):
 
     kinds: ClassVar[tuple[str, ...]] = ("image",)
     """The kinds of data that it takes."""
+    smallest_image: ClassVar[int] = 1
     gpu_pack: ClassVar[int] = 1
     slopes_may_be_estimated: ClassVar[bool] = False
     """Whether Meta-Semi's finite difference has passed benchmarks/agreement.py on this model."""
@@ -83,6 +84,8 @@ class Cnn(Model):
 
 
 class Cnn13(Model):
+    smallest_image = 12
+
     name: Literal["cnn-13"] = "cnn-13"
     width: Width = 128
     dropout: Fraction = 0.5

@@ -208,7 +208,6 @@ class StackedNetwork:
         if not per_member and next(iter(tensors)) in linear:
             # A shared input would leave the first layer transposed, which slows all that follows.
             inputs, per_member = inputs.expand(len(self), *inputs.shape), True
-        # Fused attention has no rule for vmap on a CPU, and would loop over the members.
-        unfused = self.device.type == "cpu" and batch.lengths is not None
-        with sdpa_kernel(SDPBackend.MATH) if unfused else nullcontext():
+        # Under vmap, fused attention loops over the members on a CPU and refuses a mask on a GPU.
+        with nullcontext() if batch.lengths is None else sdpa_kernel(SDPBackend.MATH):
             return vmap(call, (0, 0 if per_member else None), randomness="same")(tensors, inputs)

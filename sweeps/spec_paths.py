@@ -1,0 +1,68 @@
+"""Makes the paths in a spec absolute, before it is validated."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainables.data.settings import DIGITS
+from trainables.errors import InputError
+
+PRESETS = Path(__file__).parent / "presets"
+_PATHS = {"data": ("source", "unlabeled", "validation", "test"), "model": ("init",)}
+_SOURCE = "{source_folder}"
+
+
+def _change_paths(given: dict[str, Any], change: Callable[[str], str]) -> None:
+    def changed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [changed(item) for item in value]
+        is_path = isinstance(value, str) and value != DIGITS and value.strip("0123456789.% ")
+        return change(value) if is_path or value in (".", "..") else value
+
+    for section, keys in _PATHS.items():
+        values = given.get(section)
+        for key in keys if isinstance(values, dict) else ():
+            assert values is not None
+            if key in values:
+                values[key] = changed(values[key])
+    if "python_path" in given:
+        given["python_path"] = changed(given["python_path"])
+
+
+def anchor(given: dict[str, Any], base: Path) -> None:
+    def absolute(path: str) -> str:
+        if "://" in path or path.startswith(_SOURCE):
+            return path
+        return os.path.normpath(base / Path(path).expanduser())
+
+    _change_paths(given, absolute)
+    search = given.get("search")
+    earlier = search.get("warm_start") if isinstance(search, dict) else None
+    if (
+        search and isinstance(earlier, str) and Path(absolute(earlier)).exists()
+    ):  # else a sweep's name
+        search["warm_start"] = absolute(earlier)
+
+
+def complete(given: dict[str, Any], base: Path) -> None:
+    """Fill in what depends on other keys, now that the overrides are in."""
+    data, model = given.get("data"), given.get("model")
+    if isinstance(data, dict) and not data.get("source") and base == PRESETS:
+        raise InputError(
+            "needs its data: add --set data.source=PATH. docs/data.md says where to get it."
+        )
+    if isinstance(data, dict) and isinstance(source := data.get("source"), str):
+        folder = source.rstrip("/").rpartition("/")[0]
+        _change_paths(given, lambda path: path.replace(_SOURCE, folder))
+    search = given.get("search")
+    baselines = search.get("baselines") if isinstance(search, dict) else None
+    methods = [
+        given.get("method"),
+        *(baselines if isinstance(baselines, list | dict) else [baselines]),
+    ]
+    if any(":" in str(method) for method in methods) or (
+        isinstance(model, dict) and "factory" in model
+    ):
+        folders = dict.fromkeys(str(path) for path in (base, Path.cwd()) if path != PRESETS)
+        given["python_path"] = given.get("python_path") or list(folders)
