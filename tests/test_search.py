@@ -58,7 +58,7 @@ def test_halving_prunes_the_worse_keeps_packs_full_and_breaks_ties_by_loss(tmp_p
     trials = sorted(searched(record, "meta-semi"), key=lambda trial: trial.params["lr"])
     assert [trial.state for trial in trials[:3]] == ["complete"] * 3
     reached = Counter(trial.epoch for trial in trials)
-    assert reached.keys() == {2, 6, 18}
+    assert reached.keys() == {2, 4, 18}
     assert reached[2] > 80 and reached[18] < 16
     assert statistics.mean(len(job.members) for job in jobs if job.until != 2 and not job.test) > 3
     states = [trial.state for trial in record.study("meta-semi").trials]
@@ -86,7 +86,7 @@ def test_no_worker_idles_while_a_trial_waits(tmp_path):
         ("bl-just", {"epochs": 2}, []),
         ("pretrain-finetune", {}, []),
         ("pretrain-finetune", {"finetune": "each_epoch"}, [4]),
-        ("meta-semi", {"epochs": 90}, [10, 30]),
+        ("meta-semi", {"epochs": 90}, [10, 20]),
     ],
 )
 def test_no_rung_falls_before_the_supervised_head_has_trained(method, params, epochs):

@@ -74,7 +74,7 @@ class Method(ABC):
     """Why it can't learn from transcripts, if it can't."""
     keeps_average: ClassVar[bool] = False
     """Whether packs carry a moving average of the weights, for `Pack.update_average`."""
-    halving: ClassVar[tuple[tuple[float, float], ...]] = ((1 / 9, 1 / 4), (1 / 3, 1 / 4))
+    halving: ClassVar[tuple[tuple[float, float], ...]] = ((1 / 9, 1 / 6), (2 / 9, 1 / 4))
     """Each rung's share of the epochs, and the share of trials that it keeps."""
     late: ClassVar[tuple[str, ...]] = ()
     """Per-member parameters that act only after `trunk_epoch`, so that trials can share a trunk."""

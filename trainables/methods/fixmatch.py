@@ -37,7 +37,7 @@ class FixMatch(Method):
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
         return batches_for(dataset) | {
-            "lr": log_range(0.01, 0.3),
+            "lr": log_range(0.01, 1 if dataset.kind == "table" else 0.3),
             "weight_decay": log_range(1e-5, 1e-2),
             "confidence_threshold": {"low": 0.6, "high": 0.99},
             "unlabeled_weight": log_range(0.1, 3),

@@ -45,9 +45,11 @@ class MetaSemi(Method):
     needs_classes = "its MixUp blends class probabilities, and two transcripts have no blend"
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
+        # A table's small, shallow model takes high rates, and its rows may blend badly.
+        is_table = dataset.kind == "table"
         return batches_for(dataset) | {
-            "beta": log_range(0.1, 4),
-            "lr": log_range(0.01, 0.3),
+            "beta": log_range(0.02 if is_table else 0.1, 4),
+            "lr": log_range(0.03, 1) if is_table else log_range(0.01, 0.3),
             "weight_decay": log_range(1e-5, 1e-2),
             "teacher_decay": {"low": 0.5, "high": 0.99},
         }
