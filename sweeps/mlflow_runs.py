@@ -70,12 +70,12 @@ class _Sent:
 class Runs:
     def __init__(self, client: MlflowClient, spec: Spec, record: Record, folder: Folder) -> None:
         self._client, self._spec, self._record, self._folder = client, spec, record, folder
-        self.experiment_id = self._experiment()
+        self._experiment_id = self._experiment()
         self._sent = {run.data.tags.get(_TRIAL): _sent(run) for run in self._existing()}
         if None not in self._sent:
             tags = {_SWEEP: spec.id, "method": spec.method}
             started = record.get("created") or time.time()
-            run = client.create_run(self.experiment_id, _ms(started), tags, spec.id)
+            run = client.create_run(self._experiment_id, _ms(started), tags, spec.id)
             self._sent[None] = _Sent(run.info.run_id)
         self.parent_id = self._sent[None].run_id
 
@@ -93,7 +93,7 @@ class Runs:
             if trial.parent is not None:
                 tags["parent_trial"] = trial.parent
                 name += f" ({'confirms' if trial.role == 'confirm' else 'from'} {trial.parent})"
-            run = self._client.create_run(self.experiment_id, _ms(trial.started), tags, name)
+            run = self._client.create_run(self._experiment_id, _ms(trial.started), tags, name)
             sent = self._sent[str(trial.number)] = _Sent(run.info.run_id)
         if (sent.state, sent.epoch) != (state, trial.epoch):
             metrics = [
@@ -184,7 +184,7 @@ class Runs:
         runs: list[Run] = []
         query, token = f"tags.`{_SWEEP}` = '{self._spec.id}'", None
         while True:
-            page = self._client.search_runs([self.experiment_id], query, page_token=token)
+            page = self._client.search_runs([self._experiment_id], query, page_token=token)
             runs += page
             if not (token := page.token):
                 return runs

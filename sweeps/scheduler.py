@@ -117,9 +117,8 @@ class Scheduler:
         group = min(
             ready, key=lambda g: (g[0].role != "search", g[0].epoch if eager else -g[0].epoch)
         )
-        return sorted(group, key=lambda trial: trial.rank() if trial.curve else (0, 0, 0))[
-            : self.pack
-        ]
+        group.sort(key=lambda trial: trial.rank() if trial.curve else (0, 0, 0))
+        return group[: self.pack]
 
     def _pack_key(self, trial: Trial) -> tuple[object, ...]:
         """Equal for trials that can share a job."""

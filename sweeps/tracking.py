@@ -25,7 +25,6 @@ _DEFAULTS = {
 class Tracker:
     def __init__(self, folder: Folder, warn: Callable[[str], None]) -> None:
         self.run_id: str | None = None
-        self.experiment_id: str | None = None
         self._warn, self._warned = warn, False
         self._heard = time.monotonic()
         self._process = subprocess.Popen(
@@ -53,27 +52,24 @@ class Tracker:
             while self._listener.is_alive() and time.monotonic() - self._heard < patience:
                 self._listener.join(0.05)
         finally:
-            unfinished = self._listener.is_alive()
+            if self._listener.is_alive():
+                self._complain("it is too slow")
             self._process.kill()
             self._process.wait()
             self._listener.join()
-        if unfinished:
-            self._complain("it is too slow")
 
     def _listen(self) -> None:
         assert self._process.stdout is not None
-        problem = "the process that writes it ended early"
         with self._process.stdout as lines:
             for line in lines:
                 self._heard = time.monotonic()
                 message = json.loads(line)
                 self.run_id = message.get("run_id", self.run_id)
-                self.experiment_id = message.get("experiment_id", self.experiment_id)
                 if "error" in message:
                     self._complain(message["error"])
                 if "done" in message:
                     return
-        self._complain(problem)
+        self._complain("the process that writes it ended early")
 
     def _complain(self, problem: str) -> None:
         if not self._warned:

@@ -48,7 +48,7 @@ def main(folder: Folder) -> None:
                 if runs is None:
                     with collector_paused():
                         runs = Runs(connect(), spec, record, folder)
-                    say(run_id=runs.parent_id, experiment_id=runs.experiment_id)
+                    say(run_id=runs.parent_id)
                     runs.send_sweep(driver_is_running=True)
                 for number in sorted(changed):
                     runs.send_trial(record.trials[number], running)

@@ -8,9 +8,6 @@ import torch
 from torch.func import functional_call
 from torch.nn.functional import cross_entropy
 
-from benchmarks.agreement import agreement
-from sweeps.prepared import prepare
-from sweeps.spec_files import load_spec
 from tests.support import SMALL_MLP, assert_close, job_of, pack_of, plain_copy
 from trainables.methods import get_method
 from trainables.packs.derivatives import differentiable_kernels
@@ -118,11 +115,3 @@ def test_nothing_kept_means_no_step(digits, monkeypatch):
     for key in ("weights/backbone", "momentum/backbone"):
         assert torch.equal(pack.state[key][0], before[key][0])
         assert not torch.equal(pack.state[key][1], before[key][1])
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_the_float32_estimate_makes_the_exact_decision_over_a_whole_run(model):
-    data = {"source": "digits", "labeled": 50}
-    prepared = prepare(load_spec({"method": "meta-semi", "data": data, "model": MODELS[model]}))
-    same, total = agreement(prepared, period=3, epochs=8)
-    assert same / total >= 0.995

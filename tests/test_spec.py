@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -126,6 +127,12 @@ def test_a_filled_in_spec_reads_back_the_same(load, preset):
 )
 def test_written_values_survive_an_older_yaml_reader(value):
     assert yaml.safe_load(to_yaml({"key": value})) == {"key": value}
+
+
+def test_the_manuals_spec_is_valid(load):
+    page = (Path(__file__).parents[1] / "docs/spec.md").read_text(encoding="utf-8")
+    spec = load(page.split("```yaml\n")[1].split("```")[0])
+    assert (spec.search.time_limit, spec.params["gamma_max"]["low"]) == (1800, 0.01)
 
 
 def test_a_spec_error_imports_nothing_heavy():

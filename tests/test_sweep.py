@@ -251,6 +251,20 @@ def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path):
     assert again.best.test == pytest.approx(best["test_exported"], abs=0.01)
 
 
+def test_a_killed_workers_trials_go_on(tmp_path):
+    out, journal = tmp_path / "out", tmp_path / "out/journal.log"
+    resources = {"workers": 1, "pack": 2}
+    spec = spec_file(tmp_path, params={"epochs": 80}, search={"trials": 2}, resources=resources)
+    with psutil.Popen([*COMMAND, "run", spec, "--out", out]) as driver:
+        wait_until(lambda: journal.exists() and b"epoch 1" in journal.read_bytes())
+        family = driver.children(recursive=True)
+        [worker] = [child for child in family if "Trainable" in " ".join(child.cmdline())]
+        worker.kill()
+        assert driver.wait(120) == 0
+    assert [trial["state"] for trial in table_of(out)] == ["complete"] * 2
+    assert sum(point["name"] == "validation" for point in table_of(out, "metrics")) == 2 * 81
+
+
 def test_a_running_sweep_cannot_be_resumed(folder):
     from sweeps.folder import Folder
 
