@@ -29,6 +29,7 @@ from sweeps.summarising import summarise
 from tests.support import train_here
 from trainables.cpu import use_cores
 from trainables.jobs import Job
+from trainables.storage import Place
 from trainables.tasks.task import Task
 from trainables.worker import run_job, start_pack
 
@@ -93,7 +94,7 @@ def ours(prepared, task):
         folder, spec = Folder(Path(scratch)), prepared.spec
         folder.journal.touch()
         record = Record(folder.journal)
-        scheduler = Scheduler(prepared, record, folder.path)
+        scheduler = Scheduler(prepared, record, Place.of(folder.path))
         scheduler.pack = 8
         train_here(scheduler, task, folder.path, workers=2)
         record.put("status", "finished")

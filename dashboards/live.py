@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import rich.progress
@@ -67,6 +68,9 @@ class PlainView(View):
         self._ended, self._said = 0, time.monotonic()
 
     def say(self, line: str) -> None:
+        self._write(line)
+
+    def _write(self, line: str) -> None:
         with suppress(OSError):  # a reader that has gone is no reason to stop training
             print(line, flush=True)
 
@@ -77,8 +81,41 @@ class PlainView(View):
         )
         if silence > 60 or (ended != self._ended and (silence > 2 or snapshot.fraction == 1)):
             best = [f"best validation {v:.1%} (trial {n})" for n, v, _ in snapshot.leaders[:1]]
-            self.say("; ".join([f"{snapshot.fraction:4.0%}  {snapshot.headline()}", *best]))
+            self._write("; ".join([f"{snapshot.fraction:4.0%}  {snapshot.headline()}", *best]))
             self._ended, self._said = ended, time.monotonic()
+
+
+class Logged(PlainView):
+    """Another view, with the plain lines added to a file. Each warning is given once."""
+
+    def __init__(self, view: View, path: Path) -> None:
+        super().__init__()
+        self._view, self._path, self._warnings = view, path, set[str]()
+
+    def __enter__(self) -> Self:
+        self._view.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._view.__exit__()
+
+    def say(self, line: str) -> None:
+        self._view.say(line)
+        self._write(line)
+
+    def show(self, snapshot: Snapshot) -> None:
+        self._view.show(snapshot)
+        super().show(snapshot)
+
+    def warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            self._view.warn(message)
+            self._write(f"warning: {message}")
+
+    def _write(self, line: str) -> None:
+        with suppress(OSError), self._path.open("a", -1, "utf-8", "backslashreplace") as file:
+            print(line, file=file)
 
 
 class TerminalView(View):

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
+from urllib.parse import quote
 
 _HOST = "127.0.0.1"
 _BROWSING_ONLY = {
@@ -16,10 +17,18 @@ _BROWSING_ONLY = {
 }
 
 
-def serve(store: str, artifacts: Path, port: int, variables: Mapping[str, str]) -> NoReturn:
+def runs_page(server: str, experiment: str | None) -> str:
+    """In the model-training view, where MLflow would open on language-model traces."""
+    page = f"experiments/{quote(experiment)}/runs" if experiment else "experiments"
+    return f"{server.rstrip('/')}/#/{page}?workflowType=machine_learning"
+
+
+def serve(
+    store: str, artifacts: Path, port: int, experiment: str | None, variables: Mapping[str, str]
+) -> NoReturn:
     """Become the server. Raises OSError if the port is taken."""
     socket.create_server((_HOST, port)).close()
-    url = f"http://{_HOST}:{port}/#/experiments?workflowType=machine_learning"
+    url = runs_page(f"http://{_HOST}:{port}", experiment)
     print(f"In a few seconds the MLflow UI is at {url} (Ctrl-C ends it)", flush=True)
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
     command += ["--workers", "1", "--artifacts-destination", str(artifacts)]

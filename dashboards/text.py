@@ -65,30 +65,81 @@ def _entry(entry: Any) -> str:
 
 
 def describe_outcome(
-    summary: Mapping[str, Any], searched: Sequence[str], failures: Mapping[str, int], handle: str
+    summary: Mapping[str, Any], searched: Sequence[str], failures: Mapping[str, int], browse: str
 ) -> Iterator[str]:
-    """``handle`` names the sweep in a shell command."""
-    status, best = summary["status"], summary["best"]
+    status, best, handle = summary["status"], summary["best"], summary["id"]
     yield ""
     counts = describe_counts(summary["trials"])
     yield f"{status.capitalize()} after {duration(summary['seconds'])}: {counts}"
     for reason in sorted(failures, key=lambda reason: -failures[reason])[:3]:
         yield f"  {failures[reason]} failed: {reason.splitlines()[0][:300]}"
     if best:
-        yield f"{'Winner' if status == 'finished' else 'Best so far'}: trial {best['trial']}"
+        yield _leader(summary)
         if searched:
             yield "  " + assignments({name: best["params"][name] for name in searched})
-        winners = {summary["method"]: best, **summary["baselines"]}
-        for name, winner in winners.items():
-            yield f"  {name + ':':<{max(map(len, winners)) + 1}} {_scores(winner)}"
-    yield f"Results:  {summary['folder']}"
+        yield from _winners(summary)
+    if folder := summary["folder"]:
+        yield f"Report:   {folder}/report.html"
+        if best:
+            yield f"Config:   {folder}/best/config.yaml"
+    else:
+        yield f"Report:   semisweep report {handle}"
+    if browse:
+        yield f"Browse:   {browse}"
     if best:
-        yield f"Config:   {summary['folder'] / 'best' / 'config.yaml'}"
-    yield "Browse:   semisweep ui"
+        yield f"Export:   semisweep export {handle} --out DIR"
     if status == "finished":
         yield f"Extend:   semisweep resume {handle} --trials {2 * sum(summary['trials'].values())}"
     elif status == "stopped":
         yield f"Continue: semisweep resume {handle}"
+    yield from _verdict(summary)
+
+
+def describe_state(state: Mapping[str, Any]) -> Iterator[str]:
+    where = f" on {state['address']}" if state["address"] else ""
+    so_far = f", after {duration(state['seconds'])}: {describe_counts(state['trials'])}"
+    yield f"{state['id']}: {state['status']}{where}{so_far * bool(state['trials'])}"
+    if state["error"]:
+        yield state["error"]
+    if state["best"]:
+        yield _leader(state)
+        yield from _winners(state)
+    if state["storage"]:
+        yield f"Storage:  {state['storage']}"
+    if state["status"] == "stopped":
+        yield f"Continue: semisweep resume {state['id']}"
+    yield from _verdict(state)
+
+
+def describe_list(states: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    rows = [("ID", "STATUS", "METHOD", "TRIALS", "VALIDATION", "TEST", "WHERE")]
+    for state in states:
+        scores = [(state["best"] or {}).get(key) for key in ("validation", "test")]
+        validation, test = ("-" if score is None else f"{score:.1%}" for score in scores)
+        ended, where = str(sum(state["trials"].values())), state["address"] or "here"
+        rows.append(
+            (state["id"], state["status"], state["method"] or "-", ended, validation, test, where)
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows if states else [("No sweeps yet.",)]:
+        yield "  ".join(
+            cell.ljust(width) for cell, width in zip(row, widths, strict=False)
+        ).rstrip()
+    yield from dict.fromkeys(state["error"] for state in states if state["status"] == "unknown")
+
+
+def _leader(summary: Mapping[str, Any]) -> str:
+    title = "Winner" if summary["status"] == "finished" else "Best so far"
+    return f"{title}: trial {summary['best']['trial']}"
+
+
+def _winners(summary: Mapping[str, Any]) -> Iterator[str]:
+    winners = {summary["method"]: summary["best"], **summary["baselines"]}
+    for name, winner in winners.items():
+        yield f"  {name + ':':<{max(map(len, winners)) + 1}} {_scores(winner)}"
+
+
+def _verdict(summary: Mapping[str, Any]) -> Iterator[str]:
     if summary["verdict"]:
         yield ""
         yield from textwrap.wrap(f"Verdict: {summary['verdict']}", 88, break_on_hyphens=False)

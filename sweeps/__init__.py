@@ -7,27 +7,60 @@ which keeps ``semisweep --help`` quick.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from trainables.errors import InputError
+from trainables.errors import InputError, TrainingFailed
 
 if TYPE_CHECKING:
+    from sweeps.managing import (
+        delete,
+        export,
+        list_sweeps,
+        logs,
+        report,
+        resume,
+        status,
+        stop,
+        submit,
+    )
     from sweeps.preflight import check
-    from sweeps.runner import resume, run
+    from sweeps.runner import run
     from sweeps.starter import init
     from sweeps.summary import Summary, SweepFailed
+    from sweeps.training import train
+    from trainables.serving.files import predict
 
-__all__ = ["InputError", "Summary", "SweepFailed", "check", "init", "resume", "run"]
+__all__ = [
+    "InputError",
+    "Summary",
+    "SweepFailed",
+    "TrainingFailed",
+    "check",
+    "delete",
+    "export",
+    "init",
+    "list_sweeps",
+    "logs",
+    "predict",
+    "report",
+    "resume",
+    "run",
+    "status",
+    "stop",
+    "submit",
+    "train",
+]
 
 _HOMES = {
-    "check": "preflight",
-    "init": "starter",
-    "resume": "runner",
-    "run": "runner",
-    "Summary": "summary",
-    "SweepFailed": "summary",
+    "check": "sweeps.preflight",
+    "init": "sweeps.starter",
+    "predict": "trainables.serving.files",
+    "run": "sweeps.runner",
+    "train": "sweeps.training",
+    "Summary": "sweeps.summary",
+    "SweepFailed": "sweeps.summary",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'sweeps' has no attribute {name!r}")
-    return getattr(import_module(f"sweeps.{_HOMES[name]}"), name)
+    return getattr(import_module(_HOMES.get(name, "sweeps.managing")), name)

@@ -1,7 +1,6 @@
 """The ``semisweep`` command. Each command imports what it needs, so ``--help`` is quick."""
 
-import gc
-import io
+import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import sweeps
+from dashboards.text import describe_list, describe_plan, describe_state
+from sweeps.exits import exit_with_outcome
 
 if TYPE_CHECKING:
     from sweeps.summary import Summary
@@ -25,7 +26,13 @@ app = typer.Typer(
 SpecArgument = Annotated[
     str, typer.Argument(help="A YAML file, or a preset such as digits-bl-just.")
 ]
-SweepArgument = Annotated[str, typer.Argument(help="A sweep's id, name or folder.")]
+SweepArgument = Annotated[
+    str, typer.Argument(help="A sweep's id, name, folder or place in storage.")
+]
+AddressOption = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="A Ray cluster's dashboard, such as http://127.0.0.1:8265."),
+]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override a key of the spec. Repeatable."),
@@ -61,8 +68,6 @@ def init(
 @app.command()
 def check(spec: SpecArgument, assignments: SetOption = None, as_json: JsonOption = False) -> None:
     """Validate a spec and its data; show the splits, the space and the estimated time."""
-    from dashboards.text import describe_plan
-
     plan = sweeps.check(spec, overrides=_overrides(assignments))
     print(
         plan.model_dump_json(indent=2) if as_json else "\n".join(describe_plan(plan.model_dump()))
@@ -75,60 +80,180 @@ def resume(
     trials: Annotated[
         int | None, typer.Option(help="Extend it to this many trials in all.")
     ] = None,
+    address: AddressOption = None,
     assignments: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Continue a stopped sweep, or extend one."""
     overrides = _overrides(assignments)
-    _sweep(lambda: sweeps.resume(sweep, trials=trials, overrides=overrides, quiet=as_json), as_json)
+    _sweep(
+        lambda: sweeps.resume(
+            sweep, trials=trials, overrides=overrides, address=address, quiet=as_json
+        ),
+        as_json,
+    )
 
 
 @app.command()
-def ui(port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000) -> None:
-    """Serve the MLflow UI on the store that sweeps write to."""
-    from dashboards.mlflow_ui import serve
-    from sweeps.home import default_store, home, tracking_uri, without_credentials
-    from sweeps.tracking import PRIVACY
-
-    uri = tracking_uri()
-    if uri.startswith(("http://", "https://")):
-        print(f"Sweeps are tracked by the server at {without_credentials(uri)}. Open that.")
-        return
-    if uri.endswith(str(default_store())) and not default_store().exists():
-        raise sweeps.InputError(f"{home()} has no runs yet. Try `semisweep run digits-bl-just`.")
-    try:
-        serve(uri, home() / "artifacts", port, PRIVACY)
-    except OSError as error:
-        raise sweeps.InputError(f"--port {port}: {error.strerror}. Choose another.") from None
+def submit(
+    spec: SpecArgument,
+    address: AddressOption = None,
+    assignments: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Hand a sweep to a Ray cluster, and print its id."""
+    overrides = _overrides(assignments)
+    _sweep(lambda: sweeps.submit(spec, address=address, overrides=overrides, quiet=False), as_json)
 
 
-def _overrides(assignments: list[str] | None) -> dict[str, Any]:
-    from sweeps.spec_files import parse_overrides
+@app.command("list")
+def list_sweeps(address: AddressOption = None, as_json: JsonOption = False) -> None:
+    """List the sweeps run or submitted from here, or all on a cluster."""
+    states = sweeps.list_sweeps(address=address)
+    print(json.dumps(states, indent=2) if as_json else "\n".join(describe_list(states)))
 
-    return parse_overrides(assignments or [])
+
+@app.command()
+def status(
+    sweep: SweepArgument, address: AddressOption = None, as_json: JsonOption = False
+) -> None:
+    """Show how a sweep stands."""
+    _show(sweeps.status(sweep, address=address), as_json)
 
 
-def _sweep(start: Callable[[], "Summary"], as_json: bool) -> None:
-    try:
-        summary = start()
-    except sweeps.SweepFailed as failure:
-        summary = failure.summary
-    if as_json:
-        print(summary.model_dump_json(indent=2))
-    if summary.status == "failed":
-        print(f"error: {summary.error}", file=sys.stderr)
+@app.command()
+def logs(
+    sweep: SweepArgument,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Until it ends. Exits 1 if it fails.")
+    ] = False,
+    address: AddressOption = None,
+) -> None:
+    """Print a sweep's output."""
+    for line in sweeps.logs(sweep, follow=follow, address=address):
+        print(line, flush=True)
+    if follow and sweeps.status(sweep, address=address)["status"] == "failed":
         raise typer.Exit(1)
 
 
-def main() -> None:
-    """Exits 0 when done, 1 if the sweep failed, 2 for bad input and 130 if interrupted."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    gc.set_threshold(100_000)  # imports make many objects and no garbage
+@app.command()
+def stop(sweep: SweepArgument, address: AddressOption = None, as_json: JsonOption = False) -> None:
+    """Stop a sweep, which can then be resumed."""
+    _show(sweeps.stop(sweep, address=address), as_json)
+
+
+@app.command()
+def delete(
+    sweep: SweepArgument,
+    address: AddressOption = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask, on a terminal.")] = False,
+) -> None:
+    """Delete a sweep's folder, its copy in storage and its MLflow runs."""
+    if not yes and sys.stdin.isatty():
+        typer.confirm(f"Delete {sweep}, with its checkpoints and export?", abort=True)
+    sweeps.delete(sweep, address=address)
+    print(f"Deleted {sweep}")
+
+
+@app.command()
+def ui(
+    sweep: Annotated[str | None, typer.Argument(help="Open on this one, not the latest.")] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
+) -> None:
+    """Serve the MLflow UI on the store that sweeps write to."""
+    from sweeps.browsing import browse
+
+    browse(sweep, port)
+
+
+@app.command()
+def report(
+    names: Annotated[list[str], typer.Argument(metavar="SWEEP...", help="Several are compared.")],
+    out: Annotated[Path | None, typer.Option(help="An .html file.")] = None,
+    address: AddressOption = None,
+) -> None:
+    """Write the HTML report, mid-sweep too, and print its path."""
+    print(sweeps.report(*names, out=out, address=address))
+
+
+@app.command()
+def export(
+    sweep: SweepArgument,
+    out: Annotated[Path | None, typer.Option(help="A new or empty folder.")] = None,
+    trial: Annotated[int | None, typer.Option(help="This trial, not the winner.")] = None,
+    register: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Put it in MLflow's model registry.")
+    ] = None,
+    address: AddressOption = None,
+) -> None:
+    """Fetch a config with its trained model, from a cluster too."""
+    path = sweeps.export(
+        sweep, out=out, trial=trial, register=register, address=address, quiet=False
+    )
+    if path:
+        print(f"Export: {path}")
+
+
+@app.command()
+def train(
+    config: Annotated[str, typer.Argument(help="An export, or its config.yaml.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder, or one to resume.")],
+    assignments: SetOption = None,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="Train on the validation rows too.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Train one exported config, without Ray, to a new export."""
+    trained = sweeps.train(
+        config, out=out, overrides=_overrides(assignments), refit=refit, quiet=as_json
+    )
+    if as_json:
+        print(trained.model_dump_json(indent=2))
+
+
+@app.command()
+def predict(
+    export: Annotated[Path, typer.Argument(help="An export, or a sweep's folder.")],
+    data: Annotated[
+        str, typer.Argument(metavar="INPUT", help="A table, manifest, folder, file or URI.")
+    ],
+    out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")],
+    assignments: SetOption = None,
+) -> None:
+    """Write a prediction for each row, image or clip, in input order."""
+    print(sweeps.predict(export, data, out=out, overrides=_overrides(assignments)))
+
+
+def _overrides(assignments: list[str] | None) -> dict[str, Any]:
+    if not assignments:
+        return {}
+    from sweeps.spec_files import parse_overrides
+
+    return parse_overrides(assignments)
+
+
+def _show(state: dict[str, Any], as_json: bool) -> None:
+    print(json.dumps(state, indent=2) if as_json else "\n".join(describe_state(state)))
+
+
+def _sweep(start: Callable[[], "Summary | str"], as_json: bool) -> None:
+    """``start`` runs a sweep here, or returns the id of one that it has handed to a cluster."""
     try:
-        app(prog_name="semisweep")
-    except (sweeps.InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, sweeps.InputError) else 1)
-    finally:
-        gc.freeze()  # or Python sweeps them all again on its way out
+        outcome = start()
+    except sweeps.SweepFailed as failure:
+        if as_json:
+            print(failure.summary.model_dump_json(indent=2))
+        raise
+    if not isinstance(outcome, str):
+        if as_json:
+            print(outcome.model_dump_json(indent=2))
+    elif as_json:
+        _show(sweeps.status(outcome), as_json)
+    else:
+        print(outcome)
+        print(f"The cluster has it. Follow it with: semisweep logs -f {outcome}", file=sys.stderr)
+
+
+def main() -> None:
+    exit_with_outcome(lambda: app(prog_name="semisweep"))

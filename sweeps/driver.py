@@ -1,41 +1,56 @@
 """One run of a sweep, from its record's present state to a finish, a stop or a failure."""
 
-import shlex
 import time
 from collections import Counter
-from contextlib import ExitStack
-from importlib.metadata import version
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 
-from dashboards.live import View, open_view
+from dashboards.live import Logged, View
 from dashboards.text import describe_budgets, describe_data, describe_outcome
-from sweeps import results
+from sweeps import results, stored
 from sweeps.embedded_ray import ray_session
-from sweeps.folder import Folder
+from sweeps.folder import RESULTS, Folder
+from sweeps.home import cache_folder, is_job
 from sweeps.interrupts import Interrupts
+from sweeps.own_code import worker_files
 from sweeps.prepared import Prepared
 from sweeps.progress import Meter
 from sweeps.record import Record
-from sweeps.resources import allot
+from sweeps.reporting import write_report
 from sweeps.scheduler import Scheduler
 from sweeps.standings import leaders
 from sweeps.summary import Status, Summary, SweepFailed
 from sweeps.tracking import Tracker
+from trainables.data import carried
 from trainables.errors import InputError
+from trainables.supplies import Probe, Supplies
 
-_VIEW_SECONDS = 0.25
-_SUMMARY_SECONDS = 5.0
+
+class _Chore:
+    """Done every ``seconds``, or less often once it would take over 2% of the driver's time."""
+
+    def __init__(self, seconds: float, action: Callable[[], object]) -> None:
+        self._seconds, self._action, self._due = seconds, action, time.monotonic() + seconds
+
+    def do_if_due(self) -> None:
+        if (started := time.monotonic()) > self._due:
+            cost = time.thread_time()
+            self._action()
+            self._due = started + max(self._seconds, 50 * (time.thread_time() - cost))
 
 
 class Driver:
-    def __init__(self, prepared: Prepared, record: Record, folder: Folder, quiet: bool) -> None:
+    def __init__(self, prepared: Prepared, record: Record, folder: Folder, view: View) -> None:
         self._prepared, self._spec = prepared, prepared.spec
-        self._record, self._folder = record, folder
-        self._view: View = open_view(quiet)
-        self._scheduler = Scheduler(prepared, record, folder.checkpoints)
+        self._record, self._folder, self._view = record, folder, Logged(view, folder.log)
+        self._checkpoints = stored.checkpoints_of(self._spec, folder)
+        self._scheduler = Scheduler(prepared, record, self._checkpoints)
         self._meter = Meter(self._spec, record, self._scheduler)
         self._interrupts = Interrupts()
-        self._started = self._shown = self._summarised = time.monotonic()
-        self._seconds_before = record.get("seconds", 0.0)
+        self._tracker: Tracker | None = None
+        self._chores = [_Chore(0.25, self._show), _Chore(5, self._save_summary)]
+        self._started, self._seconds_before = time.monotonic(), record.get("seconds", 0.0)
 
     def run(self) -> Summary:
         spec, dataset, record = self._spec, self._prepared.dataset, self._record
@@ -43,23 +58,22 @@ class Driver:
             self._view.say(f"Sweep {spec.id}: {describe_budgets(self._prepared.budgets)}")
             for line in (describe_data(dataset.sizes(), dataset.describe()), *dataset.notes):
                 self._view.say(line)
-            self._folder.checkpoints.mkdir(exist_ok=True)
             self._set_status("running")
-            tracker = Tracker(self._folder, self._view.warn)
+            self._tracker = tracker = Tracker(self._folder, self._view)
             try:
                 with ExitStack() as ray:
                     self._train_and_settle(ray)
                     tracker.finish()  # it sends the rest while Ray shuts down
             finally:
                 tracker.close(patience=8 if self._interrupts.requested else 30)
-            if tracker.run_id:
-                record.put("mlflow_run_id", tracker.run_id)
             summary = self._save_summary()
         searched = list(self._prepared.spaces[spec.method].searched)
         failures = Counter(trial.reason for trial in record.trials.values() if trial.reason)
-        handle = shlex.quote(str(self._folder.path))
-        for line in describe_outcome(summary.model_dump(), searched, failures, handle):
+        # A submitted sweep's folder is on a machine that its reader doesn't have.
+        outcome = summary.model_dump() | ({"folder": None} if is_job() else {})
+        for line in describe_outcome(outcome, searched, failures, tracker.browse()):
             self._view.say(line)
+        stored.send(spec, self._folder, self._folder.log.name, self._folder.summary.name)
         if summary.status == "stopped":
             raise KeyboardInterrupt
         if summary.status == "failed":
@@ -78,11 +92,12 @@ class Driver:
 
     def _train(self, ray: ExitStack) -> tuple[Status, str | None]:
         scheduler = self._scheduler
+        scheduler.retention.clear_litter()
         if not scheduler.finished:
-            ray.enter_context(ray_session())
+            is_private = ray.enter_context(ray_session())
             self._interrupts.claim()
-            self._tune(scheduler)
-        self._view.show(self._meter.snapshot())
+            self._tune(is_private)
+        self._show()
         if scheduler.failure:
             return "failed", scheduler.failure
         if not scheduler.finished:
@@ -97,49 +112,62 @@ class Driver:
             )
         return "finished", None
 
-    def _tune(self, scheduler: Scheduler) -> None:
-        import ray
-
+    def _tune(self, is_private: bool) -> None:
+        from sweeps.capacity import Capacity, SharedCapacity
         from sweeps.tuning import tune_all
 
-        available = ray.cluster_resources()
-        gpus = int(available.get("GPU", 0))
-        if (
-            gpus
-            and version("torch").endswith("+cpu")
-            and self._spec.resources.gpus_per_worker == "auto"
-        ):
-            self._view.warn("A GPU is here, but this build of PyTorch is for CPUs only.")
-            gpus = 0
-        allotment = allot(self._prepared, int(available.get("CPU", 0)), gpus)
-        self._view.say(f"Training on {allotment}")
-        scheduler.pack, scheduler.pacer.workers = allotment.pack, allotment.workers
-        if not self._interrupts.requested:
-            tune_all(scheduler, self._prepared, self._folder.checkpoints, allotment, self._tick)
+        spec, view = self._spec, self._view
+        capacity = (Capacity if is_private else SharedCapacity)(self._prepared, view)
+        probe = Probe.lay(self._checkpoints)
+        try:
+            capacity.check_nodes(probe)
+            supplies = Supplies(self._prepared.dataset, probe, spec.python_path, cache_folder)
+            if (not is_private or self._folder.carried.exists()) and (files := worker_files(spec)):
+                supplies = replace(supplies, code=carried.pack(files))
+            if not is_private and (storage := stored.storage_of(spec)):
+                supplies = replace(supplies, depot=storage / "decoded")
+                supplies.stock_depot()
+            view.say(f"Training on {'up to ' * (not is_private)}{capacity.allotment}")
+            while self._tick() and not self._scheduler.finished:
+                if capacity.workers():
+                    tune_all(self._scheduler, supplies, capacity, self._tick, view.warn)
+                else:
+                    time.sleep(0.2)
+        finally:
+            capacity.close()
+            with suppress(OSError):
+                probe.remove()
 
     def _tick(self) -> bool:
-        now = time.monotonic()
-        if now - self._shown > _VIEW_SECONDS:
-            self._view.show(self._meter.snapshot())
-            self._shown = time.monotonic()
-        if now - self._summarised > _SUMMARY_SECONDS:
-            self._save_summary()
-            self._summarised = time.monotonic()
+        for chore in self._chores:
+            chore.do_if_due()
+        self._interrupts.requested |= self._folder.stop_request.exists()
         return not self._interrupts.requested
+
+    def _show(self) -> None:
+        self._view.show(self._meter.snapshot())
 
     def _settle(self, status: Status, error: str | None) -> None:
         """Write the folder's files, then the status that vouches for them."""
-        self._record.commit()
-        results.write_tables(self._record, self._folder)
-        results.write_best(self._prepared, self._record, self._folder)
-        self._set_status(status, error)
+        record, folder = self._record, self._folder
+        record.commit()
+        record.writer.flush()
+        results.write_tables(record, folder)
+        results.write_best(self._prepared, record, folder)
+        summary = self._set_status(status, error)
+        write_report([(self._spec, record, summary)], folder.report)
+        stored.send(self._spec, folder, *RESULTS)
 
-    def _set_status(self, status: Status, error: str | None = None) -> None:
+    def _set_status(self, status: Status, error: str | None = None) -> Summary:
         self._record.put("error", error)
         self._record.put("status", status)
-        self._save_summary()
+        return self._save_summary()
 
     def _save_summary(self) -> Summary:
+        for key, value in self._tracker.found.items() if self._tracker else ():
+            if self._record.get(key) != value:
+                self._record.put(key, value)
         self._record.put("seconds", self._seconds_before + time.monotonic() - self._started)
         self._record.commit()
+        self._record.writer.flush()
         return results.write_summary(self._prepared, self._record, self._folder)

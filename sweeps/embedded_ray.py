@@ -67,15 +67,20 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def ray_session() -> Iterator[None]:
-    """The Ray that the caller has started or ``RAY_ADDRESS`` names, or else a private one."""
+def ray_session() -> Iterator[bool]:
+    """The Ray that the caller has started or ``RAY_ADDRESS`` names, or else a private one.
+
+    Yields whether it is private.
+    """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield
+        yield False
         return
     with ExitStack() as stack:
         variables: dict[str, str] = {"RAY_USAGE_STATS_ENABLED": "0"}
         arguments: dict[str, Any] = {}
-        private = os.environ.get("RAY_ADDRESS", "local") in ("local", "")
+        # An http address is the Jobs API's, which is for ``submit``.
+        address = os.environ.get("RAY_ADDRESS", "")
+        private = address in ("local", "") or address.startswith(("http://", "https://"))
         if private:
             # Ray's sockets go in here, and a socket's path may be about 100 bytes at most.
             parent = os.environ.get("RAY_TMPDIR", "/tmp")
@@ -88,7 +93,7 @@ def ray_session() -> Iterator[None]:
                 stack.enter_context(_lean_start())
             stack.callback(ray.shutdown)
             ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **arguments)
-        yield
+        yield private
 
 
 @contextmanager

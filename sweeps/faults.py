@@ -35,6 +35,10 @@ class Faults:
         self._deaths.update(trials)
         return len(trials) == 1 and self._deaths[trials[0]] >= _DEATHS_ALLOWED
 
+    def forgive(self, trial: int) -> None:
+        """It has come further than ever before, so what killed its workers was not itself."""
+        self._deaths.pop(trial, None)
+
     def is_suspect(self, trial: int) -> bool:
         """Such a trial goes on alone, for its pack's size may be what kills the worker."""
         return self._deaths[trial] >= _DEATHS_ALLOWED - 1

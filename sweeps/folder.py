@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,10 @@ from filelock import FileLock, Timeout
 from sweeps.home import home
 from trainables.errors import InputError, choices
 
+ID = re.compile(r"[\w-]+-\d{8}-[0-9a-f]{6}")
 _LOCK = ".driver.lock"
+RESULTS = ("trials.parquet", "metrics.parquet", "report.html", "best", "log.txt", "summary.json")
+"""What is derived from the record."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,21 @@ class Folder:
         return self.path / "summary.json"
 
     @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.txt"
+
+    @property
+    def carried(self) -> Path:
+        """The code and local data of a submitted sweep."""
+        return self.path / "carried.zip"
+
+    @property
+    def stop_request(self) -> Path:
+        return self.path / ".stop"
 
     @property
     def best(self) -> Path:
@@ -54,8 +70,19 @@ class Folder:
         finally:
             lock.release()
 
+    def is_sweep(self) -> bool:
+        return self.spec.is_file() and self.journal.is_file()
+
+    def is_running(self) -> bool:
+        try:
+            # Long enough to tell a driver from another caller of this.
+            with FileLock(self.path / _LOCK, timeout=0.02).acquire(poll_interval=0.005):
+                return False
+        except Timeout:
+            return True
+
     def require_vacant(self) -> None:
-        if self.spec.is_file() and self.journal.is_file():
+        if self.is_sweep():
             raise InputError(
                 f"{self.path}: already holds a sweep. Continue it with `semisweep resume`, or "
                 "choose another --out."
@@ -81,7 +108,7 @@ def create(sweep_id: str, folder: Folder) -> None:
     try:
         index().mkdir(parents=True, exist_ok=True)
         folder.path.mkdir(parents=True, exist_ok=True)
-        if folder.path != index() / sweep_id:
+        if folder.path.resolve() != (index() / sweep_id).resolve():
             (index() / sweep_id).symlink_to(folder.path, target_is_directory=True)
     except OSError as error:
         raise InputError(f"{error.filename}: can't be created: {error.strerror}.") from None
@@ -90,23 +117,34 @@ def create(sweep_id: str, folder: Folder) -> None:
 def known() -> dict[str, Folder]:
     """Sweeps by id, oldest first."""
     specs = sorted(index().glob("*/spec.yaml"), key=lambda spec: spec.stat().st_mtime)
-    return {spec.parent.name: Folder(spec.parent.resolve()) for spec in specs}
+    # An --out that was emptied and used again has an old link too. The newest is the true one.
+    newest = {
+        s.parent.resolve(): s.parent for s in sorted(specs, key=lambda s: s.parent.lstat().st_mtime)
+    }
+    return {
+        s.parent.name: Folder(s.parent.resolve())
+        for s in specs
+        if newest[s.parent.resolve()] == s.parent
+    }
+
+
+def pick(text: str, ids: Iterable[str]) -> str | None:
+    """The id that is ``text``, or that of the one sweep with that name."""
+    ids = list(dict.fromkeys(ids))
+    named = [text] if text in ids else [i for i in ids if i.rsplit("-", 2)[0] == _slug(text)]
+    if len(named) > 1:
+        raise InputError(f"{text}: several sweeps have this name. Give an id: {', '.join(named)}")
+    return named[0] if named else None
 
 
 def find(sweep: str | os.PathLike[str]) -> Folder:
     """By folder, id or name."""
     text = os.fspath(sweep)
-    here = Folder(Path(text).expanduser().absolute())
-    if here.spec.is_file() and here.journal.is_file():
+    if (here := Folder(Path(text).expanduser().absolute())).is_sweep():
         return here
     sweeps = known()
-    if text in sweeps:
-        return sweeps[text]
-    named = [i for i in sweeps if i.rsplit("-", 2)[0] == _slug(text)]
-    if len({sweeps[i] for i in named}) == 1:
-        return sweeps[named[0]]
-    if named:
-        raise InputError(f"{text}: several sweeps have this name. Give an id: {', '.join(named)}")
+    if sweep_id := pick(text, sweeps):
+        return sweeps[sweep_id]
     others = choices(text, reversed(sweeps)) if sweeps else f"{index()} has none yet."
     raise InputError(f"{text}: is no sweep's folder, id or name. {others}")
 

@@ -13,6 +13,21 @@ def cache_folder() -> Path:
     return home() / "cache"
 
 
+def default_storage() -> str | None:
+    return os.environ.get("SEMISWEEP_STORAGE") or None
+
+
+def default_address() -> str | None:
+    """Of the Jobs API, from Ray's own variables."""
+    named = (os.environ.get(name, "") for name in ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"))
+    return next((address for address in named if address.startswith(("http://", "https://"))), None)
+
+
+def is_job() -> bool:
+    """Whether this process was submitted to a cluster."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
 def default_store() -> Path:
     return home() / "mlflow.db"
 
@@ -23,6 +38,13 @@ def sqlite_uri(path: Path) -> str:
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(default_store())
+
+
+def mlflow_server() -> str | None:
+    """The address at which a browser finds the tracking server, if there is one."""
+    if not tracking_uri().startswith(("http://", "https://")):
+        return None
+    return without_credentials(os.environ.get("SEMISWEEP_MLFLOW_LINK") or tracking_uri())
 
 
 def without_credentials(text: str) -> str:

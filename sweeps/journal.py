@@ -6,7 +6,7 @@ append after a line that a kill or a full disk cut short. The file's format is t
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,32 @@ from optuna.storages.journal import BaseJournalBackend
 from trainables.errors import InputError
 
 
-class Journal(BaseJournalBackend):
+class Writer:
+    """Makes a journal's lines durable, before `append` returns."""
+
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
+
+    def append(self, offset: int, content: bytes) -> None:
+        """After a failure it can be tried again."""
+        with self.path.open("r+b") as file:
+            file.seek(offset)
+            file.write(content)
+            file.truncate()
+            file.flush()
+            os.fsync(file.fileno())
+
+    def once_durable(self, action: Callable[[], None]) -> None:
+        """For what must not happen until all that has been appended is safe."""
+        action()
+
+    def flush(self) -> None:
+        """Wait until all that has been appended is safe."""
+
+
+class Journal(BaseJournalBackend):
+    def __init__(self, writer: Writer) -> None:
+        self._path, self._writer = writer.path, writer
         self._size = 0
         """The bytes of the file that have been read or written: whole lines only."""
         self._first = 0
@@ -52,15 +75,9 @@ class Journal(BaseJournalBackend):
         self._logs += map(json.loads, lines)
 
     def commit(self) -> None:
-        """Make what was appended durable. After a failure it can be tried again."""
         if not self._uncommitted:
             return
         content = "".join(f"{line}\n" for line in self._uncommitted).encode()
-        with self._path.open("r+b") as file:
-            file.seek(self._size)
-            file.write(content)
-            file.truncate()
-            file.flush()
-            os.fsync(file.fileno())
+        self._writer.append(self._size, content)
         self._size += len(content)
         self._uncommitted.clear()

@@ -6,12 +6,15 @@ What was sent is read back from MLflow's own tags, so this can be cut off and ru
 import hashlib
 import json
 import os
+import platform
 import re
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from mlflow import MlflowClient
@@ -20,11 +23,15 @@ from mlflow.exceptions import MlflowException
 
 from sweeps.folder import Folder
 from sweeps.home import default_store, home, sqlite_uri, tracking_uri
+from sweeps.intervals import TestScore
 from sweeps.record import Record, Trial
 from sweeps.spec import Spec
+from sweeps.standings import champion
 from sweeps.summary import Summary
 
-_SWEEP, _TRIAL, _EPOCH, _STATE = (f"semisweep.{tag}" for tag in ("id", "trial", "epoch", "state"))
+_SWEEP, _TRIAL, _EPOCH, _STATE, _STANDING = (
+    f"semisweep.{tag}" for tag in ("id", "trial", "epoch", "state", "standing")
+)
 _RUN_STATUS = {
     "running": "RUNNING",
     "complete": "FINISHED",
@@ -34,7 +41,15 @@ _RUN_STATUS = {
     "failed": "FAILED",
 }
 _MAX_METRICS, _MAX_PARAMS, _MAX_TEXT = 800, 100, 5000
-_ARTIFACTS = ("spec.yaml", "trials.parquet", "metrics.parquet", "best")
+_ARTIFACTS = (
+    "spec.yaml",
+    "trials.parquet",
+    "metrics.parquet",
+    "report.html",
+    "summary.json",
+    "best",
+)
+_PACKAGES = ("semisweep", "torch", "ray", "optuna", "mlflow", "numpy", "pyarrow")
 
 
 def connect() -> MlflowClient:
@@ -65,17 +80,19 @@ class _Sent:
     state: str = ""
     status: str = "RUNNING"
     epoch: int = 0
+    standing: str = ""
 
 
 class Runs:
     def __init__(self, client: MlflowClient, spec: Spec, record: Record, folder: Folder) -> None:
         self._client, self._spec, self._record, self._folder = client, spec, record, folder
-        self._experiment_id = self._experiment()
-        self._sent = {run.data.tags.get(_TRIAL): _sent(run) for run in self._existing()}
+        self.experiment_id = self._experiment()
+        existing = sweep_runs(client, self.experiment_id, spec)
+        self._sent = {run.data.tags.get(_TRIAL): _sent(run) for run in existing}
         if None not in self._sent:
-            tags = {_SWEEP: spec.id, "method": spec.method}
+            tags = {_SWEEP: spec.id, "method": spec.method, "role": "sweep"}
             started = record.get("created") or time.time()
-            run = client.create_run(self._experiment_id, _ms(started), tags, spec.id)
+            run = client.create_run(self.experiment_id, _ms(started), tags, spec.id)
             self._sent[None] = _Sent(run.info.run_id)
         self.parent_id = self._sent[None].run_id
 
@@ -85,15 +102,17 @@ class Runs:
         if sent is None:
             tags = {
                 _SWEEP: self._spec.id,
-                _TRIAL: trial.number,
+                _TRIAL: str(trial.number),
                 "mlflow.parentRunId": self.parent_id,
             }
             tags |= {"method": trial.method, "role": trial.role}
+            if trial.method != self._spec.method:
+                tags["baseline"] = "true"
             name = f"{trial.method}-{trial.number}"
             if trial.parent is not None:
-                tags["parent_trial"] = trial.parent
+                tags["parent_trial"] = str(trial.parent)
                 name += f" ({'confirms' if trial.role == 'confirm' else 'from'} {trial.parent})"
-            run = self._client.create_run(self._experiment_id, _ms(trial.started), tags, name)
+            run = self._client.create_run(self.experiment_id, _ms(trial.started), tags, name)
             sent = self._sent[str(trial.number)] = _Sent(run.info.run_id)
         if (sent.state, sent.epoch) != (state, trial.epoch):
             metrics = [
@@ -104,11 +123,49 @@ class Runs:
             ]
             params = {} if sent.state else trial.params | {"seed": trial.seed}
             notes = {"reason": trial.reason} if trial.reason else {}
+            notes |= {"pruned": "true"} if state == "pruned" else {}
             self._log(sent.run_id, metrics, params, notes | {_EPOCH: trial.epoch, _STATE: state})
             sent.state, sent.epoch = state, trial.epoch
         self._set_status(sent, state, trial.ended)
 
-    def send_sweep(self, driver_is_running: bool) -> None:
+    def send_standings(self) -> None:
+        """Tag each method's finalists and its winner, which alone has a test score."""
+        trials, tested = self._record.trials, dict[int, float]()
+        wanted = {t.family: "finalist" for t in trials.values() if t.role == "confirm"}
+        for method in (self._spec.method, *self._spec.search.baselines):
+            best = champion(trials, method)
+            scores = [self._record.get(f"test {run.number}") for run in best.runs] if best else []
+            if best and all(scores):
+                values = [TestScore.from_plain(score).value for score in scores]
+                tested |= {run.number: value for run, value in zip(best.runs, values, strict=True)}
+                tested[best.trial.number] = fmean(values)
+                wanted |= {run.number: "tested" for run in best.runs}
+                wanted[best.trial.number] = (
+                    "winner" if method == self._spec.method else "best baseline"
+                )
+        for key, sent in self._sent.items():
+            if key is not None and sent.standing != (standing := wanted.get(int(key), "")):
+                self._send_standing(trials[int(key)], sent, standing, tested.get(int(key)))
+
+    def _send_standing(self, trial: Trial, sent: _Sent, standing: str, test: float | None) -> None:
+        confirmed = any(
+            t.parent == trial.number and t.role == "confirm" for t in self._record.trials.values()
+        )
+        tags = {"finalist": "true"} if confirmed else {}
+        if standing == "winner":
+            tags["winner"] = "true"
+        elif "winner" in self._client.get_run(sent.run_id).data.tags:  # the sweep was extended
+            self._client.delete_tag(sent.run_id, "winner")
+        if trial.role == "search":
+            name = f"{trial.method}-{trial.number}" + f" ({standing})" * bool(standing)
+            tags["mlflow.runName"] = name
+        metrics = [] if test is None else [Metric("test", test, _ms(time.time()), trial.epoch)]
+        self._log(sent.run_id, metrics, {}, tags | {_STANDING: standing})
+        sent.standing = standing
+
+    def send_sweep(
+        self, driver_is_running: bool, after_each_file: Callable[[], None] = lambda: None
+    ) -> None:
         """The parent run. Once the driver has gone it gets the outcome and the folder's files."""
         parent, spec = self._sent[None], self._spec
         summary = Summary.model_validate_json(self._folder.summary.read_bytes())
@@ -118,22 +175,31 @@ class Runs:
         if not parent.state:
             params = {"method": spec.method, "seed": spec.seed, "metric": spec.search.metric}
             params |= {f"space.{name}": entry for name, entry in spec.params.items()}
-            self._log(parent.run_id, [], params, {"data_fingerprint": spec.data_fingerprint})
+            origin = {f"version.{name}": version(name) for name in _PACKAGES}
+            origin |= {"version.python": platform.python_version(), "data_source": spec.data.source}
+            self._log(
+                parent.run_id, [], params, origin | {"data_fingerprint": spec.data_fingerprint}
+            )
         metrics, tags = [], {_STATE: state}
         if not driver_is_running:
             values: dict[str, Any] = {f"trials_{s}": count for s, count in summary.trials.items()}
             if best := summary.best:
-                values |= {"best_validation": best.validation, "best_test": best.test}
+                values |= {"validation": best.validation, "test": best.test}
                 tags["best_trial"] = str(best.trial)
             values |= {
-                f"{_key(name)}_test": other.test for name, other in summary.baselines.items()
+                _key(f"test_{name}"): other.test for name, other in summary.baselines.items()
             }
-            tags["mlflow.note.content"] = summary.verdict or ""
+            tags["mlflow.note.content"] = _as_markdown(summary.verdict or summary.error or "")
             now, step = _ms(time.time()), len(self._record.trials)
             metrics = [Metric(k, v, now, step) for k, v in values.items() if v is not None]
             for path in (self._folder.path / name for name in _ARTIFACTS):
-                if path.exists():
-                    self._client.log_artifact(parent.run_id, str(path))
+                for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+                    if file.is_file():
+                        within = file.parent.relative_to(self._folder.path).as_posix()
+                        self._client.log_artifact(
+                            parent.run_id, str(file), within.removeprefix(".") or None
+                        )
+                        after_each_file()
         if metrics or parent.state != state:
             self._log(parent.run_id, metrics, {}, tags)
             parent.state = state
@@ -180,19 +246,21 @@ class Runs:
                 return str(found.experiment_id)
         raise MlflowException(f"the experiment {name!r} has been deleted")
 
-    def _existing(self) -> list[Run]:
-        runs: list[Run] = []
-        query, token = f"tags.`{_SWEEP}` = '{self._spec.id}'", None
-        while True:
-            page = self._client.search_runs([self._experiment_id], query, page_token=token)
-            runs += page
-            if not (token := page.token):
-                return runs
+
+def sweep_runs(client: MlflowClient, experiment_id: str, spec: Spec) -> list[Run]:
+    runs: list[Run] = []
+    query, token = f"tags.`{_SWEEP}` = '{spec.id}'", None
+    while True:
+        page = client.search_runs([experiment_id], query, page_token=token)
+        runs += page
+        if not (token := page.token):
+            return runs
 
 
 def _sent(run: Run) -> _Sent:
     tags = run.data.tags
-    return _Sent(run.info.run_id, tags.get(_STATE, ""), run.info.status, int(tags.get(_EPOCH, 0)))
+    state, epoch = tags.get(_STATE, ""), int(tags.get(_EPOCH, 0))
+    return _Sent(run.info.run_id, state, run.info.status, epoch, tags.get(_STANDING, ""))
 
 
 def _ms(seconds: float) -> int:
@@ -200,9 +268,22 @@ def _ms(seconds: float) -> int:
 
 
 def _key(name: str) -> str:
-    """MLflow refuses names with other characters, and those that read as odd paths."""
-    return re.sub(r"[^\w.\- ]|^\.", "_", name)[:250]
+    """MLflow refuses other characters, and names that read as odd paths.
+
+    A name that has to change gets a hash of itself, so that two never become one.
+    """
+    safe = re.sub(r"[^\w.\- ]|^\.", "_", name)[:240]
+    if safe and safe == name:
+        return name
+    return f"{safe}-{hashlib.sha256(ascii(name).encode()).hexdigest()[:6]}"
 
 
 def _text(value: Any) -> str:
-    return (value if isinstance(value, str) else json.dumps(value))[:_MAX_TEXT]
+    """PostgreSQL takes no NUL, and no database half of a surrogate pair."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return re.sub("[\0\ud800-\udfff]", "\ufffd", text)[:_MAX_TEXT]
+
+
+def _as_markdown(text: str) -> str:
+    """A run's description is shown as Markdown, and this may hold users' names."""
+    return re.sub(r"[\\`*\[\]<>]|(?<![^\W_])_", r"\\\g<0>", text)

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from sweeps.record import Record, Trial
@@ -63,10 +62,7 @@ class Pacer:
 
     def _paces(self) -> dict[str, float]:
         """Seconds a step, by method. One that has not trained yet is taken to be like the rest."""
-        seconds, steps = defaultdict[str, float](float), Counter[str]()
-        for trial in self._record.trials.values():
-            seconds[trial.method] += trial.seconds
-            steps[trial.method] += trial.steps
+        seconds, steps = self._record.seconds, self._record.steps
         if not steps.total():
             return {}
         usual = sum(seconds.values()) / steps.total()

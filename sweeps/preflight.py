@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from sweeps.prepared import Prepared, prepare
-from sweeps.resources import Allotment, allot
+from sweeps.resources import Allotment, Node, allot
 from sweeps.spec_files import SpecSource, load_spec
 from sweeps.warm_start import earlier_winners
 from trainables.errors import InputError
@@ -43,7 +43,7 @@ def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Pl
     import torch
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    allotment = allot(prepared, cores or 1, torch.cuda.device_count())
+    allotment = allot(prepared, [Node(cores or 1, torch.cuda.device_count())])
     filled, dataset = prepared.spec, prepared.dataset
     space = prepared.spaces[filled.method]
     return Plan(

@@ -47,4 +47,4 @@ class Meter:
         )
 
     def _done(self) -> float:
-        return sum(trial.seconds for trial in self._record.trials.values())
+        return sum(self._record.seconds.values())

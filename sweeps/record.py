@@ -6,16 +6,17 @@ journal, so it is unique across the studies.
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from sweeps.journal import Journal
+from sweeps.journal import Journal, Writer
 from trainables.jobs import Curve, Progress
 
 State = Literal["running", "complete", "pruned", "failed"]
@@ -47,7 +48,7 @@ class Trial:
     started: float
     ended: float | None
 
-    @property
+    @cached_property
     def epoch(self) -> int:
         return max(self.curve, default=0)
 
@@ -71,11 +72,14 @@ class Trial:
 class Record:
     """Changes are in memory until `commit`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, writer: Writer | None = None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._journal = Journal(path)
+        self.writer = writer or Writer(path)
+        self._journal = Journal(self.writer)
         self.storage = optuna.storages.JournalStorage(self._journal)
         self.trials: dict[int, Trial] = {}
+        self.seconds, self.steps = defaultdict[str, float](float), Counter[str]()
+        """The sums over each method's trials."""
         studies = [self.study(name) for name in optuna.get_all_study_names(self.storage)]
         for study in studies:
             study_id = self.storage.get_study_id_from_name(study.study_name)
@@ -175,7 +179,10 @@ class Record:
         self.storage.set_trial_user_attr(number, key, value)
 
     def _derive(self, number: int) -> None:
-        self.trials[number] = _trial(number, self.storage.get_trial(number))
+        before, trial = self.trials.get(number), _trial(number, self.storage.get_trial(number))
+        self.trials[number] = trial
+        self.seconds[trial.method] += trial.seconds - (before.seconds if before else 0)
+        self.steps[trial.method] += trial.steps - (before.steps if before else 0)
 
 
 def _trial(number: int, frozen: FrozenTrial) -> Trial:

@@ -1,7 +1,8 @@
-"""Shares out the machine: how many workers, with what each, and how large a pack."""
+"""Shares out the machines: how many workers, with what each, and how large a pack."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from sweeps.prepared import Prepared
 from trainables.errors import InputError
@@ -9,6 +10,13 @@ from trainables.models import parse_model
 
 _ROUNDS = 4
 """A worker trains at least this many packs in turn, so the sampler can learn between them."""
+_CORES_A_GPU = 4
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
 
 
 @dataclass(frozen=True)
@@ -17,34 +25,57 @@ class Allotment:
     cpus: int
     gpus: float
     """Both of one worker."""
-    pack: int
+    most_workers: int
+    """As many as the sweep could use."""
+    largest_pack: int
+    trials: int
+
+    @property
+    def pack(self) -> int:
+        if not self.trials:  # the spec fixes it
+            return self.largest_pack
+        return min(self.largest_pack, math.ceil(self.trials / (_ROUNDS * max(self.workers, 1))))
+
+    def room(self, nodes: Sequence[Node]) -> int:
+        return sum(_room(node, self.cpus, self.gpus) for node in nodes)
 
     def __str__(self) -> str:
         each = f"{self.gpus:g} GPU" if self.gpus else f"{self.cpus} core{'s' * (self.cpus > 1)}"
         return f"{self.workers} worker{'s' * (self.workers > 1)} with {each}, packs of {self.pack}"
 
 
-def allot(prepared: Prepared, cpus: int, gpus: int) -> Allotment:
-    spec = prepared.spec
+def _room(node: Node, cpus: int, gpus: float) -> int:
+    by_cores = node.cpus // cpus
+    return min(by_cores, node.gpus * math.floor(1 / gpus + 1e-9)) if gpus else by_cores
+
+
+def allot(prepared: Prepared, nodes: Sequence[Node], shared: bool = False) -> Allotment:
+    """A worker without a GPU gets spare cores too, unless other sweeps may want them."""
+    spec, nodes = prepared.spec, [node for node in nodes if node.cpus]
     asked, trials = spec.resources, prepared.budgets[spec.method]
+    cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
     reruns = spec.search.confirm.seeds if spec.search.confirm else 1
     share = min(gpus, 1) if asked.gpus_per_worker == "auto" else asked.gpus_per_worker
-    room = min(cpus, gpus * math.floor(1 / share + 1e-9)) if share else cpus
-    workers = (
-        max(1, min(room, max(sum(prepared.budgets.values()), reruns)))
-        if asked.workers == "auto"
-        else asked.workers
-    )
+    rooms = [(node, room) for node in nodes if (room := _room(node, 1, share))]
+    room = sum(room for _, room in rooms)
+    is_auto = asked.workers == "auto"
+    most = max(sum(prepared.budgets.values()), reruns) if is_auto else asked.workers
+    workers = max(1, min(room, most)) if is_auto else most
     if workers > room:
         raise InputError(
             f"resources: asks for {workers} worker(s), each with a core and {share:g} GPU, but "
             f"{cpus} core(s) and {gpus} GPU(s) are available."
         )
-    pack = asked.pack
-    if pack == "auto":
-        models = map(parse_model, prepared.spaces[spec.method].models())
-        limit = min(model.pack_limit(prepared.dataset.input_shape, bool(share)) for model in models)
-        # A pack tries one value of each pack-wide parameter, so searching them takes more packs.
-        packs = max(_ROUNDS * workers, 16 * bool(prepared.spaces[spec.method].pack_wide()))
-        pack = min(limit, math.ceil(trials / packs))
-    return Allotment(workers, min(cpus // workers, 4 if share else cpus), share, pack)
+    if share:
+        cores = min(_CORES_A_GPU, *(node.cpus // min(room, workers) for node, room in rooms))
+    else:
+        cores = 1 if shared else cpus // workers
+    allotment = Allotment(workers, cores, share, most, asked.pack, 0)
+    if asked.pack != "auto":
+        return allotment
+    space = prepared.spaces[spec.method]
+    models = map(parse_model, space.models())
+    limit = min(model.pack_limit(prepared.dataset.input_shape, bool(share)) for model in models)
+    if space.pack_wide():  # a pack tries one value of each, so searching them takes more packs
+        limit = min(limit, math.ceil(trials / 16))
+    return replace(allotment, largest_pack=limit, trials=trials)

@@ -1,18 +1,16 @@
 """Derives the files of a sweep's folder from its record."""
 
 import json
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet
-from safetensors import safe_open
-from safetensors.numpy import save
 
+from sweeps.export_files import fixed_config, model_weights, write_export
 from sweeps.folder import Folder, replacing, write_text
 from sweeps.prepared import Prepared
-from sweeps.record import Record, Trial
-from sweeps.spec_files import to_yaml
+from sweeps.record import Record
 from sweeps.standings import champion
+from sweeps.stored import checkpoints_of
 from sweeps.summarising import summarise
 from sweeps.summary import Summary
 from trainables.jobs import checkpoint_path
@@ -70,30 +68,9 @@ def write_tables(record: Record, folder: Folder) -> None:
 
 
 def write_best(prepared: Prepared, record: Record, folder: Folder) -> None:
-    """The leading trial's config and weights, and what turns raw rows into its inputs."""
     if best := champion(record.trials, prepared.spec.method):
         trial = best.runs[0]
-        checkpoint = checkpoint_path(folder.checkpoints, trial.number)
-        if not checkpoint.exists():
-            return
-        folder.best.mkdir(exist_ok=True)
-        with safe_open(checkpoint, "np") as file:
-            keys = [key for key in file.keys() if key.startswith("model/")]  # noqa: SIM118
-            weights = {key.removeprefix("model/"): file.get_tensor(key) for key in keys}
-        with replacing(folder.best / "weights.safetensors") as partial:
-            partial.write_bytes(save(weights, {"trial": str(trial.number)}))
-        dataset = prepared.dataset
-        preprocessing: dict[str, Any] = {"kind": dataset.kind, "transcribe": dataset.transcribe}
-        preprocessing |= {"classes": dataset.classes, **dataset.preprocessing}
-        write_text(folder.best / "preprocessing.json", json.dumps(preprocessing, indent=1) + "\n")
-        write_text(folder.best / "config.yaml", to_yaml(_config(prepared, trial)))
-
-
-def _config(prepared: Prepared, trial: Trial) -> dict[str, Any]:
-    """A spec that trains this one trial again."""
-    config = prepared.spec.plain()
-    del config["id"], config["resources"], config["baseline_spaces"]
-    model, params = prepared.spaces[trial.method].separate(trial.params)
-    search = {"trials": 1, "metric": config["search"]["metric"]}
-    search |= {"early_stopping": "none", "confirm": False, "baselines": []}
-    return config | {"seed": trial.seed, "model": model, "params": params, "search": search}
+        checkpoint = checkpoint_path(checkpoints_of(prepared.spec, folder), trial.number)
+        if checkpoint.exists() and (weights := model_weights(checkpoint.read())):
+            config = fixed_config(prepared, trial.method, trial.params, trial.seed)
+            write_export(folder.best, prepared, config, weights)

@@ -4,18 +4,24 @@ import os
 import shlex
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dashboards.live import View, open_view
 from sweeps import folder as folders
+from sweeps import stored
 from sweeps.driver import Driver
 from sweeps.folder import Folder, write_text
+from sweeps.home import cache_folder, default_storage
 from sweeps.prepared import Prepared, open_cache, prepare
 from sweeps.record import Record
-from sweeps.spec_files import SpecSource, load_spec, to_yaml
+from sweeps.spec import Spec
+from sweeps.spec_files import SpecSource, load_spec, read_stored, to_yaml
 from sweeps.summary import Summary
-from sweeps.warm_start import earlier_winners
+from sweeps.warm_start import Starts, earlier_winners
+from trainables.data.carried import unpacked
 from trainables.data.sources import find
 from trainables.errors import InputError, shown
 
@@ -36,35 +42,50 @@ def run(
     given = load_spec(spec, overrides)
     sweep_id = folders.new_id(given.name)
     folder = Folder(Path(out).expanduser().absolute() if out else folders.index() / sweep_id)
+    return begin(given.model_copy(update={"id": sweep_id}), folder, quiet)
+
+
+def begin(
+    given: Spec,
+    folder: Folder,
+    quiet: bool,
+    starts: Starts | None = None,
+    carried: bytes | None = None,
+) -> Summary:
+    """A submitted sweep brings its ``carried`` files, and perhaps its warm start's settings."""
     folder.require_vacant()
-    prepared = prepare(given.model_copy(update={"id": sweep_id}), quiet)
-    starts = earlier_winners(prepared.spec)
-    folders.create(sweep_id, folder)
+    given.require_validation()
+    if not given.storage and default_storage():
+        given = load_spec(given.as_given(), {"storage": default_storage()})
+    if given.storage:
+        stored.require_writable(given.storage)
+    prepared, view = prepare(given, quiet), open_view(quiet)
+    starts = starts or earlier_winners(prepared.spec)
+    folders.create(str(given.id), folder)
     with folder.locked():
         folder.require_vacant()
+        if carried:
+            folder.carried.write_bytes(carried)
         write_text(folder.spec, to_yaml(prepared.spec.plain()))
         folder.journal.touch()
-        record = Record(folder.journal)
-        record.put("warm_start", starts)
-        return _drive(prepared, record, folder, quiet)
+        with stored.mirrored(given, folder, view.say, is_new=True) as mirror:
+            record = Record(folder.journal, mirror)
+            record.put("warm_start", starts)
+            return _drive(prepared, record, folder, view)
 
 
-def resume(
-    sweep: str | os.PathLike[str],
-    *,
-    trials: int | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    quiet: bool = False,
-) -> Summary:
-    """Continue a sweep, given by id, name or folder, or extend it to ``trials`` in all.
-
-    ``overrides`` may change what leaves its trials comparable: resources, or where the data lies.
-    """
-    folder = folders.find(sweep)
-    with folder.locked():
-        changes = {**(overrides or {}), **({} if trials is None else {"search.trials": trials})}
+def resume_here(folder: Folder, changes: Mapping[str, Any], quiet: bool) -> Summary:
+    if "storage" in changes:
+        raise InputError("storage: can't change. If it has moved, resume NEW-STORAGE/ID.")
+    view = open_view(quiet)
+    with (
+        folder.locked(),
+        with_carried(folder),
+        stored.mirrored(read_stored(folder.spec), folder, view.say, is_new=False) as mirror,
+    ):
+        folder.stop_request.unlink(missing_ok=True)
         prepared = prepare(load_spec(folder.spec, changes, resuming=True), quiet)
-        record = Record(folder.journal)
+        record = Record(folder.journal, mirror)
         _require_same(record.get("identity"), _identity(prepared), folder)
         asked = Counter(trial.method for trial in record.trials.values() if trial.role == "search")
         if prepared.spec.search.trials < (most := max(asked.values(), default=0)):
@@ -73,14 +94,24 @@ def resume(
                 f"{most}; found {prepared.spec.search.trials}"
             )
         write_text(folder.spec, to_yaml(prepared.spec.plain()))
-        return _drive(prepared, record, folder, quiet)
+        return _drive(prepared, record, folder, view)
 
 
-def _drive(prepared: Prepared, record: Record, folder: Folder, quiet: bool) -> Summary:
+@contextmanager
+def with_carried(folder: Folder) -> Iterator[None]:
+    with unpacked(folder.carried.read_bytes() if folder.carried.exists() else None, cache_folder()):
+        yield
+
+
+def _drive(prepared: Prepared, record: Record, folder: Folder, view: View) -> Summary:
     if record.get("identity") is None:
         record.put("created", time.time())
         record.put("identity", _identity(prepared))
-    return Driver(prepared, record, folder, quiet).run()
+        stored.send(prepared.spec, folder, folder.carried.name)
+    record.commit()
+    record.writer.flush()
+    stored.send(prepared.spec, folder, folder.spec.name)
+    return Driver(prepared, record, folder, view).run()
 
 
 def _identity(prepared: Prepared) -> dict[str, Any]:

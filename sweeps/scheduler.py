@@ -2,24 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from sweeps.faults import Faults
 from sweeps.intervals import TestScore
 from sweeps.pacing import Pacer
 from sweeps.prepared import Prepared
 from sweeps.record import Record, Trial
-from sweeps.retention import share_trunk, tidy
+from sweeps.retention import Retention
 from sweeps.sampling import identity
 from sweeps.search import MethodSearch
 from sweeps.standings import champion, leaders
-from trainables.jobs import Job, Progress, checkpoint_path
+from trainables.jobs import Job, Progress
+from trainables.storage import Place
 
 
 class Scheduler:
-    def __init__(self, prepared: Prepared, record: Record, checkpoints: Path) -> None:
+    def __init__(self, prepared: Prepared, record: Record, checkpoints: Place) -> None:
         self._prepared, self._spec = prepared, prepared.spec
-        self._record, self._checkpoints = record, checkpoints
+        self._record, self.retention = record, Retention(checkpoints, record)
         self.searches = {name: MethodSearch(name, prepared, record) for name in prepared.spaces}
         self.pacer = Pacer(self._spec.search, record, self.searches.values())
         self.pack = 1
@@ -60,6 +60,8 @@ class Scheduler:
         self._record.commit()
         if not pack:
             return None
+        for trial in pack:
+            self.retention.expect(trial)
         job = self._job(pack)
         self._out |= dict.fromkeys(job.members, job)
         return job
@@ -75,12 +77,15 @@ class Scheduler:
         self._prune_beaten()
         self._record.commit()
         if any(progress.state != "running" for progress in reports):
-            tidy(self._checkpoints, self._record.trials)
+            self.retention.tidy()
 
-    def lose(self, job: Job, reason: str) -> None:
-        """The job's worker died. Its trials go on from their checkpoints."""
+    def lose(self, job: Job, reason: str | None) -> None:
+        """The job's worker died. Its trials go on from their checkpoints.
+
+        There is no ``reason`` if they can't be to blame, as when a whole node has gone.
+        """
         lost = [number for number in job.members if self._out.get(number) is job]
-        if self._faults.died_once_too_often(lost):
+        if reason and self._faults.died_once_too_often(lost):
             self.report(job, [Progress(lost[0], "raised", reason=reason)])
         for number in lost:
             self._out.pop(number, None)
@@ -149,9 +154,9 @@ class Scheduler:
         """Branch the trunks among ``pack``. Siblings fill it up, and the rest wait."""
         siblings = []
         for trunk in pack:
-            for sibling in self.searches[trunk.method].branch(trunk):
-                share_trunk(self._checkpoints, trunk, sibling)
-                siblings.append(sibling)
+            branched = self.searches[trunk.method].branch(trunk)
+            self.retention.share_trunk(trunk, branched)
+            siblings += branched
         self._live.update(sibling.number for sibling in siblings)
         return (pack + siblings)[: self.pack]
 
@@ -165,7 +170,9 @@ class Scheduler:
             if top is None:
                 continue
             if reruns := search.confirm(top):
-                self._live.update(trial.number for trial in reruns)
+                for trial in reruns:
+                    self._live.add(trial.number)
+                    self.retention.expect(trial)
                 continue
             best = champion(self._record.trials, name)
             untested = [run for run in (best.runs if best else []) if not self._is_tested(run)]
@@ -175,8 +182,7 @@ class Scheduler:
         return tests
 
     def _is_tested(self, run: Trial) -> bool:
-        has_weights = checkpoint_path(self._checkpoints, run.number).exists()
-        return has_weights and self._record.get(f"test {run.number}") is not None
+        return self._record.get(f"test {run.number}") is not None and self.retention.has(run)
 
     def _watch_time(self) -> None:
         """Past the limit, finish only what a result needs."""
@@ -189,7 +195,10 @@ class Scheduler:
                     self._prune(trial)
 
     def _report_training(self, job: Job, progress: Progress) -> None:
+        before = self._record.trials[progress.trial].epoch
         trial = self._record.advance(progress)
+        if trial.epoch > before:
+            self._faults.forgive(trial.number)
         self.searches[trial.method].note(trial)
         self._faults.hear(job, progress)
         if progress.state == "done":

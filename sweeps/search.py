@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from statistics import fmean
@@ -20,18 +21,21 @@ class MethodSearch:
     def __init__(self, method: str, prepared: Prepared, record: Record) -> None:
         self.method, self._record, self._spec = method, record, prepared.spec
         self.space, self.budget = prepared.spaces[method], prepared.budgets[method]
-        self._grid = prepared.grids[method]
+        self._grid = deque(prepared.grids[method] or ())
+        """The points of a finite space, less the first ones once they have been drawn."""
         search = self._spec.search
         # A baseline has ranges of its own, which a user's grid says nothing about.
         is_baseline_of_grid = search.sampler == "grid" and method != self._spec.method
         self._sampler_kind = "tpe" if is_baseline_of_grid else search.sampler
         self._late = [name for name in self.space.method.late if name in self.space.searched]
-        self._siblings = search.siblings if self._late and self._grid is None else 0
+        self._siblings = search.siblings if self._late and not self._grid else 0
         self._ladder, self._courses = Ladder(_LEAST_KEPT), dict[int, Course]()
         self._numbers: list[int] = []
         """Of its search trials."""
         self._seen: set[str] = set()
         self._branched: set[int] = set()
+        self._places: dict[int, tuple[float, ...] | None] = {}
+        """Of the trials that have ended."""
         self._confirming = False
         for trial in record.trials.values():
             if trial.method == method and trial.role == "search":
@@ -82,7 +86,9 @@ class MethodSearch:
                     break
                 drawn.append(values)
         if self._sampler_kind == "grid" or not drawn:
-            drawn += self._listed(size - len(drawn), self._grid or [])
+            while self._grid and identity(self._grid[0]) in self._seen:
+                self._grid.popleft()
+            drawn += self._listed(size - len(drawn), self._grid)
         if not drawn:  # a large but finite space that draws no longer get out of
             self.close()
         return [self._begin(values) for values in drawn]
@@ -97,7 +103,7 @@ class MethodSearch:
             return []
         shared = {name: value for name, value in trunk.params.items() if name not in self._late}
         # With the trunk given, a model of the whole space knows nothing about the rest.
-        sampler = self._sampler([], "random")
+        sampler = Sampler(self.space, "random", self._seed(), [], [], self._seen)
         drawn = [sampler.draw(shared) for _ in range(count)]
         return [self._begin(values, trunk) for values in drawn if values]
 
@@ -192,19 +198,30 @@ class MethodSearch:
                 found.append(values)
         return found
 
-    def _sampler(self, drawn: list[Values], kind: str | None = None) -> Sampler:
+    def _sampler(self, drawn: list[Values]) -> Sampler:
         trials = [self._record.trials[number] for number in self._numbers]
-        places = {t.number: place for t in trials if (place := self._place(t))}
+        self._places |= {
+            t.number: self._place(t)
+            for t in trials
+            if t.state != "running" and t.number not in self._places
+        }
+        places = {
+            t.number: place
+            for t in trials
+            if (place := self._places.get(t.number) or self._place(t))
+        }
         best: dict[int, Values] = {}
         for number in sorted(places, key=places.__getitem__):
             best.setdefault(self._record.trials[number].family, self._record.trials[number].params)
         pending = [t.params for t in trials if t.state == "running" and t.family not in best]
-        # Seeded by how far the study has come, so a resumed sweep doesn't draw from the start.
-        seed = [self._spec.search.seed, zlib.crc32(self.method.encode()), self.asked]
         ranked = list(best.values())
         return Sampler(
-            self.space, kind or self._sampler_kind, seed, ranked, pending + drawn, self._seen
+            self.space, self._sampler_kind, self._seed(), ranked, pending + drawn, self._seen
         )
+
+    def _seed(self) -> list[int]:
+        """By how far the study has come, so that a resumed sweep doesn't draw from the start."""
+        return [self._spec.search.seed, zlib.crc32(self.method.encode()), self.asked]
 
     def _place(self, trial: Trial) -> tuple[float, ...] | None:
         """Further is better, and then the score there. None until it can be judged."""

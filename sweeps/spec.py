@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
-from trainables.data.settings import DataSettings
-from trainables.errors import choices, shown
+from trainables.data.settings import DataSettings, Location
+from trainables.errors import InputError, choices, shown
 from trainables.methods import get_method
+from trainables.serving.card import FORMAT_VERSION
 from trainables.settings import Count, PositiveCount, Seed, Settings
 
-FORMAT_VERSION = 1
 MAX_TRIALS = 100_000
 _UNITS = {
     1: ("s", "sec", "second", "seconds"),
@@ -154,6 +154,7 @@ class Spec(Settings):
     params: Params = Field(default_factory=dict)
     search: Annotated[Search, _BLANK_IS_DEFAULT] = Field(default_factory=Search)
     resources: Annotated[Resources, _BLANK_IS_DEFAULT] = Field(default_factory=Resources)
+    storage: Location | None = None
     python_path: tuple[str, ...] = ()
 
     # Written into a sweep's own copy.
@@ -162,6 +163,17 @@ class Spec(Settings):
     data_fingerprint: str | None = None
     baseline_spaces: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """As they were derived from ``params``. Only a resumed sweep keeps them."""
+
+    def require_validation(self) -> None:
+        if self.data.refit:
+            raise InputError(
+                "data.refit: is for `semisweep train`. A sweep needs its validation rows to choose."
+            )
+
+    def as_given(self) -> dict[str, Any]:
+        """As plain YAML values, without the defaults."""
+        plain, given = self.plain(), self.model_dump(mode="json", exclude_unset=True)
+        return given | {"search": {key: plain["search"][key] for key in given.get("search", {})}}
 
     def plain(self) -> dict[str, Any]:
         """As plain YAML values."""

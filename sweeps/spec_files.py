@@ -10,10 +10,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from sweeps.space import check_space
-from sweeps.spec import FORMAT_VERSION, Spec
+from sweeps.spec import Spec
 from sweeps.spec_paths import PRESETS, anchor, complete
 from trainables.errors import InputError, choices, shown
 from trainables.plugins import extend_import_path
+from trainables.serving.card import FORMAT_VERSION
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 MAX_BYTES = 1_000_000
@@ -35,22 +36,19 @@ def load_spec(
     where = "spec" if isinstance(source, Mapping) else os.fspath(source)
     try:
         if isinstance(source, Mapping):
-            given, base = _plain(source), Path.cwd()
+            given, base = plain_values(source), Path.cwd()
         else:
             path = _find(where)
             given, base = _read(path), path.parent
             given.setdefault("name", path.stem)
         anchor(given, base)
         for key, value in (overrides or {}).items():
-            _assign(given, key, _plain(value))
+            _assign(given, key, plain_values(value))
         anchor(given, Path.cwd())
         complete(given, base)
-        version = given.get("format_version")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise InputError(f"has format {version}, from a newer release. Upgrade semisweep.")
         if not resuming:  # a sweep's own copy, run anew, must not pin its baselines to old params
             given.pop("baseline_spaces", None)
-        spec = Spec.parse(given)
+        spec = _validated(given)
         extend_import_path(spec.python_path)
         check_space(spec)
     except InputError as error:
@@ -62,7 +60,17 @@ def load_spec(
 
 def read_stored(path: Path) -> Spec:
     """A sweep's own spec, without importing any code that it names."""
-    return Spec.parse(_read(path))
+    try:
+        return _validated(_read(path))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _validated(given: dict[str, Any]) -> Spec:
+    version = given.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"has format {version}, from a newer release. Upgrade semisweep.")
+    return Spec.parse(given)
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:
@@ -92,7 +100,7 @@ def to_yaml(values: Mapping[str, Any]) -> str:
         str: _text,
     }
     text = io.StringIO()
-    yaml.dump(_plain(values), text)
+    yaml.dump(plain_values(values), text)
     return text.getvalue()
 
 
@@ -119,7 +127,7 @@ def _find(name: str) -> Path:
 def _read(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"is over {MAX_BYTES:,} bytes, too large for a spec.")
-    given = _plain(_parse(path.read_bytes()))
+    given = plain_values(_parse(path.read_bytes()))
     if not isinstance(given, dict):
         raise InputError(f"should hold keys such as method and data; found {shown(given)}")
     return given
@@ -136,7 +144,7 @@ def _parse(text: str | bytes) -> Any:
         raise InputError(f"is not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
 
 
-def _plain(value: Any) -> Any:
+def plain_values(value: Any) -> Any:
     """A deep copy in plain types, refused once it is larger than any real spec."""
     count = 0
 

@@ -26,8 +26,8 @@ def _change_paths(given: dict[str, Any], change: Callable[[str], str]) -> None:
             assert values is not None
             if key in values:
                 values[key] = changed(values[key])
-    if "python_path" in given:
-        given["python_path"] = changed(given["python_path"])
+    for key in given.keys() & {"python_path", "storage"}:
+        given[key] = changed(given[key])
 
 
 def anchor(given: dict[str, Any], base: Path) -> None:

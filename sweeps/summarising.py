@@ -48,6 +48,8 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
         },
         verdict=None,
         mlflow_run_id=record.get("mlflow_run_id"),
+        mlflow_experiment_id=record.get("mlflow_experiment_id"),
+        storage=spec.storage,
         folder=folder.path,
     )
     uses_unlabeled = prepared.spaces[spec.method].method.uses_unlabeled

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from trainables.errors import TrainingFailed
+
 Status = Literal["running", "finished", "stopped", "failed"]
 
 
@@ -64,10 +66,12 @@ class Summary(BaseModel):
     labels: dict[str, int]
     verdict: str | None
     mlflow_run_id: str | None
+    mlflow_experiment_id: str | None
+    storage: str | None
     folder: Path
 
 
-class SweepFailed(RuntimeError):
+class SweepFailed(TrainingFailed):
     """The sweep could not go on, or gave no usable trial."""
 
     def __init__(self, summary: Summary) -> None:

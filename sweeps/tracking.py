@@ -9,35 +9,52 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
 
+from dashboards.live import View
+from dashboards.mlflow_ui import runs_page
 from sweeps.folder import Folder
-from sweeps.home import tracking_uri, without_credentials
+from sweeps.home import is_job, mlflow_server, tracking_uri, without_credentials
 
 PRIVACY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
 _DEFAULTS = {
     # MLflow's own retries block for minutes. The helper retries by itself.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 
 
+def mlflow_environment() -> dict[str, str]:
+    return {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()} | PRIVACY
+
+
 class Tracker:
-    def __init__(self, folder: Folder, warn: Callable[[str], None]) -> None:
-        self.run_id: str | None = None
-        self._warn, self._warned = warn, False
+    def __init__(self, folder: Folder, view: View) -> None:
+        self.found: dict[str, str] = {}
+        """The ids of the sweep's run and experiment, once MLflow has given them."""
+        self._view, self._warned = view, False
         self._heard = time.monotonic()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "sweeps.tracking_helper", str(folder.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=_DEFAULTS | dict(os.environ) | PRIVACY,
+            env=dict(os.environ) | mlflow_environment(),
             start_new_session=True,  # Ctrl-C is for the driver, which still needs the helper
             text=True,
         )
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
+
+    def browse(self) -> str:
+        """Where to see the sweep's runs, if anywhere."""
+        experiment, uri = self.found.get("mlflow_experiment_id"), tracking_uri()
+        if experiment and (server := mlflow_server()):
+            return runs_page(server, experiment)
+        if experiment and not is_job() and not uri.startswith("databricks"):
+            return f"semisweep ui, then {runs_page('http://127.0.0.1:5000', experiment)}"
+        return ""
 
     def finish(self) -> None:
         """Say that the record is final."""
@@ -64,7 +81,10 @@ class Tracker:
             for line in lines:
                 self._heard = time.monotonic()
                 message = json.loads(line)
-                self.run_id = message.get("run_id", self.run_id)
+                if "found" in message and message["found"] != self.found:
+                    self.found = message["found"]
+                    if self.browse() and self._process.stdin and not self._process.stdin.closed:
+                        self._view.say(f"Watch it live: {self.browse()}")
                 if "error" in message:
                     self._complain(message["error"])
                 if "done" in message:
@@ -74,7 +94,7 @@ class Tracker:
     def _complain(self, problem: str) -> None:
         if not self._warned:
             self._warned = True
-            self._warn(
+            self._view.warn(
                 without_credentials(f"MLflow at {tracking_uri()} is behind: {problem}")[:400]
                 + ". Nothing is lost: it is sent later, by `semisweep resume` if need be."
             )

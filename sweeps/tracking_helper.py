@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import threading
 from contextlib import suppress
@@ -12,6 +13,9 @@ from filelock import FileLock
 
 from sweeps.folder import Folder
 from trainables.imports import collector_paused
+
+# Stopping a job signals all of its processes, and this one has the last word to send.
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 with collector_paused():
     from sweeps.mlflow_runs import Runs, connect
@@ -48,13 +52,19 @@ def main(folder: Folder) -> None:
                 if runs is None:
                     with collector_paused():
                         runs = Runs(connect(), spec, record, folder)
-                    say(run_id=runs.parent_id)
+                    say(
+                        found={
+                            "mlflow_run_id": runs.parent_id,
+                            "mlflow_experiment_id": runs.experiment_id,
+                        }
+                    )
                     runs.send_sweep(driver_is_running=True)
                 for number in sorted(changed):
                     runs.send_trial(record.trials[number], running)
                     say(sent=number)
+                runs.send_standings()
                 if not running:
-                    runs.send_sweep(driver_is_running=False)
+                    runs.send_sweep(driver_is_running=False, after_each_file=say)
             except Exception as error:
                 runs = None  # a request may have arrived without its answer: ask again what did
                 say(error=(str(error) or repr(error)).splitlines()[0])

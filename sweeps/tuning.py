@@ -5,30 +5,34 @@ a durable study and can't extend a finished one.
 """
 
 import logging
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
+from sweeps.capacity import Capacity
 from sweeps.embedded_ray import environment
-from sweeps.prepared import Prepared
-from sweeps.resources import Allotment
 from sweeps.scheduler import Scheduler
 from trainables.jobs import Job
+from trainables.supplies import Supplies
 from trainables.tune_trainable import PackTrainable
 
 _WARM_SECONDS = 30.0
+_REST_SECONDS = 0.025
+"""For each worker: however many rest, they report no more often in all."""
+_NODE_DIED = re.compile(r"node (has died|was terminated|is dead)|node's death", re.IGNORECASE)
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # the searcher keeps to a limit that changes
     "RAY_AIR_NEW_OUTPUT": "0",
 }
 
@@ -36,20 +40,49 @@ _TUNE_SETTINGS = {
 class _Bridge:
     """The scheduler as Tune's hooks see it. An error in it stops Tune, and is raised after."""
 
-    def __init__(self, scheduler: Scheduler, tick: Callable[[], bool]) -> None:
-        self.scheduler, self.tick = scheduler, tick
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        capacity: Capacity,
+        tick: Callable[[], bool],
+        warn: Callable[[str], None],
+    ) -> None:
+        self.scheduler, self.tick, self.warn, self._capacity = scheduler, tick, warn, capacity
         self.jobs: dict[str, Job] = {}
         self.idle: set[str] = set()
         """Tune trials that only keep a worker warm: a new one would take seconds."""
         self.idle_since: float | None = None
         """When the scheduler ran out of jobs, unless one has ended since."""
+        self.has_spare = False
+        """Whether Tune holds a worker that has no trial."""
         self.error: Exception | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its hooks for a restore that we never do
 
+    def vacancies(self) -> int:
+        is_starved = self.idle_since is not None and not self.keeps_warm()
+        workers = self._capacity.workers(len(self.jobs) + 1 if is_starved else None)
+        self.scheduler.pack = self._capacity.allotment.pack
+        self.scheduler.pacer.workers = max(workers, 1)
+        return workers - len(self.jobs) - len(self.idle)
+
     def keeps_warm(self) -> bool:
         return self.idle_since is not None and time.monotonic() < self.idle_since + _WARM_SECONDS
+
+    def suggest(self, trial_id: str) -> Any:
+        if self.vacancies() > 0:
+            if job := self.scheduler.next_job():
+                self.jobs[trial_id] = job
+                return {"job": job}
+            self.idle_since = self.idle_since or time.monotonic()
+            if self.jobs and self.keeps_warm():
+                self.idle.add(trial_id)
+                return {"rest": min(_REST_SECONDS * self.scheduler.pacer.workers, 1.0)}
+        if not self.jobs:
+            self.idle_since = None
+            return Searcher.FINISHED
+        return {"retire": True} if self.has_spare else None
 
     def end(self, trial_id: str) -> Job:
         self.idle_since = None
@@ -69,22 +102,16 @@ class _Packs(Searcher):
         self._bridge = bridge
 
     def suggest(self, trial_id: str) -> Any:
-        bridge = self._bridge
-        with bridge.guard():
-            if job := bridge.scheduler.next_job():
-                bridge.jobs[trial_id] = job
-                return {"job": job}
-        if not bridge.jobs:
-            bridge.idle_since = None
-            return Searcher.FINISHED
-        bridge.idle_since = bridge.idle_since or time.monotonic()
-        if bridge.keeps_warm():
-            bridge.idle.add(trial_id)
-            return {"job": None}
-        return None
+        with self._bridge.guard():
+            config = self._bridge.suggest(trial_id)
+            self._bridge.has_spare = False
+            return config
+        return Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """`_Results` hears of it too, and in full."""
+        """`_Results` hears of a job's end too, and in full."""
+        self._bridge.idle.discard(trial_id)
+        self._bridge.has_spare |= not error
 
 
 class _Results(tune.Callback):
@@ -95,11 +122,13 @@ class _Results(tune.Callback):
         self, iteration: int, trials: Any, trial: Trial, result: Any, **_: Any
     ) -> None:
         bridge = self._bridge
-        if trial.trial_id in bridge.idle:
-            return
         with bridge.guard():
-            job = bridge.end(trial.trial_id) if result["done"] else bridge.jobs[trial.trial_id]
-            bridge.scheduler.report(job, result.pop("progress"))
+            if job := bridge.jobs.get(trial.trial_id):
+                if result["done"]:
+                    bridge.end(trial.trial_id)
+                bridge.scheduler.report(job, result.pop("progress"))
+            if "warning" in result:
+                bridge.warn(result["warning"])
             if "storage_error" in result:
                 raise OSError(result["storage_error"])
 
@@ -107,9 +136,9 @@ class _Results(tune.Callback):
         with self._bridge.guard():
             if trial.trial_id in self._bridge.jobs:
                 job = self._bridge.end(trial.trial_id)
-                error = trial.get_error()
-                detail = str(error).strip().splitlines()[-1:] if error else []
-                self._bridge.scheduler.lose(job, " ".join(["Its worker kept dying.", *detail]))
+                error = str(trial.get_error() or "").strip()
+                reason = " ".join(["Its worker kept dying.", *error.splitlines()[-1:]])
+                self._bridge.scheduler.lose(job, None if _NODE_DIED.search(error) else reason)
 
 
 class _Stop(tune.Stopper):
@@ -117,31 +146,30 @@ class _Stop(tune.Stopper):
         self._bridge = bridge
 
     def __call__(self, trial_id: str, result: Any) -> bool:
-        return trial_id in self._bridge.idle and not self._bridge.keeps_warm()
+        bridge = self._bridge
+        with bridge.guard():
+            return trial_id in bridge.idle and (not bridge.keeps_warm() or bridge.vacancies() < 0)
+        return True
 
     def stop_all(self) -> bool:
         bridge = self._bridge
         with bridge.guard():
+            bridge.vacancies()  # which also renews the sweep's claim
             return not bridge.tick() or bool(bridge.error or bridge.scheduler.failure)
         return True
 
 
 def tune_all(
     scheduler: Scheduler,
-    prepared: Prepared,
-    checkpoints: Path,
-    allotment: Allotment,
+    supplies: Supplies,
+    capacity: Capacity,
     tick: Callable[[], bool],
+    warn: Callable[[str], None],
 ) -> None:
-    """Train until the scheduler has no more, or ``tick``, called often, returns False."""
-    bridge = _Bridge(scheduler, tick)
+    """Train until there are no more jobs or workers, or ``tick``, called often, returns False."""
+    bridge, allotment = _Bridge(scheduler, capacity, tick, warn), capacity.allotment
     trainable = tune.with_parameters(
-        PackTrainable,
-        dataset=prepared.dataset,
-        python_path=prepared.spec.python_path,
-        checkpoints=checkpoints,
-        threads=allotment.cpus,
-        gpu=bool(allotment.gpus),
+        PackTrainable, supplies=supplies, threads=allotment.cpus, gpus=allotment.gpus
     )
     logger = logging.getLogger("ray.tune")
     level = logger.level
@@ -153,7 +181,6 @@ def tune_all(
                 tune_config=tune.TuneConfig(
                     search_alg=_Packs(bridge),
                     num_samples=-1,
-                    max_concurrent_trials=allotment.workers,
                     reuse_actors=True,
                     trial_dirname_creator=lambda trial: trial.trial_id,
                 ),

@@ -3,17 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-from sweeps import folder as folders
 from sweeps.record import Record
 from sweeps.spec import Spec
 from sweeps.spec_files import read_stored
 from sweeps.standings import champion, finalists
+from sweeps.stored import locate
 from trainables.errors import InputError
 
+Starts = dict[str, list[dict[str, Any]]]
 _CARRIED = 4
 
 
-def earlier_winners(spec: Spec) -> dict[str, list[dict[str, Any]]]:
+def earlier_winners(spec: Spec) -> Starts:
     """By method. Only settings carry over: scores on other data or ranges would mislead."""
     source = spec.search.warm_start
     if source is None:
@@ -30,7 +31,7 @@ def earlier_winners(spec: Spec) -> dict[str, list[dict[str, Any]]]:
     return found
 
 
-def _from_config(path: Path) -> dict[str, list[dict[str, Any]]]:
+def _from_config(path: Path) -> Starts:
     path = path / "config.yaml" if path.is_dir() else path
     if not path.is_file():
         return {}
@@ -39,8 +40,8 @@ def _from_config(path: Path) -> dict[str, list[dict[str, Any]]]:
     return {config.method: [fixed | {f"model.{k}": v for k, v in config.model.items()}]}
 
 
-def _from_sweep(source: str) -> dict[str, list[dict[str, Any]]]:
-    trials, found = Record(folders.find(source).journal).trials, {}
+def _from_sweep(source: str) -> Starts:
+    trials, found = Record(locate(source).journal).trials, {}
     for method in dict.fromkeys(trial.method for trial in trials.values()):
         best = champion(trials, method)
         ranked = [best.trial] if best else []

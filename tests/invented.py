@@ -11,6 +11,7 @@ from sweeps.spec_files import load_spec
 from tests.sweeping import QUICK
 from trainables.jobs import Progress, Score, checkpoint_path
 from trainables.methods import get_method
+from trainables.storage import Place
 
 DEFAULT_SEARCH = {"search": {}, "params.epochs": 18}
 
@@ -18,7 +19,7 @@ DEFAULT_SEARCH = {"search": {}, "params.epochs": 18}
 def open_scheduler(folder, overrides=None, pack=4):
     (folder / "journal.log").touch()
     record = Record(folder / "journal.log")
-    scheduler = Scheduler(prepare(load_spec(QUICK, overrides)), record, folder)
+    scheduler = Scheduler(prepare(load_spec(QUICK, overrides)), record, Place.of(folder))
     scheduler.pack = pack
     return scheduler, record
 

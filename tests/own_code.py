@@ -12,6 +12,10 @@ def dense(input_shape, width=16, layers=None):
     return nn.Sequential(nn.Linear(input_shape[0], width), nn.Tanh(), nn.Dropout(0.1))
 
 
+def lenient(input_shape, **settings):
+    return dense(input_shape)
+
+
 class Awkward(nn.Module):
     """Tied, frozen, lazy and unused weights, and a branch on a value, which vmap refuses."""
 

@@ -53,6 +53,34 @@ def mlflow_runs(folder, uri=None):
     return client, parent, children
 
 
+def sweep_here(out, spec, overrides=None):
+    """A whole sweep's folder, trained in this process: no Ray, and nothing sent to MLflow."""
+    from sweeps import folder as folders
+    from sweeps import results
+    from sweeps.prepared import prepare
+    from sweeps.record import Record
+    from sweeps.scheduler import Scheduler
+    from sweeps.spec_files import load_spec, to_yaml
+    from tests.support import CPU, train_here
+    from trainables.storage import Place
+    from trainables.tasks.task import Task
+
+    given, folder = load_spec(spec, overrides), folders.Folder(out)
+    prepared = prepare(given.model_copy(update={"id": folders.new_id(given.name)}))
+    folders.create(prepared.spec.id, folder)
+    folder.spec.write_text(to_yaml(prepared.spec.plain()))
+    folder.journal.touch()
+    record = Record(folder.journal)
+    scheduler = Scheduler(prepared, record, Place.of(out / "checkpoints"))
+    scheduler.pack = 4 if prepared.dataset.kind == "table" else 1
+    train_here(scheduler, Task(prepared.dataset, CPU), out / "checkpoints")
+    record.put("status", "finished")
+    record.commit()
+    results.write_tables(record, folder)
+    results.write_best(prepared, record, folder)
+    return results.write_summary(prepared, record, folder)
+
+
 def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not condition():

@@ -20,6 +20,7 @@ from tests.support import CPU, assert_close, job_of, saved, train, train_here
 from tests.sweeping import QUICK
 from trainables.data.sources import read_sheet
 from trainables.jobs import Progress, Score, checkpoint_path
+from trainables.storage import Place
 from trainables.tasks.task import Task
 from trainables.worker import run_job
 
@@ -28,7 +29,7 @@ def sweep_here(folder, prepared):
     folder.mkdir()
     Folder(folder).journal.touch()
     record = Record(Folder(folder).journal)
-    scheduler = Scheduler(prepared, record, folder)
+    scheduler = Scheduler(prepared, record, Place.of(folder))
     scheduler.pack = 4
     train_here(scheduler, Task(prepared.dataset, CPU), folder, workers=2)
     record.put("status", "finished")

@@ -10,7 +10,7 @@ from optuna.storages.journal import JournalFileBackend
 from sweeps.folder import Folder
 from sweeps.prepared import prepare
 from sweeps.record import count_states
-from sweeps.resources import allot
+from sweeps.resources import Node, allot
 from sweeps.results import write_tables
 from sweeps.spec_files import load_spec
 from sweeps.standings import leaders
@@ -109,13 +109,14 @@ def test_trials_of_a_dying_worker_are_retried_then_split_then_failed(tmp_path):
 )
 def test_gpus_are_used_unasked_and_cores_shared_out(resources, cpus, gpus, expected):
     prepared = prepare(load_spec(QUICK | {"resources": resources}, {"search.trials": 64}))
-    assert tuple(vars(allot(prepared, cpus, gpus)).values()) == expected
+    found = allot(prepared, [Node(cpus, gpus)])
+    assert (found.workers, found.cpus, found.gpus, found.pack) == expected
 
 
 def test_resources_that_are_not_there_are_refused():
     prepared = prepare(load_spec(QUICK | {"resources": {"gpus_per_worker": 1}}))
     with pytest.raises(InputError, match=r"1 GPU, but 2 core\(s\) and 0 GPU"):
-        allot(prepared, 2, 0)
+        allot(prepared, [Node(2, 0)])
 
 
 def test_a_method_that_always_raises_stops_the_sweep_though_its_baseline_trains(tmp_path):

@@ -90,7 +90,7 @@ def test_the_exported_weights_give_the_reported_scores(folder):
 def test_mlflow_has_a_child_run_with_curves_for_each_trial(folder):
     client, parent, children = mlflow_runs(folder)
     assert parent.info.status == "FINISHED"
-    assert parent.data.metrics["best_test"] == summary_of(folder)["best"]["test"]
+    assert parent.data.metrics["test"] == summary_of(folder)["best"]["test"]
     assert {"spec.yaml", "best"} <= {
         item.path for item in client.list_artifacts(parent.info.run_id)
     }
@@ -98,7 +98,7 @@ def test_mlflow_has_a_child_run_with_curves_for_each_trial(folder):
     for trial in table_of(folder):
         run = children[trial["trial"]]
         assert (run.info.status, float(run.data.params["alpha"])) == ("FINISHED", trial["alpha"])
-        for name in run.data.metrics:
+        for name in run.data.metrics.keys() - {"test"}:
             history = client.get_metric_history(run.info.run_id, name)
             logged += [(trial["trial"], point.step, name, point.value) for point in history]
     assert sorted(logged) == sorted(tuple(point.values()) for point in table_of(folder, "metrics"))

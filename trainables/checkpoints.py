@@ -5,17 +5,17 @@ network's ``state_dict``.
 """
 
 import json
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from trainables.jobs import Curve
+from trainables.storage import Place
 
 
 @dataclass
@@ -24,43 +24,33 @@ class History:
 
     curve: Curve = field(default_factory=dict)
     seconds: float = 0.0
+    state: dict[str, Tensor] = field(default_factory=dict)
+    """As it was read, until `restore` has put it in a pack."""
 
     @property
     def epoch(self) -> int:
         return max(self.curve, default=0)
 
-
-def save(path: Path, tensors: Mapping[str, Tensor], history: History, config: Any) -> None:
-    metadata = {
-        "config": json.dumps(config, sort_keys=True),
-        "curve": json.dumps(history.curve),
-        "seconds": str(history.seconds),
-    }
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    try:
-        own = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
-        save_file(own, partial, metadata)
-        partial.replace(path)
-    except SafetensorError as error:
-        raise OSError(f"can't write {path}: {error}") from error
-    finally:
-        partial.unlink(missing_ok=True)
+    def restore(self, state: Mapping[str, Tensor], member: int) -> None:
+        for key, tensor in state.items():
+            tensor[member] = self.state[f"state/{key}"]
+        self.state = {}
 
 
-def read_history(path: Path, config_at: Callable[[int], Any]) -> History:
+def save(place: Place, tensors: Mapping[str, Tensor], history: History, config: Any) -> None:
+    notes = json.dumps([json.dumps(config, sort_keys=True), history.curve, history.seconds])
+    own = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
+    # A tensor, for safetensors gives no metadata when it loads from bytes.
+    own["history"] = torch.frombuffer(bytearray(notes.encode()), dtype=torch.uint8)
+    place.write(safetensors.torch.save(own))
+
+
+def read(place: Place, config_at: Callable[[int], Any]) -> History:
     """Empty if the file is missing, damaged or another config's: training then starts over."""
     try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata()
-    except (FileNotFoundError, SafetensorError):
+        tensors = safetensors.torch.load(place.read())
+        config, curve, seconds = json.loads(tensors.pop("history").numpy().tobytes())
+    except (FileNotFoundError, SafetensorError, KeyError, ValueError):
         return History()
-    curve = {int(epoch): point for epoch, point in json.loads(metadata["curve"]).items()}
-    history = History(curve, float(metadata["seconds"]))
-    is_own = metadata["config"] == json.dumps(config_at(history.epoch), sort_keys=True)
-    return history if is_own else History()
-
-
-def restore(path: Path, state: Mapping[str, Tensor], member: int) -> None:
-    with safe_open(path, "pt") as file:
-        for key, tensor in state.items():
-            tensor[member] = file.get_tensor(f"state/{key}")
+    history = History({int(epoch): point for epoch, point in curve.items()}, seconds, tensors)
+    return history if config == json.dumps(config_at(history.epoch), sort_keys=True) else History()

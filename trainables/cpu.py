@@ -1,5 +1,9 @@
 """Sets a worker process up for quick training on a CPU."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import torch
 
 
@@ -9,6 +13,20 @@ def use_cores(threads: int) -> None:
         # The only switch that sends float32 matmuls to oneDNN. On AMD's AVX-512 cores they run
         # twice as fast there as in MKL.
         torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
+
+
+@contextmanager
+def as_a_worker(threads: int | None) -> Iterator[None]:
+    """For training in a caller's process, whose settings and random state are put back after."""
+    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, precision = torch.get_num_threads(), matmul.fp32_precision
+    use_cores(threads or before)
+    try:
+        with torch.random.fork_rng(range(torch.cuda.device_count())):
+            yield
+    finally:
+        torch.set_num_threads(before)
+        matmul.fp32_precision = precision
 
 
 def _onednn_keeps_float32() -> bool:

@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A spec, data set or argument is wrong. The message says where and how."""
 
 
+class TrainingFailed(RuntimeError):
+    """Training could not go on, or gave no usable model."""
+
+
 def shown(value: object) -> str:
     """A user's value, quoted and cut to a readable length."""
     short = reprlib.Repr()

@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from numpy.typing import NDArray
 
+from trainables.storage import Place
+
 Curve = dict[int, dict[str, float]]
 """Named values by epoch."""
+AnyFolder = TypeVar("AnyFolder", Path, Place)
 
 
 @dataclass(frozen=True)
@@ -57,5 +60,5 @@ class Progress:
     test: Score | None = None
 
 
-def checkpoint_path(folder: Path, trial: int) -> Path:
+def checkpoint_path(folder: AnyFolder, trial: int) -> AnyFolder:
     return folder / f"{trial}.safetensors"

@@ -1,34 +1,39 @@
 """The Ray Tune face of the worker: one Tune trial carries out one `Job`."""
 
+import socket
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
 from ray import tune
 
-from trainables.data.dataset import Dataset
 from trainables.imports import collector_paused
 from trainables.jobs import Progress
-from trainables.plugins import extend_import_path
+from trainables.supplies import Supplies
 
 REPORT_SECONDS = 1.0
 """Epochs are reported in bundles this long, for each report is a round trip to the driver."""
-_IDLE_SECONDS = 0.05
 
 
 class PackTrainable(tune.Trainable):
-    """Reused from job to job, so PyTorch is imported and the data placed once a worker."""
+    """Reused from job to job, so PyTorch is imported and the data placed once a worker.
+
+    Its config holds a ``job``; or ``rest``, the seconds between reports of a worker that is only
+    kept warm; or neither, for one that is to give its resources back.
+    """
 
     def setup(  # type: ignore[override]
-        self,
-        config: dict[str, Any],
-        dataset: Dataset,
-        checkpoints: Path,
-        python_path: Sequence[str],
-        threads: int,
-        gpu: bool,
+        self, config: dict[str, Any], supplies: Supplies, threads: int, gpus: float
     ) -> None:
+        self._stack, self._notes = ExitStack(), dict[str, str]()
+        self._checkpoints, self._fitting = supplies.probe.checkpoints, dict[str, int]()
+        try:
+            self._equip(supplies, threads, gpus)
+        except OSError as error:
+            self._notes["storage_error"] = f"The node {socket.gethostname()} {error}"
+        self.reset_config(config)
+
+    def _equip(self, supplies: Supplies, threads: int, gpus: float) -> None:
         # The driver imports this file too, and has no use for PyTorch.
         with collector_paused():
             import torch
@@ -38,34 +43,50 @@ class PackTrainable(tune.Trainable):
             from trainables.worker import default_device
 
         use_cores(threads)
-        extend_import_path(python_path)
         # A worker that asked for no GPU can still see one.
-        self._task = Task(dataset, default_device() if gpu else torch.device("cpu"))
-        self._checkpoints = checkpoints
-        self.reset_config(config)
+        device = default_device() if gpus else torch.device("cpu")
+        if device.type == "cuda":
+            # Ray only counts shares. This makes a pack fit its own, and spare its neighbours'.
+            torch.cuda.set_per_process_memory_fraction(float(gpus))
+        elif gpus:
+            self._notes["warning"] = (
+                f"PyTorch {torch.__version__} can't use the GPU of the node "
+                f"{socket.gethostname()}, which trains on its cores instead."
+            )
+        self._task = Task(self._stack.enter_context(supplies.received()), device)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         from trainables.worker import run_job
 
-        job = new_config["job"]
-        self._reports = job and run_job(job, self._task, self._checkpoints)
+        self._rest, self._reports = new_config.get("rest"), None
+        if "job" in new_config and "storage_error" not in self._notes:
+            self._reports = run_job(new_config["job"], self._task, self._checkpoints, self._fitting)
         return True
 
     def step(self) -> dict[str, Any]:
-        if self._reports is None:  # kept warm until there is work
-            time.sleep(_IDLE_SECONDS)
-            return {"progress": [], "done": False}
-        deadline = time.monotonic() + REPORT_SECONDS
         progress: list[Progress] = []
+        done = self._advance(progress)
+        return {"progress": progress, "done": done, **self._notes}
+
+    def _advance(self, progress: list[Progress]) -> bool:
+        if "storage_error" in self._notes:
+            return True
+        if self._rest:
+            time.sleep(self._rest)
+            return False
+        if self._reports is None:
+            raise RuntimeError("retired")  # Tune keeps one spare worker unless it has failed
+        deadline = time.monotonic() + REPORT_SECONDS
         try:
             for reports in self._reports:
                 progress += reports
                 if time.monotonic() > deadline:
-                    return {"progress": progress, "done": False}
+                    return False
         except OSError as error:
-            return {"progress": progress, "done": True, "storage_error": str(error)}
-        return {"progress": progress, "done": True}
+            self._notes["storage_error"] = str(error)
+        return True
 
     def cleanup(self) -> None:
-        if self._reports is not None:
-            self._reports.close()
+        with self._stack:
+            if self._reports is not None:
+                self._reports.close()

@@ -1,5 +1,6 @@
 """The one training loop: carries out a `Job`, an epoch at a time."""
 
+import json
 import math
 import time
 import traceback
@@ -16,6 +17,7 @@ from trainables.jobs import Job, Progress, checkpoint_path
 from trainables.methods import get_method
 from trainables.models import parse_model
 from trainables.packs.pack import Pack
+from trainables.storage import Place
 from trainables.tasks.task import Task
 
 CHECKPOINT_SECONDS = 10.0
@@ -46,15 +48,22 @@ def start_pack(job: Job, task: Task, members: Mapping[int, Mapping[str, Any]]) -
     return pack
 
 
-def run_job(job: Job, task: Task, folder: Path) -> Reports:
+def run_job(
+    job: Job, task: Task, folder: Place | Path, fitting: dict[str, int] | None = None
+) -> Reports:
     """Yield progress after each epoch. Closing the generator leaves checkpoints in ``folder``.
 
     A pack that raises is halved and retried, until only the members at fault have failed.
+    ``fitting`` remembers, from job to job, how large a pack of each kind the memory holds.
     """
+    fitting, kind = {} if fitting is None else fitting, _kind(job)
     waiting = [list(job.members)]
     while waiting:
         trials = waiting.pop()
-        training = _Training(job, task, folder, trials)
+        if len(trials) > (most := fitting.get(kind, len(trials))):
+            waiting += [trials[most:], trials[:most]]
+            continue
+        training = _Training(job, task, Place.of(folder), trials)
         by_epoch = defaultdict(list)
         for trial, history in training.histories.items():
             by_epoch[history.epoch].append(trial)
@@ -70,13 +79,28 @@ def run_job(job: Job, task: Task, folder: Path) -> Reports:
             if len(left) == 1:
                 reason = _reason(error)
                 yield [Progress(left[0], "raised", reason=reason, traceback=traceback.format_exc())]
+            elif _is_out_of_memory(error):
+                fitting[kind] = len(left) * 2 // 3
+                waiting.append(left)
             else:
                 waiting += [left[len(left) // 2 :], left[: len(left) // 2]]
 
 
+def _kind(job: Job) -> str:
+    """Equal for jobs whose members each need the same memory."""
+    varying, params = get_method(job.method).params.per_member, next(iter(job.members.values()))
+    shared = {name: value for name, value in params.items() if name not in varying}
+    return json.dumps([job.method, job.model, shared], sort_keys=True)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    on_cpu = "can't allocate memory" in str(error)
+    return on_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
 def _reason(error: Exception) -> str:
     reason = f"{type(error).__name__}: {error}"
-    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in reason:
+    if _is_out_of_memory(error):
         return f"Out of memory, even alone. Set params.micro_batch below the batch sizes. {reason}"
     return reason
 
@@ -84,12 +108,10 @@ def _reason(error: Exception) -> str:
 class _Training:
     """Trials at the same epoch. ``histories`` holds those that have not ended."""
 
-    def __init__(self, job: Job, task: Task, folder: Path, trials: list[int]) -> None:
+    def __init__(self, job: Job, task: Task, folder: Place, trials: list[int]) -> None:
         self._job, self._task, self._folder = job, task, folder
         self.histories = {
-            trial: checkpoints.read_history(
-                checkpoint_path(folder, trial), partial(self._config, trial)
-            )
+            trial: checkpoints.read(checkpoint_path(folder, trial), partial(self._config, trial))
             for trial in trials
         }
 
@@ -99,7 +121,7 @@ class _Training:
         reached = self.histories[pack.trials[0]].epoch
         if reached:
             for member, trial in enumerate(pack.trials):
-                checkpoints.restore(checkpoint_path(self._folder, trial), pack.state, member)
+                self.histories[trial].restore(pack.state, member)
             yield self._report(pack, "running", since=0)
         last, saved = method.last_epoch(pack.shared), time.monotonic()
         stop = max(job.until or last, reached)

@@ -14,6 +14,7 @@ from trainables.errors import InputError, shown
 MISSING = ("nan", "null", "n/a", "#n/a", "<na>", "?")
 """Spellings of an empty cell, in lower case."""
 _MISSING_NUMBER = pa.array([*MISSING, "na", "none", "-", "–", "—", ".", "--"])
+_LIST_IT = ", or list the column under data.categorical or data.ignore"
 _NUMBER = {
     ".": r"^[-+]?(([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?$",
     ",": r"^[-+]?(([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d*)?|,\d+)([eE][-+]?\d+)?$",
@@ -44,15 +45,14 @@ class Numbers:
             self._read[column] = self._parse(column)
         return self._read[column]
 
-    def require(self, column: str) -> NDArray[Any]:
+    def require(self, column: str, other_remedy: str = _LIST_IT) -> NDArray[Any]:
         values, other = self.read(column)
         bad = np.flatnonzero(other | (np.abs(values) > 1e150))
         if len(bad):
             cell = self._sheet.table[column][bad[0]].as_py()
             raise InputError(
                 f"{self._sheet.locate(bad[0])}: column {shown(column)} holds numbers, but this "
-                f"cell is {shown(cell)}. Mend or empty it, or list the column under "
-                "data.categorical or data.ignore."
+                f"cell is {shown(cell)}. Mend or empty it{other_remedy}."
             )
         return values
 

@@ -1,7 +1,7 @@
 """Decodes each sheet's images or clips once, into the cache."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -45,7 +45,7 @@ def decode_sheets(sheets: Sequence[Sheet], settings: DataSettings, cache: Cache)
     """The first sheet settles the size or sample rate, and the others are brought to it."""
     assert sheets[0].media is not None
     kind = sheets[0].media.kind
-    codec = import_module("trainables.data.images" if kind == "image" else "trainables.data.audio")
+    codec = codec_for(kind)
     form: dict[str, Any] | None = None
     entries, keys = [], []
     for sheet in sheets:
@@ -64,21 +64,29 @@ def decode_sheets(sheets: Sequence[Sheet], settings: DataSettings, cache: Cache)
     return Decoded(store, offsets, form, keys)
 
 
+def codec_for(kind: str) -> Any:
+    """Imported on demand, for a model of images needs no audio libraries."""
+    return import_module("trainables.data.images" if kind == "image" else "trainables.data.audio")
+
+
+def read_each(sheet: Sheet, read: Callable[[Item], Any]) -> Iterator[Any]:
+    assert sheet.media is not None
+    for row, item in enumerate(sheet.media.items()):
+        try:
+            result = read(item)
+        except Exception as error:  # decoders raise many kinds for a damaged file
+            noun = "image" if sheet.media.kind == "image" else "clip"
+            raise InputError(
+                f"{sheet.locate(row)}: the {noun} can't be read: {str(error) or repr(error)}"
+            ) from None
+        yield result
+
+
 def _filler(
     sheet: Sheet, codec: Any, form: dict[str, Any] | None, settings: DataSettings, cache: Cache
 ) -> Callable[[Path], None]:
-    def each(read: Callable[[Item], Any], description: str) -> Iterator[Any]:
-        assert sheet.media is not None
-        items = cache.track(sheet.media.items(), len(sheet), f"{description} {sheet.name}")
-        for row, item in enumerate(items):
-            try:
-                result = read(item)
-            except Exception as error:  # decoders raise many kinds for a damaged file
-                noun = "image" if sheet.media.kind == "image" else "clip"
-                raise InputError(
-                    f"{sheet.locate(row)}: the {noun} can't be read: {str(error) or repr(error)}"
-                ) from None
-            yield result
+    def each(read: Callable[[Item], Any], description: str) -> Iterable[Any]:
+        return cache.track(read_each(sheet, read), len(sheet), f"{description} {sheet.name}")
 
     def fill(entry: Path) -> None:
         chosen = form or codec.choose_format(each(codec.inspect, "Inspecting"), settings)

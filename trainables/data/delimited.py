@@ -4,39 +4,84 @@ import csv
 import functools
 import io
 from collections import Counter
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from trainables.data.files import File
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
 
 # Commas come last, for a semicolon file with decimal commas splits evenly on them too.
 _DELIMITERS = "\t;|,"
 _SAMPLE_ROWS = 200
+BLOCK_BYTES = 1 << 22
+"""No row may be longer."""
 
 
-def read_delimited(name: str, content: bytes) -> Sheet:
+def read_delimited(name: str, file: File) -> Sheet:
     """Every cell comes back as trimmed text, or null where it is empty."""
+    with _as_csv(name):
+        header = _Header.of(name, file)
+        tables, numbers = zip(*_blocks(name, file, header), strict=True)
+    body = pa.concat_tables(tables)
+    return _sheet(name, header, header.used(body), body, np.concatenate(numbers), is_last=True)
+
+
+def stream_delimited(name: str, file: File) -> Iterator[Sheet]:
+    """The same rows, a block at a time."""
+    with _as_csv(name):
+        header = _Header.of(name, file)
+        blocks = _blocks(name, file, header)
+        block = next(blocks)
+        used = header.used(block[0])
+        for following in blocks:
+            yield _sheet(name, header, used, *block, is_last=False)
+            block = following
+        yield _sheet(name, header, used, *block, is_last=True)
+
+
+@contextmanager
+def _as_csv(name: str) -> Iterator[None]:
     try:
-        lines = list(islice(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig"), _SAMPLE_ROWS))
-        delimiter, header_row, names = _find_header(name, lines)
-        body, row_numbers = _read_body(name, content, delimiter, header_row, len(names))
+        yield
     except (UnicodeDecodeError, pa.ArrowInvalid, csv.Error) as error:
         raise InputError(f"{name}: not CSV in UTF-8 ({error}). Save it as 'CSV UTF-8'.") from None
-    columns = {
-        index: cells
-        for index, cells in enumerate(map(_tidy, body.columns))
-        if names[index] or cells.null_count < len(cells)
-    }
-    table = pa.table(list(columns.values()), [names[i] or f"unnamed {i + 1}" for i in columns])
+
+
+@dataclass(frozen=True)
+class _Header:
+    delimiter: str
+    row: int
+    names: list[str]
+
+    @classmethod
+    def of(cls, name: str, file: File) -> "_Header":
+        with io.TextIOWrapper(file.stream(), "utf-8-sig") as text:
+            return cls(*_find_header(name, list(islice(text, _SAMPLE_ROWS))))
+
+    def used(self, body: pa.Table) -> list[int]:
+        """The columns that have a name or any content."""
+        return [
+            i for i, name in enumerate(self.names) if name or _tidy(body[i]).null_count < len(body)
+        ]
+
+
+def _sheet(
+    name: str, header: _Header, used: list[int], body: pa.Table, numbers: np.ndarray, is_last: bool
+) -> Sheet:
+    names = [header.names[i] or f"unnamed {i + 1}" for i in used]
+    table = pa.table([_tidy(body[i]) for i in used], names)
     filled = functools.reduce(pc.or_, map(pc.is_valid, table.columns))
-    table, row_numbers = table.filter(filled), row_numbers[np.asarray(filled)]
-    count = table.num_rows - _ends_in_totals(table)
-    return Sheet(name, table.slice(0, count), row_numbers[:count], delimiter)
+    table, numbers = table.filter(filled), numbers[np.asarray(filled, bool)]
+    count = table.num_rows - (is_last and _ends_in_totals(table))
+    return Sheet(name, table.slice(0, count), numbers[:count], header.delimiter)
 
 
 def _ends_in_totals(table: pa.Table) -> bool:
@@ -77,9 +122,9 @@ def _find_header(name: str, lines: list[str]) -> tuple[str, int, list[str]]:
     raise InputError(f"{name}: no header row found. Each column needs a name.")
 
 
-def _read_body(
-    name: str, content: bytes, delimiter: str, header_row: int, width: int
-) -> tuple[pa.Table, np.ndarray]:
+def _blocks(name: str, file: File, header: _Header) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    """At least one table of the body's rows, each with their numbers."""
+    delimiter, width = header.delimiter, len(header.names)
     skipped: list[pyarrow.csv.InvalidRow] = []
 
     def skip(row: pyarrow.csv.InvalidRow) -> str:
@@ -87,11 +132,11 @@ def _read_body(
         return "skip"
 
     columns = [str(index) for index in range(width)]
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(content),
+    with pyarrow.csv.open_csv(
+        file.stream(),
         # Rows are only numbered on one thread.
         pyarrow.csv.ReadOptions(
-            use_threads=False, skip_rows=header_row, column_names=columns, block_size=1 << 24
+            use_threads=False, skip_rows=header.row, column_names=columns, block_size=BLOCK_BYTES
         ),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
@@ -100,16 +145,30 @@ def _read_body(
             invalid_row_handler=skip,
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
-    )
-    for row in skipped:
-        if row.text.replace(delimiter, "").strip():
-            raise InputError(
-                f"{name}, row {row.number}: has {row.actual_columns} cells where the header, "
-                f"row {header_row}, has {width}: {shown(row.text)}"
-            )
-    numbers = np.arange(table.num_rows + len(skipped)) + header_row + 1
-    numbers = np.setdiff1d(numbers, [row.number for row in skipped])
-    for cells in table.columns if b'"' in content and width > 1 else ():
+    ) as reader:
+        start, checked, tables = header.row + 1, 0, (pa.table(batch) for batch in reader)
+        for table in chain([next(tables, reader.schema.empty_table())], tables, [None]):
+            for row in skipped[checked:]:
+                if row.text.replace(delimiter, "").strip():
+                    raise InputError(
+                        f"{name}, row {row.number}: has {row.actual_columns} cells where the "
+                        f"header, row {header.row}, has {width}: {shown(row.text)}"
+                    )
+                checked += 1
+            if table is not None:
+                numbers = np.arange(start, start + len(table) + len(skipped))
+                numbers = np.setdiff1d(numbers, [row.number for row in skipped])[: len(table)]
+                _refuse_open_quotes(name, table, numbers, delimiter)
+                start = int(numbers.max(initial=start - 1)) + 1
+                yield table, numbers
+
+
+def _refuse_open_quotes(name: str, table: pa.Table, numbers: np.ndarray, delimiter: str) -> None:
+    width = table.num_columns
+    for cells in table.columns if width > 1 else ():
+        texts = (chunk.buffers()[2] for chunk in cells.chunks)
+        if not any(text and b"\n" in text.to_pybytes() for text in texts):
+            continue
         swallowed = pc.and_(
             pc.match_substring(cells, "\n"),
             pc.greater_equal(pc.count_substring(cells, delimiter), width - 1),
@@ -122,7 +181,6 @@ def _read_body(
                     f"{name}, row {numbers[row]}: a cell opens a quote that runs on over "
                     f"{len(lines) - 1} more row(s). Close or remove it."
                 )
-    return table, numbers
 
 
 def _tidy(cells: pa.ChunkedArray) -> pa.ChunkedArray:

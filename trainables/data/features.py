@@ -85,11 +85,25 @@ def encode_tables(
     if first.name == DIGITS:  # pixels share one unit, so a rarely lit one must not be blown up
         scale = float(np.sqrt(np.mean([np.var(values[training]) for values in cells])))
         columns = [{**column, "scale": scale} for column in columns]
-    matrix = np.empty((sum(map(len, sheets)), sum(map(column_width, columns))), np.float32)
+    return _matrix(columns, cells), columns, notes
+
+
+def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str | None) -> NDArray[Any]:
+    """New rows, as the training rows behind ``columns`` were encoded."""
+    reader, cells = Numbers(sheet, decimal), []
+    for column in columns:
+        name = sheet.require(column["name"], "the model")
+        is_text = "categories" in column
+        cells.append(_categories([sheet.table[name]]) if is_text else reader.require(name, ""))
+    return _matrix(columns, cells)
+
+
+def _matrix(columns: Sequence[Column], cells: Sequence[Any]) -> NDArray[Any]:
+    matrix = np.empty((len(cells[0]), sum(map(column_width, columns))), np.float32)
     ends = np.cumsum([column_width(column) for column in columns])
     for column, end, raw in zip(columns, ends, cells, strict=True):
         matrix[:, end - column_width(column) : end] = _encode(column, raw)
-    return matrix, columns, notes
+    return matrix
 
 
 def _numbers_if_numeric(reader: Numbers, name: str, rows: NDArray[Any]) -> NDArray[Any] | None:

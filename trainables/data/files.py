@@ -7,6 +7,8 @@ from typing import Any
 
 import pyarrow.fs
 
+from trainables.data.carried import local
+
 IMAGES = frozenset(
     {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 )
@@ -44,9 +46,12 @@ class File:
         """For random access."""
         return self.filesystem.open_input_file(self.path)
 
+    def stream(self) -> Any:
+        """The content in order, decompressed if the name says that it is compressed."""
+        return self.filesystem.open_input_stream(self.path)
+
     def read(self) -> bytes:
-        """The whole content, decompressed if the name says that it is compressed."""
-        with self.filesystem.open_input_stream(self.path) as stream:
+        with self.stream() as stream:
             return bytes(stream.read())
 
     def beside(self, location: str) -> "File":
@@ -54,6 +59,8 @@ class File:
         if "://" in location:
             return file_at(location)
         path = str(PurePosixPath(self.path).parent / location.replace("\\", "/"))
+        if location.startswith("/") and self.filesystem.type_name == "local":
+            path = local(path)
         return File(self.filesystem, self.filesystem.get_file_info(path))
 
     def contents(self) -> dict[str, "File"]:
@@ -72,7 +79,7 @@ def file_at(location: str) -> File:
     if "://" in location:
         filesystem, path = pyarrow.fs.FileSystem.from_uri(location)
     else:
-        filesystem, path = pyarrow.fs.LocalFileSystem(), str(Path(location).absolute())
+        filesystem, path = pyarrow.fs.LocalFileSystem(), local(str(Path(location).absolute()))
     return File(filesystem, filesystem.get_file_info(path))
 
 

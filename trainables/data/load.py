@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
@@ -83,6 +84,8 @@ def _build(rows: Rows, settings: DataSettings, cache: Cache, stride: Stride) -> 
         strata = labels
     groups = rows.groups(strata >= 0)
     splits = rows.keep_apart(split_rows(settings, rows.of, strata, groups))
+    if settings.refit:
+        splits = replace(splits, labeled=np.union1d(splits.labeled, splits.validation))
     scored = [splits.labeled, splits.validation, splits.test]
     if transcribe:
         classes = sorted(set("".join(labels[splits.labeled])))

@@ -1,6 +1,7 @@
 """Tables whose rows name image or audio files, such as NeMo's manifests."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -17,10 +18,10 @@ _SAMPLE = 20
 _SURE_NAMES = {"audio", "audio_filepath", "image"}
 
 
-def read_json_lines(name: str, content: bytes) -> Sheet:
+def read_json_lines(name: str, lines: Iterable[bytes], first: int = 1) -> Sheet:
     """Cells come back as text, as from CSV, for one key may be written as a number or a string."""
     rows, numbers = [], []
-    for number, line in enumerate(content.splitlines(), 1):
+    for number, line in enumerate(lines, first):
         if not line.removeprefix(b"\xef\xbb\xbf").strip():
             continue
         try:

@@ -46,7 +46,21 @@ def read_parquet(name: str, files: Sequence[File], settings: DataSettings) -> Sh
 def _plain_columns(file: File, columns: list[str]) -> pa.Table:
     """With class names for numbers, by this shard's own list of them."""
     shard = _open(file)
-    table = shard.read(columns)
+    return _with_class_names(file, shard, shard.read(columns))
+
+
+def stream_parquet(name: str, file: File, rows: int) -> Iterator[Sheet]:
+    """A table's plain columns, ``rows`` at a time."""
+    shard, start = _open(file), 1
+    plain = [field.name for field in shard.schema_arrow if not _is_encoded(field.type)]
+    for batch in shard.iter_batches(rows, columns=plain):
+        table = _with_class_names(file, shard, pa.table(batch))
+        yield Sheet(name, table, np.arange(start, start + len(table)))
+        start += len(table)
+
+
+def _with_class_names(file: File, shard: pyarrow.parquet.ParquetFile, table: pa.Table) -> pa.Table:
+    columns = table.column_names
     described = json.loads((shard.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
     for column, feature in described.get("info", {}).get("features", {}).items():
         if column in columns and isinstance(feature, dict) and feature.get("names"):

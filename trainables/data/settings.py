@@ -1,5 +1,6 @@
 """The ``data`` section of a spec."""
 
+import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -8,10 +9,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 from trainables.settings import PositiveCount, Seed, Settings
 
 DIGITS = "digits"
+_SECRET = re.compile(r"[?&]\w*(sig|secret_key|token)=", re.IGNORECASE)
 
 
 def _no_credentials(location: str) -> str:
-    if "://" in location and (urlsplit(location).password or "sig=" in location.lower()):
+    if "://" in location and (urlsplit(location).password or _SECRET.search(location)):
         raise ValueError("holds a credential, which would be saved. Pass it in the environment.")
     return location
 
@@ -59,6 +61,8 @@ class DataSettings(Settings):
     decimal: Literal[".", ","] | None = None
     no_label: Names | None = None
     label_case: Literal["merge", "distinct"] | None = None
+    refit: bool = False
+    """Whether the validation rows are trained on too, which only ``train`` allows."""
 
     def locations(self) -> list[tuple[str, str]]:
         """Each file or folder that is named, with its key, the source first."""

@@ -1,24 +1,29 @@
 """Opens a location as a `Sheet`, by the kind of thing that is there."""
 
+import io
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import distribution
+from itertools import count, islice
 
 import numpy as np
 import pyarrow as pa
 
 from trainables.data.arrays import read_npz
-from trainables.data.delimited import read_delimited
+from trainables.data.delimited import read_delimited, stream_delimited
 from trainables.data.files import File, file_at
 from trainables.data.folders import read_folder
 from trainables.data.manifests import read_json_lines, with_listed_files
-from trainables.data.parquet import read_parquet
+from trainables.data.parquet import read_parquet, stream_parquet
 from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
 
 MAX_COLUMNS = 20_000
+_PARQUET, _CSV = (".parquet", ".pq"), (".csv", ".tsv", ".txt", ".data")
+_JSON_LINES = (".jsonl", ".json", ".ndjson")
+_CELLS_AT_ONCE = 1 << 21
 
 
 @contextmanager
@@ -44,17 +49,41 @@ def read_sheet(location: str, settings: DataSettings, labeled: bool = True) -> S
         return _read(location, find(location), settings, labeled)
 
 
+def stream_table(location: str, settings: DataSettings, columns: int) -> Iterator[Sheet]:
+    """A table of about so many ``columns``, in parts where its format allows."""
+    file, rows = None if location == DIGITS else find(location), max(_CELLS_AT_ONCE // columns, 1)
+    if file is None or file.is_folder or file.suffix not in (*_PARQUET, *_CSV, *_JSON_LINES):
+        yield read_sheet(location, settings, labeled=False)
+        return
+    with reading(location):
+        if file.suffix in _PARQUET:
+            sheets = stream_parquet(location, file, rows)
+        elif file.suffix in _CSV:
+            sheets = stream_delimited(location, file)
+        else:
+            sheets = _stream_json_lines(location, file, max(rows // 8, 1))
+        yield from map(_checked, filter(len, sheets))
+
+
+def _stream_json_lines(name: str, file: File, rows: int) -> Iterator[Sheet]:
+    with io.BufferedReader(file.stream()) as lines:
+        for first in count(1, rows):
+            if not (some := list(islice(lines, rows))):
+                return
+            yield read_json_lines(name, some, first)
+
+
 def _read(name: str, file: File, settings: DataSettings, labeled: bool) -> Sheet:
     if file.is_folder:
         return _checked(read_folder(name, file, settings, labeled))
     if file.suffix == ".npz":
         return _checked(read_npz(name, file, settings))
-    if file.suffix in (".parquet", ".pq"):
+    if file.suffix in _PARQUET:
         sheet = read_parquet(name, [file], settings)
-    elif file.suffix in (".csv", ".tsv", ".txt", ".data"):
-        sheet = read_delimited(name, file.read())
-    elif file.suffix in (".jsonl", ".json", ".ndjson"):
-        sheet = read_json_lines(name, file.read())
+    elif file.suffix in _CSV:
+        sheet = read_delimited(name, file)
+    elif file.suffix in _JSON_LINES:
+        sheet = read_json_lines(name, file.read().splitlines())
     else:
         raise InputError(
             f"{name}: not a kind of file that can be read. Give CSV, Parquet, JSON Lines, .npz or "
@@ -69,10 +98,10 @@ def _checked(sheet: Sheet) -> Sheet:
         raise InputError(f"{sheet.name}: has no rows.")
     if len(names) > MAX_COLUMNS:
         raise InputError(f"{sheet.name}: has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
+    for name, times in Counter(names).most_common(1):
+        if times > 1:
             raise InputError(
-                f"{sheet.name}: {count} columns are named {shown(name)}. The first row of a table "
+                f"{sheet.name}: {times} columns are named {shown(name)}. The first row of a table "
                 "should give each column a name of its own."
             )
     return sheet

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load
 from torch import Tensor, nn
 
+from trainables.data.files import file_at
 from trainables.errors import InputError
 from trainables.models import Model, Shape
 
@@ -48,8 +49,8 @@ def build_backbone(model: Model, input_shape: Shape, sequences: bool) -> Backbon
 def _load(module: nn.Module, path: str) -> None:
     """The backbone's own ``state_dict``, or an export's, whose heads are left out."""
     try:
-        weights = load_file(path)
-    except (OSError, SafetensorError) as error:
+        weights = load(file_at(path).read())
+    except (OSError, ValueError, SafetensorError) as error:
         raise InputError(
             f"model.init: {path} is not a readable safetensors file: {error}"
         ) from None

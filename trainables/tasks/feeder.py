@@ -1,5 +1,6 @@
 """Brings rows of a data set to the device, ready for a model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trainables.data.dataset import Dataset
+from trainables.data.store import Store
 from trainables.models.layers import within
 from trainables.tasks.batch import Batch, to_device
 
@@ -20,8 +21,15 @@ class Feeder:
     """Data that is small beside a GPU's memory lives there. Other data is read a batch at a time
     from memory that the node's workers share, so it may be larger than that memory too."""
 
-    def __init__(self, dataset: Dataset, device: torch.device) -> None:
-        self._inputs, self._offsets, self._device = dataset.inputs, dataset.offsets, device
+    def __init__(
+        self,
+        inputs: NDArray[Any] | Store,
+        offsets: NDArray[Any] | None,
+        preprocessing: Mapping[str, Any],
+        device: torch.device,
+    ) -> None:
+        """All as a `Dataset` has them."""
+        self._inputs, self._offsets, self._device = inputs, offsets, device
         self._resident: Tensor | None = None
         if device.type == "cuda":
             free, _ = torch.cuda.mem_get_info(device)
@@ -30,10 +38,10 @@ class Feeder:
                 blocks = np.array_split(np.arange(count), -(-count // _COPIED_AT_ONCE))
                 self._resident = torch.cat([to_device(self._inputs[b], device) for b in blocks])
         self._standard: tuple[Tensor, Tensor] | None = None
-        if "mean" in dataset.preprocessing:
-            shape = (-1, 1, 1) if dataset.kind == "image" else (-1,)
+        if "mean" in preprocessing:
+            shape = (-1, 1, 1) if offsets is None else (-1,)
             mean, scale = (
-                torch.tensor(dataset.preprocessing[key], device=device).view(shape)
+                torch.tensor(preprocessing[key], device=device).view(shape)
                 for key in ("mean", "scale")
             )
             self._standard = mean, scale

@@ -49,3 +49,11 @@ class Classification:
             counts = np.bincount(split.labels)
             weights = len(split) / np.count_nonzero(counts) / counts[split.labels]
         return weights, weights
+
+
+def objective_for(classes: tuple[str, ...], transcribe: bool) -> Objective:
+    if not transcribe:
+        return Classification(classes)
+    from trainables.tasks.transcription import Transcription
+
+    return Transcription(classes)

@@ -18,7 +18,7 @@ from trainables.models.network import Network
 from trainables.tasks import augment
 from trainables.tasks.batch import Batch, to_device
 from trainables.tasks.feeder import Feeder
-from trainables.tasks.objectives import Classification, Objective
+from trainables.tasks.objectives import Objective, objective_for
 from trainables.tasks.unsupervised import LOWER_LOSSES
 
 if TYPE_CHECKING:
@@ -28,12 +28,8 @@ if TYPE_CHECKING:
 class Task:
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self.dataset, self.device = dataset, device
-        self.feeder = Feeder(dataset, device)
-        self.objective: Objective = Classification(dataset.classes)
-        if dataset.transcribe:
-            from trainables.tasks.transcription import Transcription
-
-            self.objective = Transcription(dataset.classes)
+        self.feeder = Feeder(dataset.inputs, dataset.offsets, dataset.preprocessing, device)
+        self.objective: Objective = objective_for(dataset.classes, dataset.transcribe)
         widths = [column_width(column) for column in dataset.preprocessing.get("columns", [])]
         self._owners = to_device(np.repeat(np.arange(len(widths)), np.array(widths, int)), device)
 

@@ -1,0 +1,274 @@
+"""The report's plots, as Plotly's plain JSON. All are SVG, so none needs a graphics card.
+
+Plotly reads tags in any text that it is given, so users' names and values go through `_text`.
+"""
+
+import html
+from collections.abc import Sequence
+from itertools import accumulate, cycle
+from typing import Any
+
+from dashboards.report.tables import Axis, Row, Sweep
+from dashboards.text import number
+
+Figure = dict[str, Any]
+MOST_POINTS = 1000
+_MOST_LINES, _LEADING_LINES, _CURVES = 200, 10, 6
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+_MAIN, _WINNER, _FAINT = _COLOURS[0], _COLOURS[1], "#a9b1ba"
+_CURVE_TITLES = {
+    "supervised_loss": "supervised loss",
+    "unsupervised_loss": "unsupervised loss",
+    "gamma": "γ<sub>k</sub>",
+    "kept": "share of examples kept",
+}
+
+
+def _text(value: Any) -> str:
+    text = number(value)
+    return html.escape(text if len(text) <= 48 else f"{text[:47]}…", quote=False)
+
+
+def _figure(
+    traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any
+) -> Figure:
+    axis = {"automargin": True, "gridcolor": "#e8ebee", "zeroline": False}
+    return {
+        "data": traces,
+        "layout": {
+            "xaxis": axis | x,
+            "yaxis": axis | y,
+            "height": 300,
+            "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
+            "font": {"family": "system-ui, sans-serif", "size": 12},
+            "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+            "showlegend": False,
+            "hovermode": "closest",
+            **layout,
+        },
+    }
+
+
+def _title(text: str) -> dict[str, Any]:
+    return {"title": {"text": text, "standoff": 8}}
+
+
+def _score_axis(title: str) -> dict[str, Any]:
+    return _title(title) | {"tickformat": ".1~%", "hoverformat": ".1%"}
+
+
+def _sample(rows: Sequence[Row], most: int) -> list[Row]:
+    """The leading fifth of ``most``, and an even sample of the rest."""
+    lead, rest = most // 5, rows[most // 5 :]
+    return [*rows[:lead], *rest[:: max(-(-len(rest) // (most - lead)), 1)]]
+
+
+def progress(sweeps: Sequence[Sweep]) -> Figure | None:
+    """Each search's best complete trial so far, against the training time that it has spent."""
+    traces = []
+    for sweep in sweeps:
+        for method in sweep.winners if len(sweeps) == 1 else [sweep.summary["method"]]:
+            ended = sorted(
+                (t for t in sweep.searches(method) if t.ended), key=lambda t: t.ended or 0
+            )
+            steps: list[tuple[float, float, int]] = []
+            for spent, trial in zip(accumulate(t.seconds for t in ended), ended, strict=True):
+                value = trial.value if trial.state == "complete" else None
+                if value is not None and (not steps or value < steps[-1][1]):
+                    steps.append((spent, value, trial.number))
+            if steps:
+                xs, ys, numbers = zip(*steps, (spent, *steps[-1][1:]), strict=True)
+                traces.append(
+                    {
+                        "name": _text(method if len(sweeps) == 1 else sweep.summary["id"]),
+                        "x": xs,
+                        "y": ys,
+                        "text": [f"trial {n}" for n in numbers],
+                        "mode": "lines+markers",
+                        "line": {"shape": "hv"},
+                        "marker": {"size": [7] * len(steps) + [0], "opacity": 1},
+                    }
+                )
+    x = _title("seconds of training, summed over workers") | {"rangemode": "tozero"}
+    y = _score_axis(f"best validation {sweeps[0].metric}")
+    return _figure(traces, x, y, showlegend=True, colorway=_COLOURS) if traces else None
+
+
+def importance(sweep: Sweep) -> Figure | None:
+    names = sorted(sweep.importance, key=sweep.importance.__getitem__)
+    places = list(range(len(names)))
+    bars: dict[str, Any] = {
+        "type": "bar",
+        "orientation": "h",
+        "marker": {"color": _MAIN},
+        "hoverinfo": "x",
+    }
+    bars |= {"x": [sweep.importance[name] for name in names], "y": places}
+    x = _title("share of importance") | {"tickformat": ".0%"}
+    y = {"tickvals": places, "ticktext": [f"{_text(name)} " for name in names], "showgrid": False}
+    return _figure([bars], x, y, height=max(300, 22 * len(names))) if names else None
+
+
+def slices(sweep: Sweep) -> list[Figure]:
+    rows, best = _sample(sweep.ranked, MOST_POINTS), sweep.summary["best"] or {}
+    kinds = {
+        "pruned": (
+            [t for t in rows if t.state == "pruned"],
+            {"color": _FAINT, "symbol": "circle-open"},
+        ),
+        "complete": ([t for t in rows if t.state == "complete"], {"color": _MAIN, "opacity": 0.75}),
+        "winner": (
+            [t for t in sweep.ranked if t.number == best.get("trial")],
+            {"color": _WINNER, "symbol": "star", "size": 13},
+        ),
+    }
+
+    def one(axis: Axis) -> Figure:
+        traces = []
+        for name, (trials, marker) in kinds.items():
+            trials = [t for t in trials if axis.is_active(t.params)]
+            values = [t.params[axis.name] for t in trials]
+            traces.append(
+                {
+                    "name": name,
+                    "x": [axis.options.index(v) for v in values] if axis.options else values,
+                    "y": [t.value for t in trials],
+                    "text": [f"trial {t.number}" for t in trials],
+                    "mode": "markers",
+                    "marker": marker,
+                }
+            )
+        x = _title(_text(axis.name))
+        if axis.options:
+            x |= {
+                "tickvals": list(range(len(axis.options))),
+                "range": [-0.5, len(axis.options) - 0.5],
+            }
+            x["ticktext"] = [_text(option) for option in axis.options]
+        elif axis.log:
+            x |= {"type": "log", "tickformat": ".2~g", "hoverformat": ".3~g"}
+            x |= {"dtick": 1} if axis.high > 30 * axis.low else {"dtick": "D2"}
+        return _figure(traces, x, _score_axis(f"validation {sweep.metric}"), height=230)
+
+    return [one(axis) for axis in sweep.axes] if rows else []
+
+
+def parallel(sweep: Sweep) -> Figure | None:
+    rows, best = _sample(sweep.ranked, _MOST_LINES), sweep.summary["best"] or {}
+    if not rows or not sweep.axes:
+        return None
+    rows += [t for t in sweep.ranked if t.number == best.get("trial") and t not in rows]
+    scores = [t.value or 0 for t in rows]
+    score = Axis("validation", min(scores), max(*scores, min(scores) + 1e-9))
+    traces = []
+    for place, trial in reversed(list(enumerate(rows))):
+        colour, width = (
+            (_MAIN, 1.5) if place < _LEADING_LINES and trial.state == "complete" else (_FAINT, 0.7)
+        )
+        if trial.number == best.get("trial"):
+            colour, width = _WINNER, 3
+        cells = [
+            (a, trial.params[a.name]) if a.is_active(trial.params) else None for a in sweep.axes
+        ]
+        traces.append(
+            {
+                "name": f"trial {trial.number}",
+                "y": [*(c and c[0].position(c[1]) for c in cells), score.position(trial.value)],
+                "text": [*(_text(c[1]) if c else "" for c in cells), f"{trial.value:.1%}"],
+                "hoverinfo": "name+text",
+                "mode": "lines",
+                "connectgaps": True,
+                "line": {"color": colour, "width": width},
+            }
+        )
+    traces.sort(key=lambda trace: trace["line"]["width"])  # type: ignore[index]
+    marks = [
+        [(a.position(v), _text(v)) for v in a.options or (a.low, a.high)] for a in sweep.axes
+    ] + [[(0, f"{score.low:.1%}"), (1, f"{score.high:.1%}")]]
+    labels = [
+        {
+            "x": x,
+            "y": y,
+            "text": text,
+            "showarrow": False,
+            "bgcolor": "#fffc",
+            "yshift": 20 * y - 10,
+        }
+        for x, axis_marks in enumerate(marks)
+        for y, text in axis_marks
+    ]
+    x = {
+        "tickvals": list(range(len(marks))),
+        "gridcolor": "#555",
+        "range": [-0.3, len(marks) - 0.7],
+    }
+    x["ticktext"] = [_text(a.name) + " (log)" * a.log for a in (*sweep.axes, score)]
+    return _figure(
+        traces, x, {"visible": False, "range": [-0.1, 1.1]}, annotations=labels, height=360
+    )
+
+
+def curves(sweep: Sweep) -> list[Figure]:
+    """Of the winner and the other leaders, or of the furthest trials while none has ended."""
+    best, own = sweep.summary["best"] or {}, sweep.searches(sweep.summary["method"])
+    rows = sweep.ranked or sorted((t for t in own if t.curve), key=lambda t: -len(t.curve))
+    distinct: dict[str, Row] = {}  # siblings' curves are one but for the last point
+    for trial in sorted(rows, key=lambda t: t.number != best.get("trial"))[: 20 * _CURVES]:
+        distinct.setdefault(str(trial.curve[min(trial.curve)]), trial)
+    rows = list(distinct.values())[:_CURVES]
+    names = dict.fromkeys(name for t in rows for point in t.curve.values() for name in point)
+    names.pop("validation_loss", None)
+    figures = []
+    for name in sorted(names, key=lambda name: name != "validation"):
+        traces = [
+            {
+                "name": f"trial {t.number}",
+                "x": [epoch for epoch, point in t.curve.items() if name in point],
+                "y": [point[name] for point in t.curve.values() if name in point],
+                "mode": "lines" if len(t.curve) > 2 else "lines+markers",
+                "line": {"color": colour, "width": 3 if t.number == best.get("trial") else 1.3},
+            }
+            for t, colour in zip(rows, cycle((_WINNER, _MAIN, *_COLOURS[2:])))
+        ]
+        y = _title(_CURVE_TITLES.get(name) or _text(name))
+        if name == "validation":
+            y = _score_axis(f"validation {sweep.metric}")
+        figures.append(
+            _figure(traces, _title("epoch"), y, showlegend=name == "validation", height=280)
+        )
+    return figures
+
+
+def intervals(sweeps: Sequence[Sweep]) -> Figure | None:
+    """Each tested winner's mean test score, with its interval."""
+    rows = [
+        (
+            _text(method) + f" · {_text(sweep.summary['id'])}" * (len(sweeps) > 1),
+            winner,
+            method == sweep.summary["method"],
+        )
+        for sweep in sweeps
+        for method, winner in sweep.winners.items()
+        if winner["test"] is not None
+    ]
+    traces = [
+        {
+            "name": label,
+            "x": [winner["test"]],
+            "y": [-place],
+            "hoverinfo": "x",
+            "mode": "markers",
+            "marker": {"size": 11, "color": _MAIN if is_own else _COLOURS[-1]},
+            "error_x": {
+                "array": [winner["test_interval"][1] - winner["test"]],
+                "arrayminus": [winner["test"] - winner["test_interval"][0]],
+                "color": _MAIN if is_own else _COLOURS[-1],
+                "width": 6,
+            },
+        }
+        for place, (label, winner, is_own) in enumerate(rows)
+    ]
+    x = _score_axis(f"test {sweeps[0].metric}, with its 95% interval") | {"rangemode": "tozero"}
+    y = {"tickvals": [-place for place in range(len(rows))], "range": [0.4 - len(rows), 0.6]}
+    y["ticktext"] = [f"{label} " for label, *_ in rows]
+    return _figure(traces, x, y, height=80 + 45 * len(rows)) if rows else None

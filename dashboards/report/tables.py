@@ -1,0 +1,83 @@
+"""What the report is handed about a sweep."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+_METRIC_NAMES = {"wer": "WER", "cer": "CER", "balanced_error": "balanced error"}
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A searched parameter: a range, or a choice of ``options``."""
+
+    name: str
+    low: float = 0
+    high: float = 1
+    log: bool = False
+    options: Sequence[Any] = ()
+    when: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+    def is_active(self, params: Mapping[str, Any]) -> bool:
+        return all(params.get(name) in values for name, values in self.when.items())
+
+    def position(self, value: Any) -> float:
+        """From 0 to 1."""
+        if self.options:
+            return self.options.index(value) / max(len(self.options) - 1, 1)
+        low, high, value = (math.log(v) if self.log else v for v in (self.low, self.high, value))
+        return min(max((value - low) / (high - low), 0), 1)
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int
+    method: str
+    role: str
+    state: str
+    value: float | None
+    seconds: float
+    ended: float | None
+    params: Mapping[str, Any]
+    curve: Mapping[int, Mapping[str, float]]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Sweep:
+    summary: Mapping[str, Any]
+    """As ``summary.json`` holds it."""
+    source: str
+    fingerprint: str
+    model: Mapping[str, Any]
+    axes: Sequence[Axis]
+    trials: Sequence[Row]
+    importance: Mapping[str, float]
+
+    @property
+    def metric(self) -> str:
+        return _METRIC_NAMES.get(self.summary["metric"], self.summary["metric"])
+
+    @property
+    def winners(self) -> dict[str, Mapping[str, Any]]:
+        """By method, the sweep's own first."""
+        own = {self.summary["method"]: self.summary["best"]} if self.summary["best"] else {}
+        return own | self.summary["baselines"]
+
+    @cached_property
+    def ranked(self) -> list[Row]:
+        """The method's scored search trials: the complete ones first, each kind best first."""
+        own = [t for t in self.searches(self.summary["method"]) if t.value is not None]
+        return sorted(
+            own,
+            key=lambda t: (
+                t.state != "complete",
+                t.value,
+                t.curve[max(t.curve)]["validation_loss"],
+            ),
+        )
+
+    def searches(self, method: str) -> list[Row]:
+        return [t for t in self.trials if (t.method, t.role) == (method, "search")]

@@ -1,0 +1,38 @@
+# From the repository's root:
+#   docker build -f docker/Dockerfile -t semisweep:0.1.0-cpu .
+#   docker build -f docker/Dockerfile -t semisweep:0.1.0-cuda --build-arg VARIANT=cuda .
+ARG VARIANT=cpu
+
+FROM python:3.11.13-slim-bookworm AS base
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+WORKDIR /opt/semisweep
+COPY constraints.txt ./
+
+FROM base AS cpu
+RUN pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch==2.13.0
+
+# PyPI's build brings the CUDA libraries. The host supplies the driver.
+FROM base AS cuda
+RUN pip install --constraint constraints.txt torch==2.13.0
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+# hadolint ignore=DL3006
+FROM ${VARIANT}
+WORKDIR /opt/semisweep
+COPY . ./
+# constraints.txt pins the versions. Without ray_bootstrap_config.yaml in its home, Ray asks cloud
+# metadata addresses where it is.
+# hadolint ignore=DL3013
+RUN pip install --no-cache-dir --constraint constraints.txt '.[cluster]' \
+    && useradd --create-home --uid 1000 semisweep \
+    && install -d -o 1000 -g 1000 /data /secrets/cluster /secrets/servers \
+    && echo '{}' > /home/semisweep/ray_bootstrap_config.yaml
+USER 1000
+WORKDIR /home/semisweep
+ENV SEMISWEEP_HOME=/data \
+    RAY_AUTH_MODE=token \
+    RAY_USAGE_STATS_ENABLED=0 \
+    MLFLOW_DISABLE_TELEMETRY=true \
+    MALLOC_MMAP_THRESHOLD_=33554432 \
+    MALLOC_TRIM_THRESHOLD_=1073741824
+CMD ["semisweep", "--help"]

@@ -1,0 +1,28 @@
+"""``semisweep ui``: finds a sweep's page in MLflow, and serves it unless a server already does."""
+
+from dashboards.mlflow_ui import runs_page, serve
+from sweeps import folder as folders
+from sweeps.home import default_store, home, mlflow_server, tracking_uri
+from sweeps.managing import status
+from sweeps.states import local_state
+from sweeps.tracking import PRIVACY
+from trainables.errors import InputError
+
+
+def browse(sweep: str | None, port: int) -> None:
+    latest = [local_state(*entry) for entry in list(folders.known().items())[-1:]]
+    state = status(sweep) if sweep else latest[0] if latest else {}
+    experiment = state.get("mlflow_experiment_id")
+    if server := mlflow_server():
+        print(f"Sweeps are tracked by a server. Open {runs_page(server, experiment)}")
+        return
+    if state.get("address"):
+        raise InputError(
+            f"{sweep}: is tracked by its cluster's MLflow. `semisweep logs {sweep}` has the link."
+        )
+    if tracking_uri().endswith(str(default_store())) and not default_store().exists():
+        raise InputError(f"{home()} has no runs yet. Try `semisweep run digits-bl-just`.")
+    try:
+        serve(tracking_uri(), home() / "artifacts", port, experiment, PRIVACY)
+    except OSError as error:
+        raise InputError(f"--port {port}: {error.strerror}. Choose another.") from None

@@ -1,0 +1,34 @@
+"""Deletes a sweep whose folder is on this machine."""
+
+import shutil
+from contextlib import suppress
+
+from dashboards.live import View
+from sweeps import folder as folders
+from sweeps.folder import RESULTS, Folder
+from sweeps.registry import delete_runs
+from sweeps.spec_files import read_stored
+from sweeps.stored import leased, storage_of
+
+_OURS = (*RESULTS, "checkpoints", "carried.zip", ".stop", ".owner", ".tracking.lock")
+_LAST = ("journal.log", "spec.yaml", ".driver.lock")
+"""While these remain it is still a sweep, so a deletion that was cut short can be repeated."""
+
+
+def delete_here(folder: Folder, view: View) -> None:
+    """Files that the user has put beside the sweep's own stay."""
+    spec = read_stored(folder.spec)
+    with folder.locked():
+        if storage := storage_of(spec):
+            with leased(storage, folder, view.say):
+                storage.delete_folder()
+        try:
+            delete_runs(spec)
+        except OSError as error:
+            view.warn(f"Its runs are still in MLflow. {error}")
+        for path in (folder.path / name for name in (*_OURS, *_LAST)):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.path.rmdir()
+    if (link := folders.index() / str(spec.id)).is_symlink():
+        link.unlink()

@@ -1,0 +1,24 @@
+"""The exit codes of the command and of a submitted job."""
+
+import gc
+import io
+import sys
+from collections.abc import Callable
+
+from trainables.errors import InputError, TrainingFailed
+
+
+def exit_with_outcome(main: Callable[[], object]) -> None:
+    """0 when done, 1 if the work failed, 2 for bad input and 130 if interrupted."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    try:
+        main()
+    except (InputError, TrainingFailed, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        gc.freeze()  # or Python sweeps them all again on its way out

@@ -1,0 +1,85 @@
+"""Turns what a user calls a sweep into its folder here, or its place on a cluster."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from sweeps import folder as folders
+from sweeps.cluster.submissions import Submission, remembered
+from sweeps.folder import Folder
+from sweeps.home import default_address, default_storage
+from sweeps.states import local_state
+from trainables.errors import InputError, choices
+
+if TYPE_CHECKING:
+    from sweeps.cluster.remote import Remote
+
+SweepName = str | os.PathLike[str]
+
+
+def split_stored(text: str) -> tuple[str, str] | None:
+    """The storage and the id, if ``text`` is a sweep's place in a storage."""
+    if "://" in text:
+        base, mark, query = text.partition("?")
+        root, _, name = base.rstrip("/").rpartition("/")
+        return root + mark + query, unquote(name)
+    path = Path(text).absolute()
+    is_stored = (path / "journal").is_dir() and (path / "spec.yaml").is_file()
+    return (str(path.parent), path.name) if is_stored else None
+
+
+def find(sweep: SweepName, address: str | None = None) -> "Folder | Remote":
+    """``address`` names a cluster. Without it, a submitted sweep is where it was last sent."""
+    text, submitted = os.fspath(sweep), remembered()
+    if address:
+        return _on_cluster(text, address, submitted)
+    if split_stored(text):
+        return _from_storage(text)
+    if Folder(Path(text).expanduser()).is_sweep():
+        return folders.find(text)
+    local = folders.known()
+    sweep_id = folders.pick(text, [*local, *submitted])
+    if sweep_id in submitted:
+        from sweeps.cluster.remote import Remote
+
+        return Remote(submitted[sweep_id])
+    if sweep_id:
+        return local[sweep_id]
+    if address := default_address():
+        return _on_cluster(text, address, submitted)
+    if default_storage():
+        return _from_storage(text)
+    ids = [*reversed(local), *submitted]
+    others = choices(text, ids) if ids else f"{folders.index()} has none yet."
+    raise InputError(f"{text}: is no sweep's folder, id or name. {others}")
+
+
+def _from_storage(text: str) -> Folder:
+    from sweeps.stored import locate
+
+    return locate(text)
+
+
+def _on_cluster(text: str, address: str, submitted: dict[str, Submission]) -> "Remote":
+    from sweeps.cluster.jobs_api import Cluster
+    from sweeps.cluster.remote import Remote, sweeps_on
+
+    cluster, local = Cluster(address), folders.known()
+    storage, sweep_id = split_stored(text) or (None, None)
+    if not sweep_id and text.startswith("/") and not Folder(Path(text)).is_sweep():
+        storage, _, sweep_id = text.rstrip("/").rpartition("/")  # a mount that only the cluster has
+    if not sweep_id:
+        there = sweeps_on(cluster)
+        sweep_id = folders.pick(text, there) or folders.pick(text, submitted)
+        if sweep_id in submitted:
+            storage = submitted[sweep_id].storage
+        elif not sweep_id and (Folder(Path(text)).is_sweep() or folders.pick(text, local)):
+            state = local_state(text, folders.find(text))
+            storage, sweep_id = state["storage"], state["id"]
+            if not storage:
+                raise InputError(f"{text}: ran here without a storage, so no cluster can reach it.")
+    sweep_id = sweep_id or text
+    if not folders.ID.fullmatch(sweep_id):
+        raise InputError(f"{text}: is no sweep's id or name on {cluster.address}.")
+    return Remote(Submission(sweep_id, cluster.address, storage), cluster)

@@ -1,0 +1,67 @@
+"""What the commands ask of MLflow directly: registering an export, and deleting a sweep's runs."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sweeps.embedded_ray import environment
+from sweeps.folder import Folder
+from sweeps.home import default_store, tracking_uri, without_credentials
+from sweeps.record import Record, Trial
+from sweeps.spec import Spec
+from sweeps.tracking import mlflow_environment
+from trainables.errors import InputError
+
+
+@contextmanager
+def _client() -> Iterator[Any]:
+    with environment(mlflow_environment()):
+        from mlflow.exceptions import MlflowException
+
+        from sweeps.mlflow_runs import connect
+
+        try:
+            yield connect()
+        except Exception as error:
+            is_input = (
+                isinstance(error, MlflowException) and error.error_code == "INVALID_PARAMETER_VALUE"
+            )
+            message = without_credentials(f"MLflow at {tracking_uri()} answers: {error}")
+            raise (InputError if is_input else OSError)(message) from None
+
+
+def register_model(
+    spec: Spec, record: Record, folder: Folder, trial: Trial, model: Path, name: str
+) -> str:
+    """Returns the version. It gets its own copy of the files, for a sweep's may change."""
+    with _client() as client:
+        from mlflow.exceptions import MlflowException
+
+        from sweeps.mlflow_runs import Runs
+
+        try:
+            client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        run_id = Runs(client, spec, record, folder).parent_id
+        path = f"registered/trial-{trial.number}-{secrets.token_hex(3)}"
+        client.log_artifacts(run_id, str(model), path)
+        source = f"{client.get_run(run_id).info.artifact_uri}/{path}"
+        tags = {"semisweep.id": spec.id, "semisweep.trial": str(trial.number)}
+        return str(client.create_model_version(name, source, run_id, tags).version)
+
+
+def delete_runs(spec: Spec) -> None:
+    """MLflow keeps them among its deleted runs, with their files, until ``mlflow gc``."""
+    if os.environ.get("MLFLOW_TRACKING_URI") or default_store().exists():
+        with _client() as client:
+            from sweeps.mlflow_runs import sweep_runs
+
+            for name in (spec.name, str(spec.id)):
+                experiment = client.get_experiment_by_name(name)
+                for run in sweep_runs(client, experiment.experiment_id, spec) if experiment else ():
+                    client.delete_run(run.info.run_id)

@@ -1,0 +1,142 @@
+"""A sweep's copy in its ``storage``, from which any machine can resume or export it."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from sweeps import folder as folders
+from sweeps.finding import split_stored
+from sweeps.folder import RESULTS, Folder, write_text
+from sweeps.home import default_storage
+from sweeps.lease import Lease
+from sweeps.mirror import Mirror, read_journal
+from sweeps.spec import Spec
+from sweeps.spec_files import read_stored, to_yaml
+from trainables.errors import InputError
+from trainables.storage import Place
+
+
+def storage_of(spec: Spec) -> Place | None:
+    return Place(spec.storage) / str(spec.id) if spec.storage else None
+
+
+def checkpoints_of(spec: Spec, folder: Folder) -> Place:
+    return (storage_of(spec) or Place.of(folder.path)) / "checkpoints"
+
+
+@contextmanager
+def reaching(storage: Place | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"storage: {storage} can't be used: {error}") from None
+
+
+def require_writable(storage: str) -> None:
+    with reaching(storage):
+        probe = Place(storage) / f".probe-{secrets.token_hex(4)}"
+        probe.write(b"")
+        probe.delete()
+
+
+@contextmanager
+def leased(
+    storage: Place, folder: Folder, say: Callable[[str], None], is_new: bool = False
+) -> Iterator[Lease]:
+    """For the holder of the folder's lock."""
+    token = folder.path / ".owner"
+    if not token.exists():
+        write_text(token, secrets.token_hex(8))
+    lease = Lease(storage, f"{token.read_text()}-{token.stat().st_ino}")
+    with reaching(storage):
+        lease.acquire(say, is_new)
+    try:
+        yield lease
+    finally:
+        with suppress(OSError):  # it then expires
+            lease.release()
+
+
+@contextmanager
+def mirrored(
+    spec: Spec, folder: Folder, say: Callable[[str], None], is_new: bool
+) -> Iterator[Mirror | None]:
+    """Be the writer of the sweep's storage, if it has one. The copy there is the true one."""
+    with ExitStack() as stack:
+        mirror = None
+        if storage := storage_of(spec):
+            with reaching(storage):
+                if not is_new and folder.journal.stat().st_size and not _holds_sweep(storage):
+                    raise OSError("the sweep is no longer there. Is it mounted?")
+                lease = stack.enter_context(leased(storage, folder, say, is_new))
+                mirror = Mirror(folder.journal, storage, lease)
+                stack.callback(mirror.close)
+                if not is_new and _holds_sweep(storage):
+                    _fetch_spec(storage, folder)
+        yield mirror
+
+
+def send(spec: Spec, folder: Folder, *names: str) -> None:
+    """Copy files and folders of the sweep's folder to its storage, if it has one."""
+    if storage := storage_of(spec):
+        for path in (folder.path / name for name in names):
+            for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+                if file.is_file():
+                    name = file.relative_to(folder.path).as_posix()
+                    (storage / name).write(file.read_bytes(), durably=True)
+
+
+def locate(sweep: str | os.PathLike[str], storage: str | None = None) -> Folder:
+    """As `folders.find`, and also by a sweep's place in a storage, or its id in the default one.
+
+    A sweep that is found in a storage is fetched from there.
+    """
+    text = os.fspath(sweep)
+    if parts := split_stored(text):
+        place = Place(parts[0]) / parts[1]
+        with reaching(place):
+            if not (folders.ID.fullmatch(parts[1]) and _holds_sweep(place)):
+                raise InputError(
+                    f"{place}: holds no sweep. Give a storage with a sweep's id after it."
+                )
+            return _fetch(place)
+    try:
+        return folders.find(text)
+    except InputError:
+        root = storage or default_storage() or ""
+        with reaching(root):
+            if not (root and folders.ID.fullmatch(text) and _holds_sweep(Place(root) / text)):
+                raise
+            return _fetch(Place(root) / text)
+
+
+def _holds_sweep(storage: Place) -> bool:
+    return (storage / "spec.yaml").exists()
+
+
+def _fetch(storage: Place) -> Folder:
+    sweep_id = storage.parts[-1]
+    folder = folders.known().get(sweep_id) or Folder(folders.index() / sweep_id)
+    folders.create(sweep_id, folder)
+    with folder.locked():
+        wanted = (folder.carried.name, *RESULTS)
+        for name in storage.names():
+            if name.partition("/")[0] in wanted and ".." not in name.split("/"):
+                (Place.of(folder.path) / name).write((storage / name).read())
+        Place.of(folder.journal).write(read_journal(storage))
+        _fetch_spec(storage, folder)
+    return folder
+
+
+def _fetch_spec(storage: Place, folder: Folder) -> None:
+    """Another machine may have extended the sweep, and may know the storage by another name."""
+    copy = folder.path / ".stored-spec.yaml"
+    copy.write_bytes((storage / "spec.yaml").read())
+    try:
+        spec = read_stored(copy)
+    finally:
+        copy.unlink()
+    if spec.id != storage.parts[-1]:
+        raise InputError(f"{storage}: holds the sweep {spec.id}, and should be named so.")
+    write_text(folder.spec, to_yaml(spec.plain() | {"storage": storage.root}))

@@ -1,0 +1,158 @@
+"""``semisweep train``: one config to a new export, in this process and without Ray."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from dashboards.live import View, open_view
+from dashboards.text import describe_data
+from sweeps.export_files import FILES, fixed_config, model_weights, write_export
+from sweeps.folder import Folder, write_text
+from sweeps.interrupts import Interrupts
+from sweeps.prepared import Prepared, prepare
+from sweeps.space import Space
+from sweeps.spec_files import SpecSource, load_spec
+from trainables.errors import InputError, TrainingFailed
+from trainables.jobs import Curve, Job, Progress, checkpoint_path
+from trainables.plugins import extend_import_path
+
+_UNFINISHED = ".training"
+_ALONE: dict[str, Any] = {
+    "search.baselines": [],
+    "search.sampler": "tpe",
+    "search.warm_start": None,
+}
+
+
+class Trained(BaseModel):
+    """As ``scores.json`` holds it. After a refit, no rows are left to validate on."""
+
+    metric: str
+    validation: float | None
+    test: float
+    seconds: float
+    folder: Path
+
+
+def train(
+    config: SpecSource,
+    *,
+    out: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    refit: bool = False,
+    quiet: bool = False,
+) -> Trained:
+    """Train an export's config, or any spec without ranges. The same call resumes it.
+
+    Raises `InputError`, `TrainingFailed`, or KeyboardInterrupt with the training resumable.
+    """
+    prepared = _prepare(
+        config, {**(overrides or {}), **({"data.refit": True} if refit else {})}, quiet
+    )
+    spec, folder = prepared.spec, Folder(Path(out).expanduser().absolute())
+    space = prepared.spaces[spec.method]
+    values = {name: space.defaults[name] for name in space.searched} | space.fixed
+    plain, scratch = (
+        fixed_config(prepared, spec.method, values, spec.seed),
+        folder.path / _UNFINISHED,
+    )
+    _claim(folder.path, plain)
+    view = open_view(quiet)
+    with Folder(scratch).locked():
+        view.say(describe_data(prepared.dataset.sizes(), prepared.dataset.describe()))
+        last, weights = train_config(prepared, plain, scratch, view, test=True)
+        assert last.test is not None
+        trained = Trained(
+            metric=spec.search.metric,
+            validation=None if spec.data.refit else last.curve[max(last.curve)]["validation"],
+            test=last.test.value,
+            seconds=round(last.seconds, 2),
+            folder=folder.path,
+        )
+        write_export(folder.path, prepared, plain, weights)
+        write_text(folder.path / "scores.json", trained.model_dump_json(indent=2) + "\n")
+    shutil.rmtree(scratch)
+    scores = [f"validation {trained.validation:.1%}"] if trained.validation is not None else []
+    view.say(f"Trained: {', '.join([*scores, f'test {trained.test:.1%}'])}\nExport:  {folder.path}")
+    return trained
+
+
+def _prepare(config: SpecSource, overrides: dict[str, Any], quiet: bool) -> Prepared:
+    if not isinstance(config, Mapping):
+        found = (Path(config).expanduser() / name for name in ("config.yaml", "best/config.yaml"))
+        config = next((path for path in found if path.is_file()), config)
+    spec = load_spec(config, overrides | _ALONE)
+    if (
+        not isinstance(config, Mapping)
+        and (code := Path(config).parent / "model/data/code").is_dir()
+    ):
+        # On another machine, the export's copy of the factory is the only one.
+        spec = spec.model_copy(update={"python_path": (*spec.python_path, str(code.absolute()))})
+        extend_import_path(spec.python_path)
+    prepared = prepare(spec, quiet)
+    if ranges := Space(spec.method, prepared.spec.model, spec.params).searched:
+        raise InputError(
+            f"params: train needs one value of each; found several for {', '.join(ranges)}. "
+            "`semisweep run` searches them."
+        )
+    return prepared
+
+
+def _claim(folder: Path, config: dict[str, Any]) -> None:
+    """The folder must be empty, or hold an unfinished training of this same config."""
+    note = folder / _UNFINISHED / "config.json"
+    if note.exists():
+        before = json.loads(note.read_text())
+        if changed := [key for key in config if before.get(key) != config[key]]:
+            raise InputError(
+                f"{folder}: holds an unfinished training with another {', '.join(changed)}. "
+                "Repeat that command to resume it, or choose another --out."
+            )
+        return
+    if folder.exists() and (
+        not folder.is_dir() or any(p.name != _UNFINISHED for p in folder.iterdir())
+    ):
+        what = "an export" if (folder / FILES[-1]).exists() else "something else"
+        raise InputError(f"{folder}: already holds {what}. --out takes a new or empty folder.")
+    note.parent.mkdir(parents=True, exist_ok=True)
+    write_text(note, json.dumps(config))
+
+
+def train_config(
+    prepared: Prepared, config: Mapping[str, Any], checkpoints: Path, view: View, test: bool
+) -> tuple[Progress, bytes]:
+    """Its last report, with the whole curve, and its weights. Its checkpoint is trial 0's."""
+    from trainables.cpu import as_a_worker
+    from trainables.tasks.task import Task
+    from trainables.worker import default_device, run_job
+
+    metric, members = config["search"]["metric"], {0: config["params"]}
+    job = Job(config["method"], config["model"], config["seed"], metric, members, test)
+    method, curve = prepared.spaces[job.method].method, Curve()
+    epochs = method.last_epoch(method.params.parse(config["params"]))
+    threads = 1 if prepared.dataset.kind == "table" else None  # its steps are too short to share
+    with Interrupts() as interrupts, as_a_worker(threads):
+        task = Task(prepared.dataset, default_device())
+        with closing(run_job(job, task, checkpoints)) as reports:
+            for [progress] in reports:
+                curve |= progress.curve
+                if progress.state in ("diverged", "raised"):
+                    checkpoint_path(checkpoints, 0).unlink(missing_ok=True)
+                    (checkpoints / "config.json").unlink(missing_ok=True)
+                    raise TrainingFailed(progress.reason)
+                if progress.curve:
+                    score = f": validation {curve[max(curve)]['validation']:.1%}"
+                    view.say(f"Epoch {max(curve)}/{epochs}{score * (not config['data']['refit'])}")
+                if interrupts.requested and progress.state != "done":
+                    view.say("Stopped. The same command resumes it.")
+                    raise KeyboardInterrupt
+    weights = model_weights(checkpoint_path(checkpoints, 0).read_bytes())
+    assert weights is not None
+    return replace(progress, curve=curve), weights

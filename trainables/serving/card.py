@@ -1,0 +1,38 @@
+"""What an export says about its model, in ``model/data/model.json``."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from trainables.errors import InputError
+
+FORMAT_VERSION = 1
+"""Of sweeps' folders and exports. Raise it only with a migration and a new stored example."""
+
+
+class Card(BaseModel):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["table", "image", "audio"]
+    transcribe: bool
+    classes: tuple[str, ...]
+    input_shape: tuple[int, ...]
+    preprocessing: dict[str, Any]
+    model: dict[str, Any]
+    precision: Literal["float32", "float64", "bfloat16"]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            plain = json.loads(path.read_bytes())
+            if (version := plain["format_version"]) <= FORMAT_VERSION:
+                return cls.model_validate(plain)
+        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+            raise InputError(f"{path}: is damaged: {error}") from None
+        raise InputError(f"{path}: has format {version}, from a newer release. Upgrade semisweep.")
+
+    def input_names(self) -> list[str]:
+        if self.kind == "table":
+            return [column["name"] for column in self.preprocessing["columns"]]
+        return [self.kind]

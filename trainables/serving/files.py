@@ -1,0 +1,148 @@
+"""``semisweep predict``: from a file or folder of raw inputs to a file of predictions."""
+
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from trainables.data.media import Item, kind_of, loose_files
+from trainables.data.settings import DIGITS, DataSettings
+from trainables.data.sheet import Sheet, column_key
+from trainables.data.sources import find, read_sheet, stream_table
+from trainables.errors import InputError, choices, shown
+from trainables.serving.predictor import Predictor
+
+StrPath = str | os.PathLike[str]
+_SETTINGS = ("data.decimal", "data.input")
+_NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?%?$"
+
+
+def predict(
+    export: StrPath,
+    data: StrPath,
+    *,
+    out: StrPath | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> pa.Table | Path:
+    """Run an export on a table, images or audio, in the input's order.
+
+    With ``out``, a .csv or .parquet file, the predictions stream to it and its path is returned.
+    Without, they are returned as a pyarrow table.
+    """
+    location = os.fspath(data) if "://" in str(data) else str(Path(data).expanduser())
+    given = dict(overrides or {})
+    for key in given.keys() - _SETTINGS:
+        raise InputError(f"--set: predict has no key {shown(key)}. {choices(key, _SETTINGS)}")
+    given = {key.removeprefix("data."): value for key, value in given.items()}
+    settings = DataSettings.parse({"source": location, **given}, "data")
+    target = _target(Path(out).expanduser(), location) if out else None
+    tables = _predictions(Predictor(_data_folder(Path(export).expanduser())), settings)
+    if target is None:
+        return pa.concat_tables(tables)
+    _write(tables, target)
+    return target
+
+
+def _data_folder(export: Path) -> Path:
+    for folder in (export / "best/model/data", export / "model/data", export / "data"):
+        if (folder / "model.json").is_file():
+            return folder.absolute()
+    raise InputError(f"{export}: is no export. `semisweep export SWEEP --out DIR` makes one.")
+
+
+def _target(out: Path, location: str) -> Path:
+    if out.suffix.lower() not in (".csv", ".parquet") or out.is_dir():
+        raise InputError(f"--out: should be a .csv or .parquet file; found {shown(str(out))}")
+    if out.exists() and Path(location).exists() and out.samefile(location):
+        raise InputError(f"--out: {out} is the input. Choose another file.")
+    return out
+
+
+def _sheets(predictor: Predictor, settings: DataSettings) -> Iterator[Sheet]:
+    location = settings.source
+    if predictor.card.kind == "table":
+        yield from stream_table(location, settings, len(predictor.card.input_names()))
+    elif location != DIGITS and not (file := find(location)).is_folder and kind_of(file.suffix):
+        folder, _, name = location.rpartition("/")
+        media = loose_files(kind_of(file.suffix) or "image", [Item(file)])
+        yield Sheet(folder or ".", pa.table({}), [name], media=media)
+    else:
+        yield read_sheet(location, settings, labeled=False)
+
+
+def _predictions(predictor: Predictor, settings: DataSettings) -> Iterator[pa.Table]:
+    """With what tells rows apart: their number or file, and the columns that aren't inputs."""
+    inputs = {
+        column_key(name) for name in predictor.card.input_names() if predictor.card.kind == "table"
+    }
+    kept: list[pa.Field] | None = None
+    for sheet in _sheets(predictor, settings):
+        start, is_folder = 0, isinstance(sheet.origins, list)
+        if kept is None:
+            kept = [
+                field
+                for field in sheet.table.schema
+                if column_key(field.name) not in inputs
+                and not (pa.types.is_nested(field.type) or pa.types.is_null(field.type))
+                and not (sheet.is_class_folder and sheet.table[0].null_count == len(sheet))
+            ]
+        for found in predictor.predict(sheet, settings.decimal):
+            columns = {"file" if is_folder else "row": sheet.origins[start : start + len(found)]}
+            for field in kept:
+                name = field.name
+                while name in columns or name in found.schema.names:
+                    name = f"input_{name}"
+                is_there = field.name in sheet.table.schema.names  # JSON Lines may leave keys out
+                cells = sheet.table[field.name] if is_there else pa.nulls(len(sheet), field.type)
+                columns[name] = cells.slice(start, len(found))
+            yield pa.table(columns | dict(zip(found.column_names, found.columns, strict=True)))
+            start += len(found)
+    if kept is None:
+        raise InputError(f"{settings.source}: has no rows.")
+
+
+def _write(tables: Iterator[pa.Table], out: Path) -> None:
+    """``out`` is replaced only once every row has been predicted."""
+    is_csv, writer = out.suffix.lower() == ".csv", None
+    partial = out.with_name(f".{out.name}.{secrets.token_hex(4)}.partial")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with ExitStack() as stack:
+            for table in map(_spreadsheet_safe, tables) if is_csv else tables:
+                if writer is None and is_csv:
+                    writer = stack.enter_context(pyarrow.csv.CSVWriter(partial, table.schema))
+                elif writer is None:
+                    texts = [f.name for f in table.schema if not pa.types.is_floating(f.type)]
+                    writer = stack.enter_context(
+                        pyarrow.parquet.ParquetWriter(partial, table.schema, use_dictionary=texts)
+                    )
+                writer.write_table(table)
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _spreadsheet_safe(table: pa.Table) -> pa.Table:
+    """Text that a spreadsheet would run as a formula gets an apostrophe first."""
+
+    def safe(cells: Any) -> Any:
+        kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+        if kind not in (pa.string(), pa.large_string()):
+            return cells
+        cells = cells.cast(pa.string())
+        is_formula = pc.match_substring_regex(cells, r"(?s)^[=+\-@\t\r].")
+        if not pc.any(is_formula).as_py():
+            return cells
+        is_formula = pc.and_not(is_formula, pc.match_substring_regex(cells, _NUMBER))
+        return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
+
+    return pa.table(
+        [safe(c) for c in table.columns], safe(pa.array(table.column_names)).to_pylist()
+    )

@@ -1,0 +1,107 @@
+"""An exported network with its preprocessing."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from trainables.data.decoding import codec_for, read_each
+from trainables.data.features import encode_rows
+from trainables.data.sheet import Sheet
+from trainables.errors import InputError
+from trainables.models import parse_model
+from trainables.models.backbones import build_backbone
+from trainables.models.network import Network
+from trainables.plugins import extend_import_path
+from trainables.serving.card import Card
+from trainables.tasks.feeder import Feeder
+from trainables.tasks.objectives import objective_for
+
+_DECODED_VALUES = 1 << 23
+"""About how many pixels or mel values are held at a time."""
+_BATCH_VALUES = {"table": 1 << 16, "image": 1 << 16, "audio": 1 << 17}
+
+
+class Predictor:
+    def __init__(self, data: Path) -> None:
+        """``data`` is an export's ``model/data``."""
+        self.card = card = Card.read(data / "model.json")
+        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._dtype = torch.float64 if card.precision == "float64" else torch.float32
+        self._objective: Any = objective_for(card.classes, card.transcribe)
+        if "factory" in card.model:
+            extend_import_path([str(data / "code")])
+        with torch.random.fork_rng([]):
+            backbone = build_backbone(
+                parse_model(card.model), card.input_shape, card.kind == "audio"
+            )
+            network = Network(backbone.module, self._objective.head(backbone.features), None)
+        self.network = network.to(self._device, self._dtype).eval()
+        path = data / "weights.safetensors"
+        try:
+            weights = load_file(path).items()
+            network.load_state_dict({k: v for k, v in weights if not k.startswith("unsupervised.")})
+        except (OSError, SafetensorError, RuntimeError) as error:
+            raise InputError(f"{path}: doesn't hold this model's weights: {error}") from None
+
+    def predict(self, sheet: Sheet, decimal: str | None = None) -> Iterator[pa.Table]:
+        """The rows' predictions in order, some at a time."""
+        card = self.card
+        if sheet.kind != card.kind:
+            raise InputError(
+                f"{sheet.name}: holds {sheet.kind} data, and the model takes {card.kind} data."
+            )
+        if card.kind == "table":
+            yield self.run(encode_rows(sheet, card.preprocessing["columns"], decimal))
+            return
+        decode, held, size = codec_for(card.kind).decode, [], 0
+        for row, item in enumerate(read_each(sheet, lambda i: decode(i, card.preprocessing)), 1):
+            held.append(item)
+            size += item.size
+            if size >= _DECODED_VALUES or row == len(sheet):
+                offsets = np.cumsum([0, *map(len, held)]) if card.kind == "audio" else None
+                yield self.run(np.concatenate(held), offsets)
+                held, size = [], 0
+
+    def run(self, inputs: NDArray[Any], offsets: NDArray[Any] | None = None) -> pa.Table:
+        """On decoded inputs, laid out as a `Dataset`'s. Classes come with their probabilities."""
+        card, outputs = self.card, []
+        feeder = Feeder(inputs, offsets, card.preprocessing, self._device)
+        lengths = np.ones(len(inputs), int) if offsets is None else np.diff(offsets)
+        batches = list(_batches(lengths, _BATCH_VALUES[card.kind] // inputs[0].size))
+        autocast = torch.autocast(self._device.type, torch.bfloat16, card.precision == "bfloat16")
+        with torch.inference_mode(), autocast:
+            for rows in batches:
+                batch = feeder.batch(rows, self._dtype)
+                found = self.network(batch.inputs, batch.lengths)
+                if card.transcribe:
+                    outputs += self._objective.decode((found[0][None], found[1]))[0]
+                else:
+                    outputs.append(found)
+        order = slice(None) if offsets is None else np.argsort(np.concatenate(batches))
+        if card.transcribe:
+            return pa.table({"prediction": pa.array(np.array(outputs, object)[order], pa.string())})
+        logits = torch.cat(outputs).to(self._dtype).T.contiguous()
+        chances = logits.softmax(0).float().cpu().numpy()[:, order]
+        best = logits.max(0).indices.cpu().numpy()[order]
+        columns = [pa.array(card.classes).take(best), *chances]
+        return pa.table(columns, ["prediction", *probability_names(card.classes)])
+
+
+def probability_names(classes: Sequence[str]) -> list[str]:
+    return [f"probability_{name}" for name in classes]
+
+
+def _batches(lengths: NDArray[Any], most: int) -> Iterator[NDArray[Any]]:
+    """Rows of similar length, up to ``most`` items or frames with their padding."""
+    order, start = np.argsort(-lengths, kind="stable"), 0
+    while start < len(order):
+        size = max(most // lengths[order[start]], 8)
+        yield order[start : start + size]
+        start += size

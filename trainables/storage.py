@@ -1,0 +1,132 @@
+"""Files that a sweep writes, on a disk or in an object store."""
+
+import os
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import pyarrow as pa
+import pyarrow.fs
+
+PATIENCE_SECONDS = 120.0
+"""How long a store that has answered before may be away. One that never has fails at once."""
+T = TypeVar("T")
+_answered: set[str] = set()
+
+
+@cache
+def _connect(root: str) -> tuple[Any, str]:
+    if "://" not in root:
+        return pyarrow.fs.LocalFileSystem(), root
+    try:
+        return pyarrow.fs.FileSystem.from_uri(root)
+    except pa.ArrowException as error:
+        raise OSError(str(error)) from None
+
+
+@dataclass(frozen=True)
+class Place:
+    """A file or folder under ``root``, a path or a URI. A file is written whole or not at all."""
+
+    root: str
+    parts: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, location: "Place | Path | str") -> "Place":
+        return location if isinstance(location, Place) else cls(os.fspath(location))
+
+    def __truediv__(self, name: str) -> "Place":
+        return Place(self.root, (*self.parts, name))
+
+    def __str__(self) -> str:
+        if "://" not in self.root:
+            return str(Path(self.root, *self.parts))
+        base, mark, query = self.root.partition("?")
+        return "/".join([base.rstrip("/"), *map(quote, self.parts)]) + mark + query
+
+    def exists(self) -> bool:
+        info = self._do(lambda store, path: store.get_file_info(path))
+        return bool(info.type != pyarrow.fs.FileType.NotFound)
+
+    def names(self) -> list[str]:
+        """Of the files in it at any depth, relative to it."""
+
+        def listed(store: Any, path: str) -> list[str]:
+            selector = pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=True)
+            return [i.path[len(path) + 1 :] for i in store.get_file_info(selector) if i.is_file]
+
+        return self._do(listed)
+
+    def read(self) -> bytes:
+        def read(store: Any, path: str) -> bytes:
+            with store.open_input_file(path) as file:
+                return bytes(file.read())
+
+        return self._do(read)
+
+    def write(self, content: bytes, durably: bool = False) -> None:
+        """``durably`` outlasts a power cut too, as an object store's writes always do."""
+
+        def write(store: Any, path: str) -> None:
+            if store.type_name != "local":
+                with store.open_output_stream(path, compression=None) as stream:
+                    stream.write(content)
+                return
+            target = Path(path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+            try:
+                with partial.open("wb") as file:
+                    file.write(content)
+                    if durably:
+                        file.flush()
+                        os.fsync(file.fileno())
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+
+        self._do(write)
+
+    def upload(self, folder: Path) -> None:
+        """Copy a folder's files in, however large. One that is cut short stays so."""
+
+        def upload(store: Any, path: str) -> None:
+            store.create_dir(path)
+            pyarrow.fs.copy_files(str(folder), path, destination_filesystem=store)
+
+        self._do(upload)
+
+    def download(self, folder: Path) -> None:
+        self._do(lambda store, p: pyarrow.fs.copy_files(p, str(folder), source_filesystem=store))
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            self._do(lambda store, path: store.delete_file(path))
+
+    def delete_folder(self) -> None:
+        if self.exists():
+            self._do(lambda store, path: store.delete_dir(path))
+
+    def _do(self, action: Callable[[Any, str], T]) -> T:
+        store, base = _connect(self.root)
+        deadline = time.monotonic() + PATIENCE_SECONDS * (self.root in _answered)
+        while True:
+            try:
+                result = action(store, "/".join([base.rstrip("/"), *self.parts]))
+            except FileNotFoundError:
+                raise
+            except pa.ArrowInvalid as error:
+                raise OSError(f"{self}: {error}") from None
+            except OSError:
+                if store.type_name == "local" or time.monotonic() >= deadline:
+                    raise
+                time.sleep(1)
+            else:
+                _answered.add(self.root)
+                return result
