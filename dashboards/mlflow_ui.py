@@ -1,14 +1,17 @@
 """Serves the MLflow UI on loopback."""
 
+import json
 import os
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 from urllib.parse import quote
 
 _HOST = "127.0.0.1"
+_MOST_COLUMNS = 12
 _BROWSING_ONLY = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_LOGGING_LEVEL": "WARNING",
@@ -17,18 +20,30 @@ _BROWSING_ONLY = {
 }
 
 
-def runs_page(server: str, experiment: str | None) -> str:
-    """In the model-training view, where MLflow would open on language-model traces."""
+def runs_page(server: str, found: Mapping[str, Any]) -> str:
+    """A sweep's `saved_view`, where MLflow would open on language-model traces.
+
+    ``found`` holds its ids, by their names in ``summary.json``, once it has any.
+    """
+    experiment, run = found.get("mlflow_experiment_id"), found.get("mlflow_run_id")
     page = f"experiments/{quote(experiment)}/runs" if experiment else "experiments"
-    return f"{server.rstrip('/')}/#/{page}?workflowType=machine_learning"
+    view = f"&viewStateShareKey={quote(run)}" if run else ""
+    return f"{server.rstrip('/')}/#/{page}?workflowType=machine_learning{view}"
+
+
+def saved_view(run: str, params: Iterable[str]) -> tuple[str, str]:
+    """An experiment's tag, as the UI's Share button writes one: the columns that a sweep needs."""
+    columns = ["attributes.`Duration`", "metrics.`validation`", "metrics.`test`"]
+    columns += [f"params.`{name}`" for name in islice(params, _MOST_COLUMNS)]
+    return f"mlflow.sharedViewState.{run}", json.dumps({"selectedColumns": columns})
 
 
 def serve(
-    store: str, artifacts: Path, port: int, experiment: str | None, variables: Mapping[str, str]
+    store: str, artifacts: Path, port: int, found: Mapping[str, Any], variables: Mapping[str, str]
 ) -> NoReturn:
     """Become the server. Raises OSError if the port is taken."""
     socket.create_server((_HOST, port)).close()
-    url = runs_page(f"http://{_HOST}:{port}", experiment)
+    url = runs_page(f"http://{_HOST}:{port}", found)
     print(f"In a few seconds the MLflow UI is at {url} (Ctrl-C ends it)", flush=True)
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
     command += ["--workers", "1", "--artifacts-destination", str(artifacts)]

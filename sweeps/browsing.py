@@ -12,9 +12,8 @@ from trainables.errors import InputError
 def browse(sweep: str | None, port: int) -> None:
     latest = [local_state(*entry) for entry in list(folders.known().items())[-1:]]
     state = status(sweep) if sweep else latest[0] if latest else {}
-    experiment = state.get("mlflow_experiment_id")
     if server := mlflow_server():
-        print(f"Sweeps are tracked by a server. Open {runs_page(server, experiment)}")
+        print(f"Sweeps are tracked by a server. Open {runs_page(server, state)}")
         return
     if state.get("address"):
         raise InputError(
@@ -23,6 +22,6 @@ def browse(sweep: str | None, port: int) -> None:
     if tracking_uri().endswith(str(default_store())) and not default_store().exists():
         raise InputError(f"{home()} has no runs yet. Try `semisweep run digits-bl-just`.")
     try:
-        serve(tracking_uri(), home() / "artifacts", port, experiment, PRIVACY)
+        serve(tracking_uri(), home() / "artifacts", port, state, PRIVACY)
     except OSError as error:
         raise InputError(f"--port {port}: {error.strerror}. Choose another.") from None

@@ -21,6 +21,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
+from dashboards.mlflow_ui import saved_view
 from sweeps.folder import Folder
 from sweeps.home import default_store, home, sqlite_uri, tracking_uri
 from sweeps.intervals import TestScore
@@ -173,6 +174,12 @@ class Runs:
         ended = "stopped" if summary.status == "running" else summary.status
         state: str = "running" if driver_is_running else ended
         if not parent.state:
+            searched = [
+                _key(k) for k, entry in spec.params.items() if isinstance(entry, dict | list)
+            ]
+            self._client.set_experiment_tag(
+                self.experiment_id, *saved_view(parent.run_id, searched)
+            )
             params = {"method": spec.method, "seed": spec.seed, "metric": spec.search.metric}
             params |= {f"space.{name}": entry for name, entry in spec.params.items()}
             origin = {f"version.{name}": version(name) for name in _PACKAGES}

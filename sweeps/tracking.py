@@ -49,11 +49,10 @@ class Tracker:
 
     def browse(self) -> str:
         """Where to see the sweep's runs, if anywhere."""
-        experiment, uri = self.found.get("mlflow_experiment_id"), tracking_uri()
-        if experiment and (server := mlflow_server()):
-            return runs_page(server, experiment)
-        if experiment and not is_job() and not uri.startswith("databricks"):
-            return f"semisweep ui, then {runs_page('http://127.0.0.1:5000', experiment)}"
+        if self.found and (server := mlflow_server()):
+            return runs_page(server, self.found)
+        if self.found and not is_job() and not tracking_uri().startswith("databricks"):
+            return f"semisweep ui, then {runs_page('http://127.0.0.1:5000', self.found)}"
         return ""
 
     def finish(self) -> None:

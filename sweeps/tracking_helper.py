@@ -52,13 +52,13 @@ def main(folder: Folder) -> None:
                 if runs is None:
                     with collector_paused():
                         runs = Runs(connect(), spec, record, folder)
+                    runs.send_sweep(driver_is_running=True)
                     say(
                         found={
                             "mlflow_run_id": runs.parent_id,
                             "mlflow_experiment_id": runs.experiment_id,
                         }
                     )
-                    runs.send_sweep(driver_is_running=True)
                 for number in sorted(changed):
                     runs.send_trial(record.trials[number], running)
                     say(sent=number)

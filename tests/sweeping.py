@@ -47,7 +47,7 @@ def mlflow_runs(folder, uri=None):
     client = MlflowClient(uri or tracking_uri())
     parent = client.get_run(summary_of(folder)["mlflow_run_id"])
     query = f"tags.`mlflow.parentRunId` = '{parent.info.run_id}'"
-    runs = client.search_runs([parent.info.experiment_id], query)
+    runs = client.search_runs([parent.info.experiment_id], query, max_results=50_000)
     children = {int(run.data.tags["semisweep.trial"]): run for run in runs}
     assert len(children) == len(runs), "a trial has two runs"
     return client, parent, children

@@ -130,12 +130,11 @@ def test_the_mlflow_ui_opens_on_the_sweep_with_its_trials_and_their_curves(brows
         link = re.search(r"http\S+", server.stdout.readline())[0]
         wait_until(lambda: answers(link))
         page = browser.new_page(viewport={"width": 1500, "height": 2600})
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(45_000)
         page.goto(link)
         row = page.locator(".ag-row", has=page.get_by_role("link", name=summary.id))
-        row.first.locator(
-            "label[for^=expand], [data-testid=expand-button], button[aria-expanded]"
-        ).first.click()
+        row.first.get_by_role("button").first.click()
+        page.get_by_role("columnheader", name="validation").wait_for()
         page.get_by_role("link", name=f"bl-just-{summary.best.trial} (winner)").click()
         page.get_by_role("tab", name="Model metrics").click()
         page.locator(".js-plotly-plot .scatterlayer .trace").first.wait_for(state="attached")

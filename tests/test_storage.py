@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dashboards.live import PlainView
+from sweeps import capacity
 from sweeps import lease as leases
 from sweeps.fairness import TURN_SECONDS, Claim, divide
 from sweeps.lease import Lease
@@ -118,3 +120,17 @@ def test_a_worker_must_fit_on_one_node():
     found = allot(prepared, [Node(0, 0), Node(32, 0), Node(4, 2), Node(16, 1)], shared=True)
     assert (found.workers, found.cpus, found.gpus) == (3, 2, 1)
     assert found.room([Node(8, 8), Node(1, 1)]) == 4
+
+
+def test_only_an_autoscaling_cluster_is_waited_for(monkeypatch, capsys):
+    """Ray's answers are given here, for its simulated autoscaler stops every Ray on the machine."""
+    nodes = {"head": Node(2, 0)}
+    monkeypatch.setattr(capacity, "_present", lambda: nodes)
+    monkeypatch.setattr(capacity.SharedCapacity, "_exchange", lambda _, own: {"sweep": own})
+    prepared = prepare(load_spec(QUICK, {"id": "sweep", "resources.gpus_per_worker": 1}))
+    monkeypatch.setattr(capacity, "_possible", list)
+    with pytest.raises(InputError, match=r"1 GPU, but 2 core\(s\) and 0 GPU"):
+        capacity.SharedCapacity(prepared, PlainView())
+    monkeypatch.setattr(capacity, "_possible", lambda: [Node(4, 1)] * 3)
+    assert capacity.SharedCapacity(prepared, PlainView()).workers() == 3
+    assert capsys.readouterr().out == "Waiting for the autoscaler to add a node\n"

@@ -200,7 +200,8 @@ def parallel(sweep: Sweep) -> Figure | None:
     x = {
         "tickvals": list(range(len(marks))),
         "gridcolor": "#555",
-        "range": [-0.3, len(marks) - 0.7],
+        "range": [-0.45, len(marks) - 0.65],
+        "ticklabeloverflow": "allow",
     }
     x["ticktext"] = [_text(a.name) + " (log)" * a.log for a in (*sweep.axes, score)]
     return _figure(
