@@ -1,6 +1,6 @@
 """Submitted sweeps under random faults: ``unshare --mount python benchmarks/faults.py``.
 
-It needs root, to mount a small disk that it can fill. The cluster has a head and two workers' nodes,
+It needs root, to mount a small disk that it can fill. The cluster has a head, two other nodes,
 a storage on that disk, and an MLflow server. A sweep that stops is resumed, as a user would.
 """
 

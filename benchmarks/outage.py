@@ -55,9 +55,8 @@ def main():
                 driver.send_signal(signal.SIGINT)
         trials, runs = table_of(out), mlflow_runs(out, server.uri)[2]
         assert len(trials) == len(runs), (len(trials), len(runs))
-    print(
-        f"{usual:.1f} trial-epochs a second with MLflow up, {down:.1f} with it down: {down / usual:.0%}."
-    )
+    print(f"Trial-epochs a second: {usual:.1f} with MLflow up, {down:.1f} with it down.")
+    print(f"That is {down / usual:.0%} of the usual rate.")
     print(f"All {len(trials)} trials reached it afterwards.")
 
 

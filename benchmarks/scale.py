@@ -60,10 +60,13 @@ def many_trials(root, sizes):
         subprocess.run(
             [sys.executable, "-m", "sweeps", "report", out], check=True, capture_output=True
         )
-        report = f"{time.perf_counter() - started:.1f} | {(out / 'report.html').stat().st_size / 1e6:.1f}"
+        seconds, megabytes = (
+            time.perf_counter() - started,
+            (out / "report.html").stat().st_size / 1e6,
+        )
+        each = 1000 * (cpu - start) / (size - FEW)
         print(
-            f"| {size:,} | {wall:.0f} | {1000 * (cpu - start) / (size - FEW):.1f} | {report} |",
-            flush=True,
+            f"| {size:,} | {wall:.0f} | {each:.1f} | {seconds:.1f} | {megabytes:.1f} |", flush=True
         )
 
 

@@ -40,6 +40,10 @@ class _Chore:
             self._due = started + max(self._seconds, 50 * (time.thread_time() - cost))
 
 
+def _mendable(error: OSError) -> str:
+    return f"{str(error).rstrip('.')}. Mend that, then resume."
+
+
 class Driver:
     def __init__(self, prepared: Prepared, record: Record, folder: Folder, view: View) -> None:
         self._prepared, self._spec = prepared, prepared.spec
@@ -64,6 +68,8 @@ class Driver:
                 with ExitStack() as ray:
                     self._train_and_settle(ray)
                     tracker.finish()  # it sends the rest while Ray shuts down
+            except OSError as error:  # not even the failure could be written down
+                raise OSError(f"{self._folder.path}: {_mendable(error)}") from error
             finally:
                 tracker.close(patience=8 if self._interrupts.requested else 30)
             summary = self._save_summary()
@@ -84,7 +90,7 @@ class Driver:
         try:
             outcome = self._train(ray)
         except OSError as error:
-            outcome = "failed", f"{error}. Mend that, then resume."
+            outcome = "failed", _mendable(error)
         except Exception as error:
             self._settle("failed", str(error) if isinstance(error, InputError) else repr(error))
             raise

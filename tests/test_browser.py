@@ -134,7 +134,7 @@ def test_the_mlflow_ui_opens_on_the_sweep_with_its_trials_and_their_curves(brows
         page.goto(link)
         row = page.locator(".ag-row", has=page.get_by_role("link", name=summary.id))
         row.first.get_by_role("button").first.click()
-        page.get_by_role("columnheader", name="validation").wait_for()
+        page.get_by_role("columnheader", name="validation").first.wait_for()
         page.get_by_role("link", name=f"bl-just-{summary.best.trial} (winner)").click()
         page.get_by_role("tab", name="Model metrics").click()
         page.locator(".js-plotly-plot .scatterlayer .trace").first.wait_for(state="attached")

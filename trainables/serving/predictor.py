@@ -71,25 +71,24 @@ class Predictor:
 
     def run(self, inputs: NDArray[Any], offsets: NDArray[Any] | None = None) -> pa.Table:
         """On decoded inputs, laid out as a `Dataset`'s. Classes come with their probabilities."""
-        card, outputs = self.card, []
+        card, count = self.card, len(inputs) if offsets is None else len(offsets) - 1
+        texts, best = np.empty(count * card.transcribe, object), np.empty(count, np.int64)
+        chances = np.empty((len(card.classes) * (not card.transcribe), count), np.float32)
         feeder = Feeder(inputs, offsets, card.preprocessing, self._device)
-        lengths = np.ones(len(inputs), int) if offsets is None else np.diff(offsets)
-        batches = list(_batches(lengths, _BATCH_VALUES[card.kind] // inputs[0].size))
         autocast = torch.autocast(self._device.type, torch.bfloat16, card.precision == "bfloat16")
         with torch.inference_mode(), autocast:
-            for rows in batches:
+            for rows in _batches(count, offsets, _BATCH_VALUES[card.kind] // inputs[0].size):
                 batch = feeder.batch(rows, self._dtype)
                 found = self.network(batch.inputs, batch.lengths)
                 if card.transcribe:
-                    outputs += self._objective.decode((found[0][None], found[1]))[0]
-                else:
-                    outputs.append(found)
-        order = slice(None) if offsets is None else np.argsort(np.concatenate(batches))
+                    texts[rows] = self._objective.decode((found[0][None], found[1]))[0]
+                    continue
+                logits = found.to(self._dtype)
+                places = slice(rows[0], rows[-1] + 1) if offsets is None else rows
+                best[places] = logits.cpu().numpy().argmax(1)
+                chances[:, places] = logits.T.softmax(0).cpu().numpy()
         if card.transcribe:
-            return pa.table({"prediction": pa.array(np.array(outputs, object)[order], pa.string())})
-        logits = torch.cat(outputs).to(self._dtype).T.contiguous()
-        chances = logits.softmax(0).float().cpu().numpy()[:, order]
-        best = logits.max(0).indices.cpu().numpy()[order]
+            return pa.table({"prediction": pa.array(texts, pa.string())})
         columns = [pa.array(card.classes).take(best), *chances]
         return pa.table(columns, ["prediction", *probability_names(card.classes)])
 
@@ -98,10 +97,12 @@ def probability_names(classes: Sequence[str]) -> list[str]:
     return [f"probability_{name}" for name in classes]
 
 
-def _batches(lengths: NDArray[Any], most: int) -> Iterator[NDArray[Any]]:
-    """Rows of similar length, up to ``most`` items or frames with their padding."""
-    order, start = np.argsort(-lengths, kind="stable"), 0
-    while start < len(order):
-        size = max(most // lengths[order[start]], 8)
+def _batches(count: int, offsets: NDArray[Any] | None, most: int) -> Iterator[NDArray[Any]]:
+    """Up to ``most`` rows in order, or clips of similar length with up to that many frames."""
+    order = np.arange(count) if offsets is None else np.argsort(-np.diff(offsets), kind="stable")
+    start = 0
+    while start < count:
+        longest = 1 if offsets is None else offsets[order[start] + 1] - offsets[order[start]]
+        size = max(most // longest, 8)
         yield order[start : start + size]
         start += size
