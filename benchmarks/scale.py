@@ -94,9 +94,9 @@ def many_workers(root, workers, pack, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, nargs="*", default=[500, 5000])
-    parser.add_argument("--workers", type=int, default=48)
+    parser.add_argument("--workers", type=int, default=40)
     parser.add_argument("--pack", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=14)
+    parser.add_argument("--rounds", type=int, default=12)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if options.trials:

@@ -24,7 +24,7 @@ from sweeps.domains import Choice, Range
 from sweeps.space import Space
 
 Values = dict[str, Any]
-_HISTORY = 500
+_HISTORY = 200
 """Past this many trials a sampler sees the best half of that and an even sample of the rest."""
 _TRIES = 12
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from sweeps.capacity import Capacity
@@ -24,6 +25,8 @@ from trainables.supplies import Supplies
 from trainables.tune_trainable import PackTrainable
 
 _WARM_SECONDS = 30.0
+_REPORTS_A_SECOND = 4
+"""Of all workers together. Each is a round trip to the driver, for which its worker waits."""
 _REST_SECONDS = 0.025
 """For each worker: however many rest, they report no more often in all."""
 _NODE_DIED = re.compile(r"node (has died|was terminated|is dead)|node's death", re.IGNORECASE)
@@ -49,6 +52,7 @@ class _Bridge:
     ) -> None:
         self.scheduler, self.tick, self.warn, self._capacity = scheduler, tick, warn, capacity
         self.jobs: dict[str, Job] = {}
+        self.unstarted: set[str] = set()
         self.idle: set[str] = set()
         """Tune trials that only keep a worker warm: a new one would take seconds."""
         self.idle_since: float | None = None
@@ -71,10 +75,15 @@ class _Bridge:
         return self.idle_since is not None and time.monotonic() < self.idle_since + _WARM_SECONDS
 
     def suggest(self, trial_id: str) -> Any:
-        if self.vacancies() > 0:
-            if job := self.scheduler.next_job():
-                self.jobs[trial_id] = job
-                return {"job": job}
+        has_room = self.vacancies() > 0
+        if has_room and (job := self.scheduler.next_job()):
+            self.jobs[trial_id] = job
+            self.unstarted.add(trial_id)
+            workers = self.scheduler.pacer.workers
+            return {"job": job, "bundle": min(max(workers / _REPORTS_A_SECOND, 1), 10)}
+        if self.has_spare and self.unstarted:
+            return None  # Tune then gives the spare worker to a job that still waits for its own
+        if has_room:
             self.idle_since = self.idle_since or time.monotonic()
             if self.jobs and self.keeps_warm():
                 self.idle.add(trial_id)
@@ -86,6 +95,7 @@ class _Bridge:
 
     def end(self, trial_id: str) -> Job:
         self.idle_since = None
+        self.unstarted.discard(trial_id)
         return self.jobs.pop(trial_id)
 
     @contextmanager
@@ -114,9 +124,20 @@ class _Packs(Searcher):
         self._bridge.has_spare |= not error
 
 
+class _NoPreference(FIFOScheduler):
+    """Tune would give a freed worker to the oldest waiting trial, and kill the worker that is
+    starting for it. With packs shorter than a start, new nodes would then never get going."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        return None
+
+
 class _Results(tune.Callback):
     def __init__(self, bridge: _Bridge) -> None:
         self._bridge = bridge
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Trial, **_: Any) -> None:
+        self._bridge.unstarted.discard(trial.trial_id)
 
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Trial, result: Any, **_: Any
@@ -180,6 +201,7 @@ def tune_all(
                 tune.with_resources(trainable, {"cpu": allotment.cpus, "gpu": allotment.gpus}),
                 tune_config=tune.TuneConfig(
                     search_alg=_Packs(bridge),
+                    scheduler=_NoPreference(),
                     num_samples=-1,
                     reuse_actors=True,
                     trial_dirname_creator=lambda trial: trial.trial_id,

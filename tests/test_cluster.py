@@ -177,6 +177,9 @@ def test_nodes_that_join_get_work_and_two_sweeps_share_them(cluster):
     try:
         cluster.add_node("second", num_cpus=1)
         wait_until(lambda: len(cluster.processes("Trainable")) == 2)
+        workers, before = set(cluster.processes("Trainable")), len(training(cluster, first))
+        wait_until(lambda: len(training(cluster, first)) > before + 12)
+        assert set(cluster.processes("Trainable")) == workers, "a starting worker was replaced"
         second = sweeps.submit(QUICK, address=cluster.address, overrides={"search.trials": 2})
         assert "Winner" in "".join(sweeps.logs(second, follow=True))
         assert sweeps.status(first)["status"] == "running"
