@@ -12,7 +12,6 @@ from trainables.jobs import Progress
 from trainables.supplies import Supplies
 
 
-
 class PackTrainable(tune.Trainable):
     """Reused from job to job, so PyTorch is imported and the data placed once a worker.
 
