@@ -53,7 +53,8 @@ def train_here(scheduler, task, folder, workers=1):
 
 
 def saved(folder, trial):
-    return load_file(checkpoint_path(folder, trial))
+    """A checkpoint's tensors, less its history, which holds wall times."""
+    return {k: v for k, v in load_file(checkpoint_path(folder, trial)).items() if k != "history"}
 
 
 def assert_close(actual, expected, tolerance=1e-9):
