@@ -102,7 +102,7 @@ class SharedCapacity(Capacity):
             raise OSError(f"No node has had room for a worker for {_NO_NODE_SECONDS / 60:.0f} min")
         waiting_for = ""
         if not allotment.room(present):
-            waiting_for = "the autoscaler to add a node" if most else "a node: all have gone"
+            waiting_for = "the autoscaler to add a node" if most else "a node: none has room"
         elif not self._granted:
             waiting_for = f"its turn: the cluster has {len(claims)} sweeps"
         if waiting_for and waiting_for != self._waiting_for:
