@@ -27,7 +27,7 @@ from sweeps.record import Record
 from tests.stack import RayCluster
 from tests.sweeping import mlflow_runs
 
-TRIALS = 48
+TRIALS = 128
 SPEC = {
     "method": "benchmarks.stand_ins:Witnessed",
     "data": {"source": "digits", "labeled": 50},
@@ -88,7 +88,7 @@ def survive(cluster, server, mischief, waiting, rng, witness):
     sweep = sweeps.submit(SPEC, address=cluster.address)
     folder, met, seen = cluster.folder / "head/sweeps" / sweep, Counter(), {}
     while keep_going(sweep) != "finished":
-        time.sleep(rng.uniform(0, 10) if waiting else 1)
+        time.sleep(rng.uniform(0, 8) if waiting else 1)
         seen = ended(folder) | seen
         if waiting and sweeps.status(sweep)["status"] == "running" and mischief.strike(waiting[-1]):
             met[waiting.pop()] += 1
