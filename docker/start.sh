@@ -32,6 +32,8 @@ mlflow)
     MLFLOW_AUTH_ADMIN_PASSWORD=$(cat "$secrets/cluster/mlflow_password")
     MLFLOW_FLASK_SERVER_SECRET_KEY=$(cat "$secrets/servers/mlflow_session_key")
     export PGPASSWORD MLFLOW_AUTH_ADMIN_PASSWORD MLFLOW_FLASK_SERVER_SECRET_KEY
+    # For `mlflow gc`, which is a client of the server.
+    export MLFLOW_TRACKING_USERNAME=admin MLFLOW_TRACKING_PASSWORD="$MLFLOW_AUTH_ADMIN_PASSWORD"
     python -c '
 import boto3
 

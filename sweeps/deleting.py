@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from dashboards.live import View
 from sweeps import folder as folders
+from sweeps.cluster.submissions import forget
 from sweeps.folder import RESULTS, Folder
 from sweeps.registry import delete_runs
 from sweeps.spec_files import read_stored
-from sweeps.stored import leased, storage_of
+from sweeps.stored import holds_sweep, leased, reaching, storage_of
 
 _OURS = (*RESULTS, "checkpoints", "carried.zip", ".stop", ".owner", ".tracking.lock")
 _LAST = ("journal.log", "spec.yaml", ".driver.lock")
@@ -20,6 +21,9 @@ def delete_here(folder: Folder, view: View) -> None:
     spec = read_stored(folder.spec)
     with folder.locked():
         if storage := storage_of(spec):
+            with reaching(storage):
+                if not holds_sweep(storage):
+                    view.warn(f"{storage} holds no copy. If it is not mounted, that copy remains.")
             with leased(storage, folder, view.say):
                 storage.delete_folder()
         try:
@@ -32,3 +36,4 @@ def delete_here(folder: Folder, view: View) -> None:
         folder.path.rmdir()
     if (link := folders.index() / str(spec.id)).is_symlink():
         link.unlink()
+    forget(str(spec.id))

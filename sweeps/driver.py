@@ -10,7 +10,7 @@ from dashboards.live import Logged, View
 from dashboards.text import describe_budgets, describe_data, describe_outcome
 from sweeps import results, stored
 from sweeps.embedded_ray import ray_session
-from sweeps.folder import RESULTS, Folder
+from sweeps.folder import TRAINED, Folder
 from sweeps.home import cache_folder, is_job
 from sweeps.interrupts import Interrupts
 from sweeps.own_code import worker_files
@@ -79,7 +79,7 @@ class Driver:
         outcome = summary.model_dump() | ({"folder": None} if is_job() else {})
         for line in describe_outcome(outcome, searched, failures, tracker.browse()):
             self._view.say(line)
-        stored.send(spec, self._folder, self._folder.log.name, self._folder.summary.name)
+        stored.send(spec, self._folder, self._folder.log.name)
         if summary.status == "stopped":
             raise KeyboardInterrupt
         if summary.status == "failed":
@@ -160,9 +160,10 @@ class Driver:
         record.writer.flush()
         results.write_tables(record, folder)
         results.write_best(self._prepared, record, folder)
+        stored.send(self._spec, folder, *TRAINED)
         summary = self._set_status(status, error)
         write_report([(self._spec, record, summary)], folder.report)
-        stored.send(self._spec, folder, *RESULTS)
+        stored.send(self._spec, folder, folder.report.name, folder.log.name)
 
     def _set_status(self, status: Status, error: str | None = None) -> Summary:
         self._record.put("error", error)
@@ -176,4 +177,6 @@ class Driver:
         self._record.put("seconds", self._seconds_before + time.monotonic() - self._started)
         self._record.commit()
         self._record.writer.flush()
-        return results.write_summary(self._prepared, self._record, self._folder)
+        summary = results.write_summary(self._prepared, self._record, self._folder)
+        stored.send(self._spec, self._folder, self._folder.summary.name)
+        return summary

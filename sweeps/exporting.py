@@ -43,7 +43,7 @@ def export_here(
     if register:
         from sweeps.registry import register_model
 
-        version = register_model(spec, record, folder, trial, out / "model", register)
+        version = register_model(spec, trial, out / "model", register)
         view.say(f"Registered as version {version} of {register}")
 
 

@@ -18,10 +18,19 @@ if TYPE_CHECKING:
 SweepName = str | os.PathLike[str]
 
 
+def checked_storage(location: str) -> str:
+    from trainables.data.settings import no_credentials
+
+    try:
+        return no_credentials(location)
+    except ValueError as error:
+        raise InputError(f"storage: {error}") from None
+
+
 def split_stored(text: str) -> tuple[str, str] | None:
     """The storage and the id, if ``text`` is a sweep's place in a storage."""
     if "://" in text:
-        base, mark, query = text.partition("?")
+        base, mark, query = checked_storage(text).partition("?")
         root, _, name = base.rstrip("/").rpartition("/")
         return root + mark + query, unquote(name)
     path = Path(text).absolute()
@@ -37,7 +46,7 @@ def find(sweep: SweepName, address: str | None = None) -> "Folder | Remote":
     if split_stored(text):
         return _from_storage(text)
     if Folder(Path(text).expanduser()).is_sweep():
-        return folders.find(text)
+        return _up_to_date(folders.find(text))
     local = folders.known()
     sweep_id = folders.pick(text, [*local, *submitted])
     if sweep_id in submitted:
@@ -45,7 +54,7 @@ def find(sweep: SweepName, address: str | None = None) -> "Folder | Remote":
 
         return Remote(submitted[sweep_id])
     if sweep_id:
-        return local[sweep_id]
+        return _up_to_date(local[sweep_id])
     if address := default_address():
         return _on_cluster(text, address, submitted)
     if default_storage():
@@ -53,6 +62,14 @@ def find(sweep: SweepName, address: str | None = None) -> "Folder | Remote":
     ids = [*reversed(local), *submitted]
     others = choices(text, ids) if ids else f"{folders.index()} has none yet."
     raise InputError(f"{text}: is no sweep's folder, id or name. {others}")
+
+
+def _up_to_date(folder: Folder) -> Folder:
+    if not local_state("", folder)["storage"]:
+        return folder
+    from sweeps.stored import refreshed
+
+    return refreshed(folder)
 
 
 def _from_storage(text: str) -> Folder:

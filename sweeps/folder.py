@@ -16,8 +16,13 @@ from trainables.errors import InputError, choices
 
 ID = re.compile(r"[\w-]+-\d{8}-[0-9a-f]{6}")
 _LOCK = ".driver.lock"
-RESULTS = ("trials.parquet", "metrics.parquet", "report.html", "best", "log.txt", "summary.json")
+TRAINED = ("trials.parquet", "metrics.parquet", "best")
+RESULTS = (*TRAINED, "report.html", "log.txt", "summary.json")
 """What is derived from the record."""
+
+
+class NoSuchSweep(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -146,7 +151,7 @@ def find(sweep: str | os.PathLike[str]) -> Folder:
     if sweep_id := pick(text, sweeps):
         return sweeps[sweep_id]
     others = choices(text, reversed(sweeps)) if sweeps else f"{index()} has none yet."
-    raise InputError(f"{text}: is no sweep's folder, id or name. {others}")
+    raise NoSuchSweep(f"{text}: is no sweep's folder, id or name. {others}")
 
 
 @contextmanager

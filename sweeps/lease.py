@@ -52,6 +52,12 @@ class Lease:
         if self._is_ours():
             self._place.delete()
 
+    def seems_taken(self) -> bool:
+        """By the clocks, so for showing a status and never for deciding to write."""
+        seen = self._read()
+        is_others = seen and seen["owner"] != self._owner
+        return bool(is_others and time.time() - seen["time"] < EXPIRY_SECONDS)
+
     def _taken(self) -> InputError:
         return InputError(f"{self._storage}: this sweep is already running, on another machine.")
 

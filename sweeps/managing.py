@@ -128,7 +128,9 @@ def _states_on(address: str, submitted: Mapping[str, Submission] | None) -> list
 def status(sweep: SweepName, *, address: str | None = None) -> State:
     """Its ``summary.json`` so far, with ``status``, ``address``, ``job`` and ``created``."""
     found = find(sweep, address)
-    return local_state(found.path.name, found) if isinstance(found, Folder) else found.status()
+    if isinstance(found, Folder):
+        return local_state(found.path.name, found, ask_storage=True)
+    return found.status()
 
 
 def logs(sweep: SweepName, *, follow: bool = False, address: str | None = None) -> Iterator[str]:
@@ -164,7 +166,10 @@ def stop(sweep: SweepName, *, address: str | None = None) -> State:
         found.stop_request.touch()
         time.sleep(0.1)
     found.stop_request.unlink(missing_ok=True)
-    return local_state(found.path.name, found)
+    state = local_state(found.path.name, found, ask_storage=True)
+    if state["status"] == "running":
+        raise InputError(f"{sweep}: is running on another machine. Stop it there, or by --address.")
+    return state
 
 
 def delete(sweep: SweepName, *, address: str | None = None) -> None:

@@ -87,7 +87,7 @@ class _Sent:
 class Runs:
     def __init__(self, client: MlflowClient, spec: Spec, record: Record, folder: Folder) -> None:
         self._client, self._spec, self._record, self._folder = client, spec, record, folder
-        self.experiment_id = self._experiment()
+        self.experiment_id = experiment_of(client, spec)
         existing = sweep_runs(client, self.experiment_id, spec)
         self._sent = {run.data.tags.get(_TRIAL): _sent(run) for run in existing}
         if None not in self._sent:
@@ -237,21 +237,20 @@ class Runs:
         labels = [RunTag(name, _text(value)) for name, value in tags.items()]
         self._client.log_batch(run_id, metrics, entries, labels)
 
-    def _experiment(self) -> str:
-        """Named as the sweep is, unless the user has deleted the experiment of that name."""
-        for name in (self._spec.name, str(self._spec.id)):
-            found = self._client.get_experiment_by_name(name)
-            if found is None:
-                served = tracking_uri().startswith(("http", "databricks"))
-                folder = home() / "artifacts" / hashlib.sha256(name.encode()).hexdigest()[:16]
-                # This kind opens on the runs, not on the view for language-model traces.
-                tags = {"mlflow.experimentKind": "custom_model_development"}
-                return str(
-                    self._client.create_experiment(name, None if served else folder.as_uri(), tags)
-                )
-            if found.lifecycle_stage == "active":
-                return str(found.experiment_id)
-        raise MlflowException(f"the experiment {name!r} has been deleted")
+
+def experiment_of(client: MlflowClient, spec: Spec) -> str:
+    """Named as the sweep is, unless the user has deleted the experiment of that name."""
+    for name in (spec.name, str(spec.id)):
+        found = client.get_experiment_by_name(name)
+        if found is None:
+            served = tracking_uri().startswith(("http", "databricks"))
+            folder = home() / "artifacts" / hashlib.sha256(name.encode()).hexdigest()[:16]
+            # This kind opens on the runs, not on the view for language-model traces.
+            tags = {"mlflow.experimentKind": "custom_model_development"}
+            return str(client.create_experiment(name, None if served else folder.as_uri(), tags))
+        if found.lifecycle_stage == "active":
+            return str(found.experiment_id)
+    raise MlflowException(f"the experiment {name!r} has been deleted")
 
 
 def sweep_runs(client: MlflowClient, experiment_id: str, spec: Spec) -> list[Run]:

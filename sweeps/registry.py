@@ -1,16 +1,14 @@
 """What the commands ask of MLflow directly: registering an export, and deleting a sweep's runs."""
 
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from sweeps.embedded_ray import environment
-from sweeps.folder import Folder
 from sweeps.home import default_store, tracking_uri, without_credentials
-from sweeps.record import Record, Trial
+from sweeps.record import Trial
 from sweeps.spec import Spec
 from sweeps.tracking import mlflow_environment
 from trainables.errors import InputError
@@ -33,26 +31,25 @@ def _client() -> Iterator[Any]:
             raise (InputError if is_input else OSError)(message) from None
 
 
-def register_model(
-    spec: Spec, record: Record, folder: Folder, trial: Trial, model: Path, name: str
-) -> str:
-    """Returns the version. It gets its own copy of the files, for a sweep's may change."""
+def register_model(spec: Spec, trial: Trial, model: Path, name: str) -> str:
+    """Returns the version. Its files go in a run of their own, which outlives the sweep's."""
     with _client() as client:
         from mlflow.exceptions import MlflowException
 
-        from sweeps.mlflow_runs import Runs
+        from sweeps.mlflow_runs import experiment_of
 
         try:
             client.create_registered_model(name)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        run_id = Runs(client, spec, record, folder).parent_id
-        path = f"registered/trial-{trial.number}-{secrets.token_hex(3)}"
-        client.log_artifacts(run_id, str(model), path)
-        source = f"{client.get_run(run_id).info.artifact_uri}/{path}"
-        tags = {"semisweep.id": spec.id, "semisweep.trial": str(trial.number)}
-        return str(client.create_model_version(name, source, run_id, tags).version)
+        tags = {"sweep": spec.id, "trial": str(trial.number), "role": "registered"}
+        title = f"{trial.method}-{trial.number} (registered)"
+        run = client.create_run(experiment_of(client, spec), None, tags, title).info
+        client.log_artifacts(run.run_id, str(model), "model")
+        client.set_terminated(run.run_id)
+        source = f"{run.artifact_uri}/model"
+        return str(client.create_model_version(name, source, run.run_id, tags).version)
 
 
 def delete_runs(spec: Spec) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from dashboards.live import View, open_view
 from sweeps import folder as folders
 from sweeps import stored
+from sweeps.cluster.submissions import forget
 from sweeps.driver import Driver
 from sweeps.folder import Folder, write_text
 from sweeps.home import cache_folder, default_storage
@@ -94,6 +95,7 @@ def resume_here(folder: Folder, changes: Mapping[str, Any], quiet: bool) -> Summ
                 f"{most}; found {prepared.spec.search.trials}"
             )
         write_text(folder.spec, to_yaml(prepared.spec.plain()))
+        forget(str(prepared.spec.id))  # if it was on a cluster, its id now leads here
         return _drive(prepared, record, folder, view)
 
 

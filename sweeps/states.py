@@ -15,11 +15,9 @@ def bare_state(sweep_id: str, status: str, address: str | None, created: float) 
     return known | unknown | {"trials": {}, "baselines": {}, "seconds": 0}
 
 
-def local_state(sweep_id: str, folder: Folder) -> State:
+def local_state(sweep_id: str, folder: Folder, ask_storage: bool = False) -> State:
     state = bare_state(sweep_id, "running", None, folder.spec.stat().st_mtime)
-    is_running = (
-        folder.is_running()
-    )  # asked first, for a driver writes its last word before it ends
+    is_running = folder.is_running()  # first, for a driver writes its last word before it ends
     try:
         state |= json.loads(folder.summary.read_bytes())
     except FileNotFoundError:
@@ -29,9 +27,15 @@ def local_state(sweep_id: str, folder: Folder) -> State:
             "status": "unknown",
             "error": f"{folder.summary} is damaged. `resume` rewrites it.",
         }
+    if ask_storage and state["storage"] and state["status"] == "running" and not is_running:
+        from sweeps.stored import runs_elsewhere
+
+        is_running = runs_elsewhere(folder)
     if is_running:
         state |= {"status": "running", "error": None, "verdict": None}
     elif state["status"] == "running":
-        elsewhere = ", or it is running on another machine" * bool(state["storage"])
+        elsewhere = ", or it is running on another machine" * bool(
+            state["storage"] and not ask_storage
+        )
         state |= {"status": "stopped", "error": f"Its driver was killed{elsewhere}."}
     return state | {"folder": str(folder.path)}

@@ -1,12 +1,14 @@
 """A sweep's copy in its ``storage``, from which any machine can resume or export it."""
 
+import json
 import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from dashboards.live import View
 from sweeps import folder as folders
-from sweeps.finding import split_stored
+from sweeps.finding import checked_storage, split_stored
 from sweeps.folder import RESULTS, Folder, write_text
 from sweeps.home import default_storage
 from sweeps.lease import Lease
@@ -40,15 +42,26 @@ def require_writable(storage: str) -> None:
         probe.delete()
 
 
+def _lease(storage: Place, folder: Folder) -> Lease:
+    token = folder.path / ".owner"
+    if not token.exists():
+        write_text(token, secrets.token_hex(8))
+    return Lease(storage, f"{token.read_text()}-{token.stat().st_ino}")
+
+
+def runs_elsewhere(folder: Folder) -> bool:
+    with suppress(OSError):
+        if storage := storage_of(read_stored(folder.spec)):
+            return _lease(storage, folder).seems_taken()
+    return False
+
+
 @contextmanager
 def leased(
     storage: Place, folder: Folder, say: Callable[[str], None], is_new: bool = False
 ) -> Iterator[Lease]:
     """For the holder of the folder's lock."""
-    token = folder.path / ".owner"
-    if not token.exists():
-        write_text(token, secrets.token_hex(8))
-    lease = Lease(storage, f"{token.read_text()}-{token.stat().st_ino}")
+    lease = _lease(storage, folder)
     with reaching(storage):
         lease.acquire(say, is_new)
     try:
@@ -67,12 +80,12 @@ def mirrored(
         mirror = None
         if storage := storage_of(spec):
             with reaching(storage):
-                if not is_new and folder.journal.stat().st_size and not _holds_sweep(storage):
+                if not is_new and folder.journal.stat().st_size and not holds_sweep(storage):
                     raise OSError("the sweep is no longer there. Is it mounted?")
                 lease = stack.enter_context(leased(storage, folder, say, is_new))
                 mirror = Mirror(folder.journal, storage, lease)
                 stack.callback(mirror.close)
-                if not is_new and _holds_sweep(storage):
+                if not is_new and holds_sweep(storage):
                     _fetch_spec(storage, folder)
         yield mirror
 
@@ -96,22 +109,39 @@ def locate(sweep: str | os.PathLike[str], storage: str | None = None) -> Folder:
     if parts := split_stored(text):
         place = Place(parts[0]) / parts[1]
         with reaching(place):
-            if not (folders.ID.fullmatch(parts[1]) and _holds_sweep(place)):
+            if not (folders.ID.fullmatch(parts[1]) and holds_sweep(place)):
                 raise InputError(
                     f"{place}: holds no sweep. Give a storage with a sweep's id after it."
                 )
             return _fetch(place)
     try:
-        return folders.find(text)
-    except InputError:
-        root = storage or default_storage() or ""
+        return refreshed(folders.find(text))
+    except folders.NoSuchSweep:
+        root = checked_storage(storage or default_storage() or "")
         with reaching(root):
-            if not (root and folders.ID.fullmatch(text) and _holds_sweep(Place(root) / text)):
+            if not (root and folders.ID.fullmatch(text) and holds_sweep(Place(root) / text)):
                 raise
             return _fetch(Place(root) / text)
 
 
-def _holds_sweep(storage: Place) -> bool:
+def refreshed(folder: Folder) -> Folder:
+    """Brought up to date, if another machine has gone on with its sweep."""
+
+    def seconds(summary: Place) -> float:
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads(summary.read())["seconds"]
+        return 0
+
+    if storage := storage_of(read_stored(folder.spec)):
+        try:
+            if seconds(storage / folder.summary.name) > seconds(Place.of(folder.summary)):
+                _fetch_into(storage, folder)
+        except OSError as error:
+            View().warn(f"{storage} can't be read, so this copy may be out of date: {error}")
+    return folder
+
+
+def holds_sweep(storage: Place) -> bool:
     return (storage / "spec.yaml").exists()
 
 
@@ -119,14 +149,21 @@ def _fetch(storage: Place) -> Folder:
     sweep_id = storage.parts[-1]
     folder = folders.known().get(sweep_id) or Folder(folders.index() / sweep_id)
     folders.create(sweep_id, folder)
+    _fetch_into(storage, folder)
+    return folder
+
+
+def _fetch_into(storage: Place, folder: Folder) -> None:
+    if folder.is_running():
+        return
     with folder.locked():
-        wanted = (folder.carried.name, *RESULTS)
-        for name in storage.names():
-            if name.partition("/")[0] in wanted and ".." not in name.split("/"):
-                (Place.of(folder.path) / name).write((storage / name).read())
+        # The summary comes last, so that a fetch that was cut short is repeated.
         Place.of(folder.journal).write(read_journal(storage))
         _fetch_spec(storage, folder)
-    return folder
+        wanted = (folder.carried.name, *RESULTS)
+        for name in sorted(storage.names(), key=lambda name: name == folder.summary.name):
+            if name.partition("/")[0] in wanted and ".." not in name.split("/"):
+                (Place.of(folder.path) / name).write((storage / name).read())
 
 
 def _fetch_spec(storage: Place, folder: Folder) -> None:

@@ -96,6 +96,11 @@ class Servers:
             if k.startswith(("AWS", "MLFLOW", "RAY_AUTH", "SEMISWEEP"))
         }
 
+    def run(self, service, line):
+        """A shell line, as ``docker compose exec`` would run it."""
+        options = {"env": self._environment(service), "cwd": self.folder, "check": True}
+        subprocess.run(self._renamed(line), shell=True, **options)
+
     def kill(self, name):
         process = self._running.pop(name)
         if name == "postgres":  # it has shared memory to give back

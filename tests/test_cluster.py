@@ -12,11 +12,12 @@ from contextlib import ExitStack
 import pyarrow.parquet
 import pytest
 import requests
+from mlflow.entities import ViewType
 
 import sweeps
 from sweeps.cluster import bundle
 from tests import samples
-from tests.stack import RayCluster, Servers, missing_servers
+from tests.stack import ROOT, RayCluster, Servers, missing_servers
 from tests.sweeping import QUICK, mlflow_runs, semisweep, spec_file, wait_until
 
 pytestmark = pytest.mark.skipif(
@@ -115,7 +116,6 @@ def test_submit_follow_stop_resume_export_and_delete(stack, cluster, tmp_path):
     assert [run.info.status for run in (parent, *children.values())] == ["FINISHED"] * 9
     assert "best/model" in {item.path for item in client.list_artifacts(parent.info.run_id, "best")}
     succeeds("export", sweep, "--out", tmp_path / "export", "--register", "shapes")
-    assert client.get_model_version("shapes", "1").run_id == parent.info.run_id
     assert str(tmp_path / "laptop/list.csv") in (tmp_path / "export/config.yaml").read_text()
     succeeds("predict", tmp_path / "export", laptop / "pictures", "--out", tmp_path / "out.parquet")
     found = pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pylist()
@@ -128,7 +128,12 @@ def test_submit_follow_stop_resume_export_and_delete(stack, cluster, tmp_path):
     succeeds("delete", sweep)
     assert (folder.exists(), sweeps.list_sweeps(address=cluster.address)) == (False, [])
     assert client.get_run(parent.info.run_id).info.lifecycle_stage == "deleted"
-    assert "is no sweep" in semisweep("status", sweep, "--address", cluster.address).stderr
+    assert "is no sweep" in semisweep("delete", sweep, "--address", cluster.address).stderr
+    manual = (ROOT / "docs/operating.md").read_text()
+    servers.run("mlflow", re.search(r"exec mlflow (.* gc .*)`", manual)[1])
+    assert not client.search_runs([parent.info.experiment_id], run_view_type=ViewType.DELETED_ONLY)
+    registered = client.list_artifacts(client.get_model_version("shapes", "1").run_id, "model")
+    assert "model/MLmodel" in {item.path for item in registered}
 
 
 @pytest.mark.parametrize(

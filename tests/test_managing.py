@@ -5,11 +5,13 @@ import resource
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 import sweeps
+from sweeps.cluster.submissions import Submission, remembered
 from tests.sweeping import (
     COMMAND,
     QUICK,
@@ -41,15 +43,36 @@ def test_a_stopped_sweep_resumes_from_its_storage_alone_and_is_deleted(tmp_path,
     before = [trial for trial in table_of(out) if trial["state"] == "complete"]
     shutil.rmtree(out)
     shutil.rmtree(home / "sweeps")
+    Submission(state["id"], "http://a-lost-cluster.invalid").remember()
 
     summary = sweeps.resume(tmp_path / "mount" / state["id"], quiet=True)
     assert summary.trials == {"complete": 6, "pruned": 0, "failed": 0}
+    assert not remembered()
     assert before and all(trial in table_of(summary.folder) for trial in before)
     assert len(mlflow_runs(summary.folder)[2]) == 6
     (summary.folder / "notes.txt").write_text("mine")
     assert semisweep("delete", state["id"]).returncode == 0
     assert [path.name for path in summary.folder.iterdir()] == ["notes.txt"]
     assert (list((tmp_path / "mount").iterdir()), sweeps.list_sweeps()) == ([], [])
+
+
+def test_another_machine_sees_a_stored_sweep_as_it_is(tmp_path, monkeypatch):
+    out, spec = tmp_path / "out", spec_file(tmp_path, storage="mount", **SLOW)
+    with subprocess.Popen([*COMMAND, "run", spec, "--out", out, "--set", "search.trials=500"]):
+        try:
+            wait_until(lambda: has_a_complete_trial(out))
+            [place] = (tmp_path / "mount").iterdir()
+            with monkeypatch.context() as other:
+                other.setenv("SEMISWEEP_HOME", str(tmp_path / "other"))
+                assert sweeps.status(place)["status"] == "running"
+                with pytest.raises(sweeps.InputError, match="running on another machine"):
+                    sweeps.stop(place.name)
+        finally:
+            stopped = sweeps.stop(next((tmp_path / "mount").iterdir()))
+    monkeypatch.setenv("SEMISWEEP_HOME", str(tmp_path / "other"))
+    seen = sweeps.status(place.name)
+    assert (seen["status"], seen["error"], seen["trials"]) == ("stopped", None, stopped["trials"])
+    assert table_of(Path(seen["folder"])) == table_of(out)
 
 
 def test_a_journal_that_cannot_grow_fails_the_sweep_and_loses_nothing(tmp_path):

@@ -10,6 +10,7 @@ from dashboards.live import PlainView
 from sweeps import capacity
 from sweeps import lease as leases
 from sweeps.fairness import TURN_SECONDS, Claim, divide
+from sweeps.finding import split_stored
 from sweeps.lease import Lease
 from sweeps.mirror import Mirror, read_journal
 from sweeps.prepared import prepare
@@ -93,6 +94,9 @@ def test_a_node_that_sees_other_files_fails_the_probe(tmp_path):
 def test_a_storage_with_a_credential_is_refused_without_showing_it(location):
     with pytest.raises(InputError, match="holds a credential") as refusal:
         load_spec(QUICK, {"storage": location})
+    assert "bucket" not in str(refusal.value)
+    with pytest.raises(InputError, match="holds a credential") as refusal:
+        split_stored(location)
     assert "bucket" not in str(refusal.value)
 
 

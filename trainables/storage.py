@@ -50,6 +50,10 @@ class Place:
         base, mark, query = self.root.partition("?")
         return "/".join([base.rstrip("/"), *map(quote, self.parts)]) + mark + query
 
+    def trust(self) -> None:
+        """Another process has had an answer from this store, so an outage is waited out here."""
+        _answered.add(self.root)
+
     def exists(self) -> bool:
         info = self._do(lambda store, path: store.get_file_info(path))
         return bool(info.type != pyarrow.fs.FileType.NotFound)

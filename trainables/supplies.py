@@ -75,6 +75,7 @@ class Supplies:
     @contextmanager
     def received(self) -> Iterator[Dataset]:
         """On a worker. Raises OSError as `Probe.check` does."""
+        self.probe.checkpoints.trust()
         self.probe.check()
         dataset = self.dataset
         if isinstance(dataset.inputs, Store):

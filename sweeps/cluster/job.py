@@ -77,12 +77,13 @@ def _errand(request: dict[str, Any], answer: Path) -> None:
     action = request["action"]
     try:
         folder = locate(request["id"], request["storage"])
-    except InputError as error:
-        if action == "delete" and not str(error).startswith("storage: "):  # it never began
+    except folders.NoSuchSweep:
+        if request.get("was_submitted"):  # and never began, so there is nothing to delete
             return
         raise
     if action == "status":
-        (answer / "state.json").write_text(json.dumps(local_state(request["id"], folder)))
+        state = local_state(request["id"], folder, ask_storage=True)
+        (answer / "state.json").write_text(json.dumps(state))
     elif action == "fetch":
         for name in request["files"]:
             if (folder.path / name).exists():

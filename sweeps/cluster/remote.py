@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from dashboards.live import View
-from sweeps.cluster.jobs_api import Cluster, Job
-from sweeps.cluster.submissions import Submission
+from sweeps.cluster.jobs_api import Cluster, Job, Unreachable
+from sweeps.cluster.submissions import Submission, forget, note_of, remembered
 from sweeps.home import without_credentials
 from sweeps.states import State, bare_state
 from trainables.errors import InputError
@@ -73,7 +73,7 @@ class Remote:
         if job["status"] == "FAILED" and not any(line.startswith("Sweep ") for line in log):
             self._cluster.delete(job_id)  # it changed nothing, and must not pass for the outcome
             if is_new:
-                self.submission.forget()
+                forget(self.id)
         else:
             storage = self._summary(job).get("storage") or self.submission.storage
             replace(self.submission, storage=storage).remember()
@@ -124,13 +124,19 @@ class Remote:
                 self._stop(job["submission_id"])
 
     def delete(self, view: View) -> None:
-        jobs = self.jobs()
+        try:
+            jobs = self.jobs()
+        except Unreachable as error:
+            if self.id not in remembered():
+                raise
+            raise OSError(f"{error} If it is gone for good, remove {note_of(self.id)}") from None
         if any(job["status"] in _LIVE for job in jobs):
             raise InputError(f"{self.id}: is running. Stop it first.")
-        with self.errand({"action": "delete"}, view):
+        request = {"action": "delete", "was_submitted": bool(jobs or self.id in remembered())}
+        with self.errand(request, view):
             for job in jobs:
                 self._cluster.delete(job["submission_id"])
-        self.submission.forget()
+        forget(self.id)
 
     @contextmanager
     def errand(self, request: dict[str, Any], view: View) -> Iterator[Path]:

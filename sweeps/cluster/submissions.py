@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from sweeps.folder import write_text
-from sweeps.home import home
+from sweeps.home import home, is_job
 
 
 @dataclass(frozen=True)
@@ -17,14 +17,18 @@ class Submission:
     created: float = field(default_factory=time.time)
 
     def remember(self) -> None:
-        self._path().parent.mkdir(parents=True, exist_ok=True)
-        write_text(self._path(), json.dumps(asdict(self)))
+        note_of(self.id).parent.mkdir(parents=True, exist_ok=True)
+        write_text(note_of(self.id), json.dumps(asdict(self)))
 
-    def forget(self) -> None:
-        self._path().unlink(missing_ok=True)
 
-    def _path(self) -> Path:
-        return home() / "submitted" / f"{self.id}.json"
+def note_of(sweep_id: str) -> Path:
+    return home() / "submitted" / f"{sweep_id}.json"
+
+
+def forget(sweep_id: str) -> None:
+    """Not within a job, whose machine may also be the one that submitted it."""
+    if not is_job():
+        note_of(sweep_id).unlink(missing_ok=True)
 
 
 def remembered() -> dict[str, Submission]:

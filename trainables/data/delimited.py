@@ -3,7 +3,7 @@
 import csv
 import functools
 import io
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +23,9 @@ _DELIMITERS = "\t;|,"
 _SAMPLE_ROWS = 200
 BLOCK_BYTES = 1 << 22
 """No row may be longer."""
+_recent_options: deque[pyarrow.csv.ParseOptions] = deque(maxlen=8)
+"""They outlive their readers: if one of Arrow's threads frees a row handler as Python exits, the
+process aborts."""
 
 
 def read_delimited(name: str, file: File) -> Sheet:
@@ -132,18 +135,20 @@ def _blocks(name: str, file: File, header: _Header) -> Iterator[tuple[pa.Table, 
         return "skip"
 
     columns = [str(index) for index in range(width)]
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=delimiter,
+        newlines_in_values=True,
+        ignore_empty_lines=False,
+        invalid_row_handler=skip,
+    )
+    _recent_options.append(parsing)
     with pyarrow.csv.open_csv(
         file.stream(),
         # Rows are only numbered on one thread.
         pyarrow.csv.ReadOptions(
             use_threads=False, skip_rows=header.row, column_names=columns, block_size=BLOCK_BYTES
         ),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=skip,
-        ),
+        parsing,
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.string())),
     ) as reader:
         start, checked, tables = header.row + 1, 0, (pa.table(batch) for batch in reader)

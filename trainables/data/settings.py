@@ -12,7 +12,7 @@ DIGITS = "digits"
 _SECRET = re.compile(r"[?&]\w*(sig|secret_key|token)=", re.IGNORECASE)
 
 
-def _no_credentials(location: str) -> str:
+def no_credentials(location: str) -> str:
     if "://" in location and (urlsplit(location).password or _SECRET.search(location)):
         raise ValueError("holds a credential, which would be saved. Pass it in the environment.")
     return location
@@ -22,7 +22,7 @@ def _held_out(value: Any) -> int | float | str:
     if isinstance(value, str) and value.removesuffix("%").strip().replace(".", "", 1).isdigit():
         value = float(value[:-1]) / 100 if value.endswith("%") else float(value)
     if isinstance(value, str) and value:
-        return _no_credentials(value)
+        return no_credentials(value)
     if type(value) is float and 0 < value < 1:
         return value
     if (type(value) is int and value >= 1) or (
@@ -32,7 +32,7 @@ def _held_out(value: Any) -> int | float | str:
     raise ValueError("should be a count of rows, a share between 0 and 1, or a path")
 
 
-Location = Annotated[str, Field(min_length=1), AfterValidator(_no_credentials)]
+Location = Annotated[str, Field(min_length=1), AfterValidator(no_credentials)]
 HeldOut = Annotated[Any, PlainValidator(_held_out)]
 _ONE_OR_MANY = BeforeValidator(
     lambda v: v if isinstance(v, list | tuple) else [v] * (v is not None)
