@@ -100,7 +100,7 @@ def survive(cluster, server, mischief, waiting, rng, witness):
     final, trials = ended(folder), Record(folder / "journal.log").trials
     counts = Counter((trial.method, trial.role) for trial in final.values())
     assert sorted(counts.values()) == [9, 9, TRIALS, TRIALS] and final == trials, counts
-    assert not [trial.reason for trial in final.values() if trial.state == "failed"], final
+    assert all(t.state != "failed" for t in final.values()), (folder / "log.txt").read_text()
     assert all(final[number] == trial for number, trial in seen.items()), "a trial was lost"
     for entry in stand_ins.witnessed(witness):
         again = [n for n in entry["trials"] if n in seen and entry["span"][0] > seen[n].ended]

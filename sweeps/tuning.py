@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -29,6 +30,8 @@ _REPORTS_A_SECOND = 4
 """Of all workers together. Each is a round trip to the driver, for which its worker waits."""
 _REST_SECONDS = 0.025
 """For each worker: however many rest, they report no more often in all."""
+_FAILED_STARTS = 5
+"""In a row, beyond one for each worker. They are never a trial's fault."""
 _NODE_DIED = re.compile(r"node (has died|was terminated|is dead)|node's death", re.IGNORECASE)
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -134,9 +137,10 @@ class _NoPreference(FIFOScheduler):
 
 class _Results(tune.Callback):
     def __init__(self, bridge: _Bridge) -> None:
-        self._bridge = bridge
+        self._bridge, self._failed_starts = bridge, 0
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Trial, **_: Any) -> None:
+        self._failed_starts = 0
         self._bridge.unstarted.discard(trial.trial_id)
 
     def on_trial_result(
@@ -154,12 +158,21 @@ class _Results(tune.Callback):
                 raise OSError(result["storage_error"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **_: Any) -> None:
-        with self._bridge.guard():
-            if trial.trial_id in self._bridge.jobs:
-                job = self._bridge.end(trial.trial_id)
-                error = str(trial.get_error() or "").strip()
-                reason = " ".join(["Its worker kept dying.", *error.splitlines()[-1:]])
-                self._bridge.scheduler.lose(job, None if _NODE_DIED.search(error) else reason)
+        bridge = self._bridge
+        with bridge.guard():
+            if trial.trial_id not in bridge.jobs:
+                return
+            has_started = trial.trial_id not in bridge.unstarted
+            job = bridge.end(trial.trial_id)
+            # Trial.get_error looks where this file is only copied later.
+            error = Path(trial.error_file).read_text(errors="replace").strip()
+            cause = error.splitlines()[-1][:300]
+            bridge.warn(f"A worker was lost, and its trials go on from their checkpoints. {cause}")
+            is_suspect = has_started and not _NODE_DIED.search(error)
+            bridge.scheduler.lose(job, f"Its worker kept dying. {cause}" if is_suspect else None)
+            self._failed_starts += not has_started
+            if self._failed_starts > _FAILED_STARTS + bridge.scheduler.pacer.workers:
+                raise OSError(f"No worker can start: {cause}")
 
 
 class _Stop(tune.Stopper):

@@ -261,6 +261,7 @@ def test_a_killed_workers_trials_go_on(tmp_path):
         [worker] = [child for child in family if "Trainable" in " ".join(child.cmdline())]
         worker.kill()
         assert driver.wait(120) == 0
+    assert "its worker process has died" in (out / "log.txt").read_text()
     assert [trial["state"] for trial in table_of(out)] == ["complete"] * 2
     assert sum(point["name"] == "validation" for point in table_of(out, "metrics")) == 2 * 81
 
