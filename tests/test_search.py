@@ -297,7 +297,7 @@ def test_a_warm_start_tries_an_earlier_sweeps_winners_first(tmp_path):
         (tmp_path / name).mkdir()
     scheduler, old = open_scheduler(tmp_path / "old")
     drive(scheduler, tmp_path / "old")
-    (tmp_path / "old/spec.yaml").touch()
+    (tmp_path / "old/spec.yaml").write_text(to_yaml(QUICK))
     overrides = {"search.warm_start": str(tmp_path / "old"), "params.n1": {"low": 30, "high": 40}}
     scheduler, record = open_scheduler(tmp_path / "new", overrides)
     record.put("warm_start", earlier_winners(load_spec(QUICK, overrides)))

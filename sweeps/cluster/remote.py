@@ -54,14 +54,10 @@ class Remote:
         jobs = self.jobs()
         if jobs and jobs[-1]["status"] in _LIVE:
             raise InputError(f"{self.id}: is already running on {self._cluster.address}.")
-        taken = {job["submission_id"] for job in jobs}
-        job_id = next(
-            name
-            for n in range(1, len(jobs) + 3)
-            if (name := self.id + f"-{n}" * (n > 1)) not in taken
-        )
-        self._submit(job_id, request, carried, {_ID: self.id})
         is_new = request["action"] == "run"
+        # Never a deleted job's id: Ray may still be watching that one, and would fail this one.
+        job_id = self.id if is_new else f"{self.id}-resume-{secrets.token_hex(3)}"
+        self._submit(job_id, request, carried, {_ID: self.id})
         if is_new:
             self.submission.remember()
         deadline = time.monotonic() + _START_SECONDS
