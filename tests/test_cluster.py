@@ -180,11 +180,14 @@ def test_nodes_that_join_get_work_and_two_sweeps_share_them(cluster):
     endless = {"params.epochs": 20, "search.trials": 500, "resources.pack": 1}
     first = sweeps.submit(QUICK, address=cluster.address, overrides=endless)
     try:
+        # Nodes on one machine share the job's folder: a new one unpacks it anew, from under any
+        # worker that is still starting.
+        wait_until(lambda: training(cluster, first))
         cluster.add_node("second", num_cpus=1)
         wait_until(lambda: len(cluster.processes("Trainable")) == 2)
         workers, before = set(cluster.processes("Trainable")), len(training(cluster, first))
         wait_until(lambda: len(training(cluster, first)) > before + 12)
-        assert set(cluster.processes("Trainable")) == workers, "a starting worker was replaced"
+        assert set(cluster.processes("Trainable")) == workers, "\n".join(sweeps.logs(first))
         second = sweeps.submit(QUICK, address=cluster.address, overrides={"search.trials": 2})
         assert "Winner" in "".join(sweeps.logs(second, follow=True))
         assert sweeps.status(first)["status"] == "running"
