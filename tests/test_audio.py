@@ -31,6 +31,14 @@ def test_rate_channels_and_volume_do_not_matter():
     assert np.abs(other - plain)[plain > -2].max() < 0.15
 
 
+def test_a_wav_that_is_cut_short_is_refused_and_one_of_unknown_length_is_not():
+    whole = samples.encoded(SAMPLES[0])
+    with pytest.raises(ValueError, match="cut short"):
+        audio.decode(Item(whole[: len(whole) // 2]), FORM)
+    piped = whole[:40] + b"\xff" * 4 + whole[44:]
+    assert np.array_equal(audio.decode(Item(piped), FORM), audio.decode(Item(whole), FORM))
+
+
 def as_csv(root):
     rows = [f"clips/{index}.wav, {text.upper()} " for index, text in enumerate(TEXTS)]
     (root / "list.csv").write_text("\r\n".join(["path, Transcript", *rows]), "utf-8-sig")

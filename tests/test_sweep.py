@@ -266,6 +266,16 @@ def test_a_killed_workers_trials_go_on(tmp_path):
     assert sum(point["name"] == "validation" for point in table_of(out, "metrics")) == 2 * 81
 
 
+def test_workers_that_cannot_start_fail_the_sweep_and_no_trial(tmp_path):
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/torch.py").write_text("raise ImportError('a broken install')")
+    arguments = ("run", spec_file(tmp_path), "--out", tmp_path / "out")
+    result = semisweep(*arguments, env=os.environ | {"PYTHONPATH": str(tmp_path / "broken")})
+    assert result.returncode == 1
+    assert "No worker can start: ImportError: a broken install" in result.stderr
+    assert {trial["state"] for trial in table_of(tmp_path / "out")} == {"stopped"}
+
+
 def test_a_running_sweep_cannot_be_resumed(folder):
     from sweeps.folder import Folder
 

@@ -1,5 +1,6 @@
 """Decodes clips to log-mel frames: 25 ms windows every 10 ms."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache
@@ -18,6 +19,8 @@ MAX_SECONDS = 120
 _HIGHEST_RATE = 16_000
 _SLACK_SECONDS = 0.1
 _FLOOR = 1e-6
+_UNKNOWN_BYTES = 0x7FFF0000
+"""A WAV that was written to a pipe claims at least this many."""
 
 
 def inspect(item: Item) -> int:
@@ -34,6 +37,8 @@ def choose_format(rates: Iterable[int], settings: DataSettings) -> dict[str, Any
 def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
     """``[T, mels]`` of the clip in mono, at the common rate and at full volume."""
     with _open(item) as clip:
+        if _is_cut_short(clip):
+            raise ValueError("it is cut short: its header promises more than the file holds")
         rate, start = clip.samplerate, round(item.start * clip.samplerate)
         count = clip.frames - start
         if item.seconds and item.seconds > count / rate + _SLACK_SECONDS:
@@ -75,6 +80,12 @@ def _analysis(rate: int, mels: int) -> tuple[NDArray[Any], NDArray[Any]]:
     hertz = np.fft.rfftfreq(size, 1 / rate)
     filters = np.stack([np.interp(hertz, edges[m : m + 3], [0, 1, 0]) for m in range(mels)], 1)
     return window.astype(np.float32), filters.astype(np.float32)
+
+
+def _is_cut_short(clip: soundfile.SoundFile) -> bool:
+    """libsndfile reads what is left of a WAV, and says so only in its log."""
+    sizes = re.search(r"^data *: (\d+) \(should be (\d+)\)", clip.extra_info, re.MULTILINE)
+    return bool(sizes and 1.01 * int(sizes[2]) < int(sizes[1]) < _UNKNOWN_BYTES)
 
 
 def _open(item: Item) -> soundfile.SoundFile:
