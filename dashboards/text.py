@@ -15,6 +15,10 @@ def number(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
+def metric_name(metric: str) -> str:
+    return {"wer": "WER", "cer": "CER", "balanced_error": "balanced error"}.get(metric, metric)
+
+
 def assignments(values: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={number(value)}" for name, value in values.items())
 

@@ -156,8 +156,7 @@ class Driver:
     def _settle(self, status: Status, error: str | None) -> None:
         """Write the folder's files, then the status that vouches for them."""
         record, folder = self._record, self._folder
-        record.commit()
-        record.writer.flush()
+        record.secure()
         results.write_tables(record, folder)
         results.write_best(self._prepared, record, folder)
         stored.send(self._spec, folder, *TRAINED)
@@ -175,8 +174,7 @@ class Driver:
             if self._record.get(key) != value:
                 self._record.put(key, value)
         self._record.put("seconds", self._seconds_before + time.monotonic() - self._started)
-        self._record.commit()
-        self._record.writer.flush()
+        self._record.secure()
         summary = results.write_summary(self._prepared, self._record, self._folder)
         stored.send(self._spec, self._folder, self._folder.summary.name)
         return summary

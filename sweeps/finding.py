@@ -10,7 +10,7 @@ from sweeps.cluster.submissions import Submission, remembered
 from sweeps.folder import Folder
 from sweeps.home import default_address, default_storage
 from sweeps.states import local_state
-from trainables.errors import InputError, choices
+from trainables.errors import InputError
 
 if TYPE_CHECKING:
     from sweeps.cluster.remote import Remote
@@ -59,9 +59,7 @@ def find(sweep: SweepName, address: str | None = None) -> "Folder | Remote":
         return _on_cluster(text, address, submitted)
     if default_storage():
         return _from_storage(text)
-    ids = [*reversed(local), *submitted]
-    others = choices(text, ids) if ids else f"{folders.index()} has none yet."
-    raise InputError(f"{text}: is no sweep's folder, id or name. {others}")
+    raise folders.NoSuchSweep.among(text, [*reversed(local), *submitted])
 
 
 def _up_to_date(folder: Folder) -> Folder:

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from sweeps.home import home
 from trainables.errors import InputError, choices
+from trainables.replacing import replacing
 
 ID = re.compile(r"[\w-]+-\d{8}-[0-9a-f]{6}")
 _LOCK = ".driver.lock"
@@ -22,7 +23,10 @@ RESULTS = (*TRAINED, "report.html", "log.txt", "summary.json")
 
 
 class NoSuchSweep(InputError):
-    pass
+    @classmethod
+    def among(cls, text: str, ids: list[str]) -> "NoSuchSweep":
+        others = choices(text, ids) if ids else f"{index()} has none yet."
+        return cls(f"{text}: is no sweep's folder, id or name. {others}")
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,11 @@ class Folder:
         finally:
             lock.release()
 
+    def files(self, *names: str) -> Iterator[Path]:
+        """Those so named that exist, and those within the folders so named."""
+        for path in (self.path / name for name in names):
+            yield from filter(Path.is_file, sorted(path.rglob("*")) if path.is_dir() else [path])
+
     def is_sweep(self) -> bool:
         return self.spec.is_file() and self.journal.is_file()
 
@@ -92,12 +101,15 @@ class Folder:
                 f"{self.path}: already holds a sweep. Continue it with `semisweep resume`, or "
                 "choose another --out."
             )
-        if self.path.exists() and (
-            not self.path.is_dir() or any(p.name != _LOCK for p in self.path.iterdir())
-        ):
+        if is_occupied(self.path, but_for=_LOCK):
             raise InputError(
                 f"{self.path}: holds something else. --out takes a new or empty folder."
             )
+
+
+def is_occupied(path: Path, but_for: str | None = None) -> bool:
+    """Whether it is neither absent nor an empty folder."""
+    return path.exists() and (not path.is_dir() or any(p.name != but_for for p in path.iterdir()))
 
 
 def index() -> Path:
@@ -150,19 +162,7 @@ def find(sweep: str | os.PathLike[str]) -> Folder:
     sweeps = known()
     if sweep_id := pick(text, sweeps):
         return sweeps[sweep_id]
-    others = choices(text, reversed(sweeps)) if sweeps else f"{index()} has none yet."
-    raise NoSuchSweep(f"{text}: is no sweep's folder, id or name. {others}")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path whose content then takes the place of ``path`` in one step."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    raise NoSuchSweep.among(text, [*reversed(sweeps)])
 
 
 def write_text(path: Path, text: str) -> None:

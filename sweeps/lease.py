@@ -27,8 +27,7 @@ class Lease:
 
     def acquire(self, say: Callable[[str], None], is_new: bool = False) -> None:
         seen = self._read()
-        is_others = seen and seen["owner"] != self._owner
-        if is_others and time.time() - seen["time"] < _LONG_DEAD_SECONDS:
+        if self._is_anothers(seen, _LONG_DEAD_SECONDS):
             say(f"Waiting up to {EXPIRY_SECONDS:.0f} s, to be sure that its last driver has gone")
             deadline = time.monotonic() + EXPIRY_SECONDS
             while (now := self._read()) and time.monotonic() < deadline:
@@ -54,9 +53,12 @@ class Lease:
 
     def seems_taken(self) -> bool:
         """By the clocks, so for showing a status and never for deciding to write."""
-        seen = self._read()
-        is_others = seen and seen["owner"] != self._owner
-        return bool(is_others and time.time() - seen["time"] < EXPIRY_SECONDS)
+        return self._is_anothers(self._read(), EXPIRY_SECONDS)
+
+    def _is_anothers(self, seen: dict[str, Any], younger_than: float) -> bool:
+        return bool(
+            seen and seen["owner"] != self._owner and time.time() - seen["time"] < younger_than
+        )
 
     def _taken(self) -> InputError:
         return InputError(f"{self._storage}: this sweep is already running, on another machine.")

@@ -195,7 +195,7 @@ def export(
     if not out and not register:
         raise InputError("--out: is required, unless --register is given.")
     target = Path(out).expanduser().absolute() if out else None
-    if target and target.exists() and (not target.is_dir() or any(target.iterdir())):
+    if target and folders.is_occupied(target):
         raise InputError(f"{target}: holds something. --out takes a new or empty folder.")
     found = find(sweep, address)
     with ExitStack() as stack:
@@ -207,10 +207,10 @@ def export(
         else:
             request = {"action": "export", "trial": trial, "register": register}
             files = stack.enter_context(found.errand(request, _view(quiet)))
-        for entry in sorted(files.iterdir(), reverse=True) if target else ():  # config.yaml last
-            assert target is not None
+        if target:
             target.mkdir(parents=True, exist_ok=True)
-            shutil.move(entry, target)
+            for entry in sorted(files.iterdir(), reverse=True):  # config.yaml last
+                shutil.move(entry, target)
     return target
 
 

@@ -13,9 +13,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from sweeps.folder import replacing
 from sweeps.journal import Writer
 from sweeps.lease import RENEW_SECONDS, Lease
+from trainables.replacing import replacing
 from trainables.storage import Place
 
 _GATHER_SECONDS = 1.0

@@ -24,7 +24,6 @@ from mlflow.exceptions import MlflowException
 from dashboards.mlflow_ui import saved_view
 from sweeps.folder import Folder
 from sweeps.home import default_store, home, sqlite_uri, tracking_uri
-from sweeps.intervals import TestScore
 from sweeps.record import Record, Trial
 from sweeps.spec import Spec
 from sweeps.standings import champion
@@ -135,9 +134,8 @@ class Runs:
         wanted = {t.family: "finalist" for t in trials.values() if t.role == "confirm"}
         for method in (self._spec.method, *self._spec.search.baselines):
             best = champion(trials, method)
-            scores = [self._record.get(f"test {run.number}") for run in best.runs] if best else []
-            if best and all(scores):
-                values = [TestScore.from_plain(score).value for score in scores]
+            if best and (scores := self._record.test_scores(best.runs)):
+                values = [score.value for score in scores]
                 tested |= {run.number: value for run, value in zip(best.runs, values, strict=True)}
                 tested[best.trial.number] = fmean(values)
                 wanted |= {run.number: "tested" for run in best.runs}
@@ -199,14 +197,10 @@ class Runs:
             tags["mlflow.note.content"] = _as_markdown(summary.verdict or summary.error or "")
             now, step = _ms(time.time()), len(self._record.trials)
             metrics = [Metric(k, v, now, step) for k, v in values.items() if v is not None]
-            for path in (self._folder.path / name for name in _ARTIFACTS):
-                for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-                    if file.is_file():
-                        within = file.parent.relative_to(self._folder.path).as_posix()
-                        self._client.log_artifact(
-                            parent.run_id, str(file), within.removeprefix(".") or None
-                        )
-                        after_each_file()
+            for file in self._folder.files(*_ARTIFACTS):
+                within = file.parent.relative_to(self._folder.path).as_posix().removeprefix(".")
+                self._client.log_artifact(parent.run_id, str(file), within or None)
+                after_each_file()
         if metrics or parent.state != state:
             self._log(parent.run_id, metrics, {}, tags)
             parent.state = state

@@ -16,6 +16,7 @@ from typing import Any, Literal
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from sweeps.intervals import TestScore
 from sweeps.journal import Journal, Writer
 from trainables.jobs import Curve, Progress
 
@@ -99,6 +100,11 @@ class Record:
     def commit(self) -> None:
         self._journal.commit()
 
+    def secure(self) -> None:
+        """Commit, and wait until that has reached the sweep's storage too."""
+        self.commit()
+        self.writer.flush()
+
     def study(self, name: str) -> optuna.Study:
         known = name in optuna.get_all_study_names(self.storage)
         if not known:
@@ -115,6 +121,11 @@ class Record:
 
     def put(self, key: str, value: Any) -> None:
         self.study(_SWEEP).set_user_attr(key, value)
+
+    def test_scores(self, runs: Iterable[Trial]) -> list[TestScore]:
+        """Empty until all of ``runs`` have been tested."""
+        found = [self.get(f"test {run.number}") for run in runs]
+        return [TestScore.from_plain(plain) for plain in found] if all(found) else []
 
     def begin(
         self,

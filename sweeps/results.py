@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from sweeps.export_files import fixed_config, model_weights, write_export
-from sweeps.folder import Folder, replacing, write_text
+from sweeps.folder import Folder, write_text
 from sweeps.prepared import Prepared
 from sweeps.record import Record
 from sweeps.standings import champion
@@ -14,6 +14,7 @@ from sweeps.stored import checkpoints_of
 from sweeps.summarising import summarise
 from sweeps.summary import Summary
 from trainables.jobs import checkpoint_path
+from trainables.replacing import replacing
 
 _TRIALS = pa.schema(
     {

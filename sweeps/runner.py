@@ -110,8 +110,7 @@ def _drive(prepared: Prepared, record: Record, folder: Folder, view: View) -> Su
         record.put("created", time.time())
         record.put("identity", _identity(prepared))
         stored.send(prepared.spec, folder, folder.carried.name)
-    record.commit()
-    record.writer.flush()
+    record.secure()
     stored.send(prepared.spec, folder, folder.spec.name)
     return Driver(prepared, record, folder, view).run()
 

@@ -93,11 +93,9 @@ def mirrored(
 def send(spec: Spec, folder: Folder, *names: str) -> None:
     """Copy files and folders of the sweep's folder to its storage, if it has one."""
     if storage := storage_of(spec):
-        for path in (folder.path / name for name in names):
-            for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-                if file.is_file():
-                    name = file.relative_to(folder.path).as_posix()
-                    (storage / name).write(file.read_bytes(), durably=True)
+        for file in folder.files(*names):
+            name = file.relative_to(folder.path).as_posix()
+            (storage / name).write(file.read_bytes(), durably=True)
 
 
 def locate(sweep: str | os.PathLike[str], storage: str | None = None) -> Folder:

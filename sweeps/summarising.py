@@ -17,7 +17,7 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
     spec, sizes = prepared.spec, prepared.dataset.sizes()
     assert spec.id is not None
     champions = {name: best for name in prepared.spaces if (best := champion(record.trials, name))}
-    tests = {name: _tests(record, best) for name, best in champions.items()}
+    tests = {name: record.test_scores(best.runs) for name, best in champions.items()}
     winners = {
         name: _winner(record, prepared.spaces[name], best, tests[name])
         for name, best in champions.items()
@@ -59,12 +59,6 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
 def _counts(record: Record, method: str) -> dict[str, int]:
     trials = record.trials.values()
     return count_states(t for t in trials if t.method == method and t.role == "search")
-
-
-def _tests(record: Record, best: Champion) -> list[TestScore]:
-    """Empty until all of its runs have been tested."""
-    found = [record.get(f"test {run.number}") for run in best.runs]
-    return [TestScore.from_plain(plain) for plain in found] if all(found) else []
 
 
 def _winner(record: Record, space: Space, best: Champion, tests: list[TestScore]) -> Winner:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from dashboards.live import View, open_view
 from dashboards.text import describe_data
 from sweeps.export_files import FILES, fixed_config, model_weights, write_export
-from sweeps.folder import Folder, write_text
+from sweeps.folder import Folder, is_occupied, write_text
 from sweeps.interrupts import Interrupts
 from sweeps.prepared import Prepared, prepare
 from sweeps.space import Space
@@ -116,9 +116,7 @@ def _claim(folder: Path, config: dict[str, Any]) -> None:
                 "Repeat that command to resume it, or choose another --out."
             )
         return
-    if folder.exists() and (
-        not folder.is_dir() or any(p.name != _UNFINISHED for p in folder.iterdir())
-    ):
+    if is_occupied(folder, but_for=_UNFINISHED):
         what = "an export" if (folder / FILES[-1]).exists() else "something else"
         raise InputError(f"{folder}: already holds {what}. --out takes a new or empty folder.")
     note.parent.mkdir(parents=True, exist_ok=True)
@@ -130,8 +128,9 @@ def train_config(
 ) -> tuple[Progress, bytes]:
     """Its last report, with the whole curve, and its weights. Its checkpoint is trial 0's."""
     from trainables.cpu import as_a_worker
+    from trainables.tasks.batch import default_device
     from trainables.tasks.task import Task
-    from trainables.worker import default_device, run_job
+    from trainables.worker import run_job
 
     metric, members = config["search"]["metric"], {0: config["params"]}
     job = Job(config["method"], config["model"], config["seed"], metric, members, test)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from dashboards.text import metric_name
 from sweeps.domains import Range
 from sweeps.intervals import LEVEL, TestScore, gap_interval
 from sweeps.space import Space
@@ -11,7 +12,6 @@ from sweeps.summary import Comparison, Summary
 
 _EDGE = 0.03
 _FEW_TRIALS = 8
-_METRIC_NAMES = {"wer": "WER", "cer": "CER", "balanced_error": "balanced error"}
 
 
 def compare(
@@ -48,7 +48,7 @@ def verdict(summary: Summary, uses_unlabeled: bool) -> str | None:
 
 def _sentences(summary: Summary, uses_unlabeled: bool) -> Iterator[str]:
     assert summary.best is not None
-    metric, best = _METRIC_NAMES.get(summary.metric, summary.metric), summary.best
+    metric, best = metric_name(summary.metric), summary.best
     if uses_unlabeled and "supervised" not in summary.comparisons:
         yield "With no supervised baseline, this can't tell whether the unlabelled data helped."
     for name in sorted(summary.comparisons, key=lambda name: name != "supervised"):

@@ -224,9 +224,8 @@ class RayCluster:
         self.process.communicate()
         self._scratch.cleanup()
 
-    def add_node(self, name, variables=None, **resources):
-        own = {"SEMISWEEP_HOME": str(self.folder / name)} | (variables or {})
-        self._ask(name, own, resources)
+    def add_node(self, name, **resources):
+        self._ask(name, {"SEMISWEEP_HOME": str(self.folder / name)}, resources)
 
     def remove_node(self, name):
         self._ask(name, {}, None)

@@ -1,7 +1,6 @@
 """Files that a sweep writes, on a disk or in an object store."""
 
 import os
-import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +12,8 @@ from urllib.parse import quote
 
 import pyarrow as pa
 import pyarrow.fs
+
+from trainables.replacing import replacing
 
 PATIENCE_SECONDS = 120.0
 """How long a store that has answered before may be away. One that never has fails at once."""
@@ -84,16 +85,11 @@ class Place:
                 return
             target = Path(path)
             target.parent.mkdir(parents=True, exist_ok=True)
-            partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
-            try:
-                with partial.open("wb") as file:
-                    file.write(content)
-                    if durably:
-                        file.flush()
-                        os.fsync(file.fileno())
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+            with replacing(target, one_writer=False) as partial, partial.open("wb") as file:
+                file.write(content)
+                if durably:
+                    file.flush()
+                    os.fsync(file.fileno())
 
         self._do(write)
 

@@ -66,8 +66,9 @@ class Supplies:
     """Holds the decoded images or clips, for nodes whose cache lacks them."""
 
     def stock_depot(self) -> None:
-        for entry in self._entries():
-            assert self.depot is not None
+        if self.depot is None or not isinstance(self.dataset.inputs, Store):
+            return
+        for entry in (path.parent for path in self.dataset.inputs.paths):
             if not (mark := self.depot / f"{entry.name}.whole").exists():
                 (self.depot / entry.name).upload(entry)
                 mark.write(b"")
@@ -84,14 +85,6 @@ class Supplies:
         with carried.unpacked(self.code, self.cache_folder()):
             extend_import_path(self.python_path)
             yield dataset
-
-    def _entries(self) -> list[Path]:
-        inputs = self.dataset.inputs
-        return (
-            [path.parent for path in inputs.paths]
-            if self.depot and isinstance(inputs, Store)
-            else []
-        )
 
     def _fetch(self, path: Path) -> Path:
         if self.depot is None:

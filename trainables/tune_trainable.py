@@ -36,9 +36,10 @@ class PackTrainable(tune.Trainable):
         with collector_paused():
             import torch
 
+            import trainables.worker  # noqa: F401  # For reset_config, while imports are cheap.
             from trainables.cpu import use_cores
+            from trainables.tasks.batch import default_device
             from trainables.tasks.task import Task
-            from trainables.worker import default_device
 
         use_cores(threads)
         # A worker that asked for no GPU can still see one.

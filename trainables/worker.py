@@ -28,10 +28,6 @@ class StorageError(OSError):
     """A checkpoint could not be written. That is no fault of the trial, which can be resumed."""
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def start_pack(job: Job, task: Task, members: Mapping[int, Mapping[str, Any]]) -> Pack:
     """``members`` of a job at their initial weights."""
     method = get_method(job.method)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-_METRIC_NAMES = {"wer": "WER", "cer": "CER", "balanced_error": "balanced error"}
+from dashboards.text import metric_name
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Sweep:
 
     @property
     def metric(self) -> str:
-        return _METRIC_NAMES.get(self.summary["metric"], self.summary["metric"])
+        return metric_name(self.summary["metric"])
 
     @property
     def winners(self) -> dict[str, Mapping[str, Any]]:

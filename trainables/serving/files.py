@@ -1,7 +1,6 @@
 """``semisweep predict``: from a file or folder of raw inputs to a file of predictions."""
 
 import os
-import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,6 +16,7 @@ from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sheet import Sheet, column_key
 from trainables.data.sources import find, read_sheet, stream_table
 from trainables.errors import InputError, choices, shown
+from trainables.replacing import replacing
 from trainables.serving.predictor import Predictor
 
 StrPath = str | os.PathLike[str]
@@ -111,22 +111,17 @@ def _predictions(predictor: Predictor, settings: DataSettings) -> Iterator[pa.Ta
 def _write(tables: Iterator[pa.Table], out: Path) -> None:
     """``out`` is replaced only once every row has been predicted."""
     is_csv, writer = out.suffix.lower() == ".csv", None
-    partial = out.with_name(f".{out.name}.{secrets.token_hex(4)}.partial")
     out.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with ExitStack() as stack:
-            for table in map(_spreadsheet_safe, tables) if is_csv else tables:
-                if writer is None and is_csv:
-                    writer = stack.enter_context(pyarrow.csv.CSVWriter(partial, table.schema))
-                elif writer is None:
-                    texts = [f.name for f in table.schema if not pa.types.is_floating(f.type)]
-                    writer = stack.enter_context(
-                        pyarrow.parquet.ParquetWriter(partial, table.schema, use_dictionary=texts)
-                    )
-                writer.write_table(table)
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(out, one_writer=False) as partial, ExitStack() as stack:
+        for table in map(_spreadsheet_safe, tables) if is_csv else tables:
+            if writer is None and is_csv:
+                writer = stack.enter_context(pyarrow.csv.CSVWriter(partial, table.schema))
+            elif writer is None:
+                texts = [f.name for f in table.schema if not pa.types.is_floating(f.type)]
+                writer = stack.enter_context(
+                    pyarrow.parquet.ParquetWriter(partial, table.schema, use_dictionary=texts)
+                )
+            writer.write_table(table)
 
 
 def _spreadsheet_safe(table: pa.Table) -> pa.Table:

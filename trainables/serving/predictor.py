@@ -20,6 +20,7 @@ from trainables.models.backbones import build_backbone
 from trainables.models.network import Network
 from trainables.plugins import extend_import_path
 from trainables.serving.card import Card
+from trainables.tasks.batch import default_device
 from trainables.tasks.feeder import Feeder
 from trainables.tasks.objectives import objective_for
 
@@ -32,7 +33,7 @@ class Predictor:
     def __init__(self, data: Path) -> None:
         """``data`` is an export's ``model/data``."""
         self.card = card = Card.read(data / "model.json")
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = default_device()
         self._dtype = torch.float64 if card.precision == "float64" else torch.float32
         self._objective: Any = objective_for(card.classes, card.transcribe)
         if "factory" in card.model:

@@ -12,6 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
 def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
     """Copy without waiting for the device's queue."""
     return torch.from_numpy(array).to(device, non_blocking=True)
