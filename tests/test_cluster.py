@@ -128,6 +128,7 @@ def test_submit_follow_stop_resume_export_and_delete(stack, cluster, tmp_path):
     succeeds("delete", sweep)
     assert (folder.exists(), sweeps.list_sweeps(address=cluster.address)) == (False, [])
     assert client.get_run(parent.info.run_id).info.lifecycle_stage == "deleted"
+    assert "is no sweep" in semisweep("status", sweep, "--address", cluster.address).stderr
     assert "is no sweep" in semisweep("delete", sweep, "--address", cluster.address).stderr
     manual = (ROOT / "docs/operating.md").read_text()
     servers.run("mlflow", re.search(r"exec mlflow (.* gc .*)`", manual)[1])

@@ -90,7 +90,10 @@ def test_a_node_that_sees_other_files_fails_the_probe(tmp_path):
         probe.check()
 
 
-@pytest.mark.parametrize("location", ["s3://key:secret@bucket/x", "s3://bucket/x?secret_key=s"])
+@pytest.mark.parametrize(
+    "location",
+    ["s3://key:secret@bucket/x", "s3://bucket/x?secret_key=s", "abfs://bucket/x?sv=1;sig=s"],
+)
 def test_a_storage_with_a_credential_is_refused_without_showing_it(location):
     with pytest.raises(InputError, match="holds a credential") as refusal:
         load_spec(QUICK, {"storage": location})

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 from trainables.settings import PositiveCount, Seed, Settings
 
 DIGITS = "digits"
-_SECRET = re.compile(r"[?&]\w*(sig|secret_key|token)=", re.IGNORECASE)
+_SECRET = re.compile(r"sig=|[?&]\w*(secret_key|token)=", re.IGNORECASE)
 
 
 def no_credentials(location: str) -> str:
