@@ -10,16 +10,9 @@ from trainables.data.dataset import Dataset
 from trainables.methods import get_method
 
 _SHARED = frozenset(
-    {"epochs", "augment", "flip", "labeled_batch", "unlabeled_batch", "precision", "micro_batch"}
-    | {
-        "warmup_steps",
-        "clip_norm",
-        "unsupervised_loss",
-        "temperature",
-        "mask_start",
-        "mask_span",
-        "codes",
-    }
+    {"epochs", "labeled_batch", "unlabeled_batch", "precision", "micro_batch"}
+    | {"augment", "noise", "flip", "label_smoothing", "schedule", "warmup_steps", "clip_norm"}
+    | {"unsupervised_loss", "temperature", "mask_start", "mask_span", "codes"}
 )
 _RATES = ("alpha", "rho", "tau", "lr")
 _EACH_EPOCH, _ONCE = ("n1", "n2", "steps_per_epoch"), ("n3",)
@@ -34,6 +27,10 @@ def baseline_params(name: str, main: Space, dataset: Dataset) -> dict[str, Any]:
     baseline, theirs = get_method(name), main.plain()
     known = baseline.params.model_fields
     params = baseline.space(dataset)
+    default = Space(main.name, main.model, {}, main.method.space(dataset))
+    # The loss that suits the method may not suit the baseline, so only the user's choice carries.
+    if main.extremes("unsupervised_loss") == default.extremes("unsupervised_loss"):
+        theirs.pop("unsupervised_loss", None)
     for key, entry in theirs.items():
         if key.startswith(MODEL) or (key in _SHARED and key in known):
             unknown = main.conditions.get(key, {}).keys() - (_SHARED & known.keys())
@@ -41,7 +38,6 @@ def baseline_params(name: str, main: Space, dataset: Dataset) -> dict[str, Any]:
                 entry = {part: value for part, value in entry.items() if part != "when"}
             params[key] = entry
 
-    default = Space(main.name, main.model, {}, main.method.space(dataset))
     longer = _most_steps(main) / max(_most_steps(default), 1)
     more_epochs = max(main.extremes("epochs")) / max(default.extremes("epochs"))
     for key in known.keys() & {*_EACH_EPOCH, *_ONCE}:

@@ -12,6 +12,7 @@ from sweeps.spec import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Spec
 from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset
 from trainables.data.load import load_dataset
+from trainables.data.shares import MAX_PHRASES, labels_are_known
 from trainables.errors import InputError
 from trainables.methods import get_method
 from trainables.models import (
@@ -50,7 +51,7 @@ def prepare(spec: Spec, quiet: bool = True) -> Prepared:
 
     dataset = load_dataset(spec.data, open_cache(quiet), stride)
     model = with_default_name(spec.model, dataset.kind)
-    space = _space(spec.method, model, _own_params(spec, dataset), spec, dataset)
+    space = _space(spec.method, model, _own_params(spec, model, dataset), spec, dataset)
     spaces = {spec.method: space}
     for name, params in spec.search.baselines.items():
         if name != spec.method:
@@ -85,15 +86,13 @@ def prepare(spec: Spec, quiet: bool = True) -> Prepared:
     return Prepared(spec.model_copy(update=filled), dataset, spaces, grids, budgets)
 
 
-def _own_params(spec: Spec, dataset: Dataset) -> dict[str, Any]:
+def _own_params(spec: Spec, model: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     """A grid covers what the user lists, and leaves the rest at the method's default setting."""
     if spec.search.sampler != "grid":
         return spec.params
-    method = get_method(spec.method)
-    ranges = [
-        name for name, entry in method.space(dataset).items() if isinstance(entry, dict | list)
-    ]
-    return {name: getattr(method.params(), name) for name in ranges} | spec.params
+    space = Space(spec.method, model, {}, get_method(spec.method).space(dataset))
+    first = {name: entry.nearest(space.defaults[name]) for name, entry in space.searched.items()}
+    return first | spec.params
 
 
 def _trials(spec: Spec, space: Space, grid: list[dict[str, Any]] | None) -> int:
@@ -130,6 +129,11 @@ def _space(
                 f"params.unsupervised_loss: {loss} needs audio, and a model that returns frames. "
                 "Use infonce."
             )
+    if "self-labels" in space.extremes("unsupervised_loss") and not labels_are_known(dataset):
+        raise InputError(
+            f"params.unsupervised_loss: self-labels needs transcripts that repeat, as commands do: "
+            f"{MAX_PHRASES} different ones at most, and few heard only once. Use best-rq or cpc."
+        )
     return space
 
 

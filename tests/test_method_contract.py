@@ -30,7 +30,7 @@ def varied(name, **shared):
             turn, default = (index * (1 + offset % 2 * 2) + offset) % 4, getattr(params(), key)
             if isinstance(default, int):
                 member[key] = turn * 2
-            elif key in (*RATES, "beta", "teacher_decay"):
+            elif key in (*RATES, "beta", "teacher_decay", "teacher_temperature"):
                 member[key] = default * (turn + 1) / 4
             else:
                 member[key] = (default or 1) * turn / 3

@@ -15,5 +15,7 @@ params:
   lr: {low: 0.03, high: 0.2, log: true}
   weight_decay: {low: 5e-5, high: 1e-3, log: true}
   teacher_decay: 0.999
+  teacher_temperature: 1
+  label_smoothing: 0
 search:
   trials: 16

@@ -2,7 +2,5 @@
 method: bl-just
 data:
   labeled: 250
-params:
-  flip: true
 search:
   trials: 16

@@ -2,7 +2,5 @@
 method: meta-semi
 data:
   labeled: 250
-params:
-  flip: true
 search:
   trials: 16

@@ -3,7 +3,5 @@ method: bl-just
 data:
   target: text
   labeled: 100
-params:
-  unsupervised_loss: [best-rq, cpc]
 search:
   trials: 16

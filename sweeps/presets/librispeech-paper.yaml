@@ -13,6 +13,8 @@ params:
   micro_batch: 32
   precision: bfloat16
   warmup_steps: 5000
+  weight_decay: 0.01
+  schedule: constant
   unsupervised_loss: [best-rq, cpc]
   gamma_max: {low: 0.05, high: 0.4}
   alpha: {low: 1e-4, high: 1e-3, log: true}

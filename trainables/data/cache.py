@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from trainables.data.files import File
 
-_VERSION = 1
+_VERSION = 2
 """Raise it whenever the same files and settings would be decoded differently."""
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from trainables.settings import Count, NonNegative, Positive, PositiveCount, Settings
+from trainables.settings import Count, Fraction, NonNegative, Positive, PositiveCount, Settings
 
 if TYPE_CHECKING:
     from trainables.data.dataset import Dataset
@@ -15,10 +15,17 @@ if TYPE_CHECKING:
     from trainables.tasks.task import Task
 
 
+def cosine(done: float) -> float:
+    """Falls from 1 to 0 as ``done`` goes from 0 to 1."""
+    return (1 + math.cos(math.pi * done)) / 2
+
+
 class Params(Settings):
     """The parameters that every method takes. docs/methods.md explains each."""
 
-    per_member: ClassVar[frozenset[str]] = frozenset({"weight_decay", "warmup_steps", "clip_norm"})
+    per_member: ClassVar[frozenset[str]] = frozenset(
+        {"weight_decay", "warmup_steps", "clip_norm", "noise"}
+    )
     """The numbers in which members of one pack may differ."""
 
     epochs: PositiveCount = 18
@@ -31,7 +38,9 @@ class Params(Settings):
     precision: Literal["float32", "float64", "bfloat16"] = "float32"
     micro_batch: PositiveCount | None = None
     augment: NonNegative = 1.0
+    noise: NonNegative = 0.4
     flip: bool = False
+    label_smoothing: Fraction = 0.0
 
     def lower_loss(self) -> str | None:
         """The unsupervised loss that η serves, or None for a network without η."""
@@ -53,8 +62,7 @@ class CosineParams(Params):
     steps_per_epoch: PositiveCount = 30
 
     def decay(self, epoch: int, step: int) -> float:
-        done = (epoch - 1 + step / self.steps_per_epoch) / self.epochs
-        return (1 + math.cos(math.pi * done)) / 2
+        return cosine((epoch - 1 + step / self.steps_per_epoch) / self.epochs)
 
 
 @dataclass(frozen=True)
@@ -105,11 +113,21 @@ class Method(ABC):
         return None
 
 
-def batches_for(dataset: Dataset) -> dict[str, Any]:
+def common_space(dataset: Dataset) -> dict[str, Any]:
     """What suits a kind of data under any method."""
-    if dataset.kind == "audio":
-        return {"labeled_batch": 16, "unlabeled_batch": 32, "clip_norm": 5.0, "warmup_steps": 20}
-    return {"unlabeled_batch": 64} if dataset.kind == "image" else {}
+    space: dict[str, Any] = {} if dataset.transcribe else {"label_smoothing": 0.1}
+    batches: dict[str, dict[str, Any]] = {
+        "table": {"labeled_batch": 64, "unlabeled_batch": 128, "noise": log_range(0.03, 0.8)},
+        "image": {"unlabeled_batch": 64, "warmup_steps": 20},
+        "audio": {"labeled_batch": 16, "unlabeled_batch": 32, "warmup_steps": 20, "clip_norm": 5.0},
+    }
+    return space | batches[dataset.kind]
+
+
+def epoch_steps(dataset: Dataset, times: float = 1.0) -> int:
+    """A default length. More examples repay more steps, though far from in proportion."""
+    examples = len(dataset.labeled) + len(dataset.unlabeled)
+    return math.ceil(times * min(max(math.sqrt(examples), 10), 300))
 
 
 def log_range(low: float, high: float) -> dict[str, Any]:

@@ -11,8 +11,17 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from trainables.methods.base import Method, Params, Rung, batches_for, log_range
-from trainables.settings import Count, NonNegative, Positive, PositiveCount
+from trainables.data.shares import labels_are_known
+from trainables.methods.base import (
+    Method,
+    Params,
+    Rung,
+    common_space,
+    cosine,
+    epoch_steps,
+    log_range,
+)
+from trainables.settings import Count, Fraction, NonNegative, Positive, PositiveCount
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,14 +34,35 @@ if TYPE_CHECKING:
 class _Phases(Params):
     """Fine-tuning, which every case has. A case that lacks another phase lacks its parameters."""
 
-    per_member = Params.per_member | {"gamma_max", "gamma", "alpha", "rho", "tau", "n1", "n2", "n3"}
+    per_member = Params.per_member.union(
+        {
+            "gamma_max",
+            "gamma",
+            "alpha",
+            "rho",
+            "tau",
+            "n1",
+            "n2",
+            "n3",
+            "balance",
+            "confidence_threshold",
+        }
+    )
 
     n3: Count = 20
     tau: Positive = 3e-4
     finetune: Literal["end", "each_epoch"] = "end"
+    schedule: Literal["constant", "cosine"] = "constant"
+
+    def decay(self, done: float) -> float:
+        return cosine(done) if self.schedule == "cosine" else 1.0
 
     def length(self, phase: Literal["n1", "n2", "n3"]) -> int:
         return getattr(self, phase, 0)
+
+    def first_exploring_epoch(self) -> int:
+        """An untrained φ has no labels to give, and learning its guesses can wreck θ for good."""
+        return 1 + (self.lower_loss() == "self-labels")
 
     def penalty(self, epoch: int) -> float:
         """γ_k."""
@@ -40,7 +70,9 @@ class _Phases(Params):
 
 
 class _Unsupervised(_Phases):
-    unsupervised_loss: Literal["infonce", "best-rq", "cpc"] = "infonce"
+    unsupervised_loss: Literal["self-labels", "infonce", "best-rq", "cpc"] = "infonce"
+    balance: NonNegative = 3.0
+    confidence_threshold: Fraction = 0.55
     temperature: Positive = 0.2
     mask_start: Annotated[Positive, Field(le=1)] = 0.02
     mask_span: PositiveCount = 20
@@ -50,9 +82,14 @@ class _Unsupervised(_Phases):
         return self.unsupervised_loss
 
 
-class PretrainFinetuneParams(_Unsupervised):
+class _Exploring(_Unsupervised):
     n1: Count = 10
     rho: Positive = 1e-3
+
+
+class PretrainFinetuneParams(_Exploring):
+    # Self-labels would come from a φ that has seen no label.
+    unsupervised_loss: Literal["infonce", "best-rq", "cpc"] = "infonce"
 
 
 class SupervisedParams(_Phases):
@@ -60,7 +97,7 @@ class SupervisedParams(_Phases):
     alpha: Positive = 3e-3
 
 
-class AlternatingParams(PretrainFinetuneParams, SupervisedParams):
+class AlternatingParams(_Exploring, SupervisedParams):
     pass
 
 
@@ -78,6 +115,32 @@ class BlJustParams(AlternatingParams):
         return (epoch - 1) * self.gamma_max / self.epochs
 
 
+_BY_KIND: dict[str, dict[str, Any]] = {
+    "table": {
+        "gamma_max": log_range(0.3, 10),
+        "alpha": log_range(3e-3, 2e-2),
+        "rho": log_range(1e-3, 1e-2),
+        "balance": log_range(0.3, 10),
+        "weight_decay": 0.1,
+        "confidence_threshold": 0.35,
+    },
+    "image": {
+        "gamma_max": log_range(0.7, 3),
+        "alpha": log_range(2e-3, 8e-3),
+        "rho": log_range(5e-4, 5e-3),
+        "balance": log_range(1, 10),
+        "weight_decay": 0.2,
+    },
+    "audio": {
+        "gamma_max": log_range(0.7, 4),
+        "alpha": log_range(1.5e-3, 6e-3),
+        "rho": log_range(3e-4, 3e-3),
+        "balance": log_range(3, 20),
+        "weight_decay": 0.05,
+    },
+}
+
+
 class BlJust(Method):
     params: ClassVar[type[Params]] = BlJustParams
     # An early epoch has seen little of γm, and says nothing about the last until the 4th of 18.
@@ -85,27 +148,33 @@ class BlJust(Method):
     late: ClassVar[tuple[str, ...]] = ("tau", "n3")
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        space = batches_for(dataset) | {
-            "gamma_max": log_range(0.05, 20),
-            "gamma": log_range(0.05, 20),
-            "alpha": log_range(5e-4, 2e-2),
-            "rho": log_range(1e-4, 1e-2),
-            "tau": log_range(1e-5, 3e-3),
-            "n1": {"low": 0, "high": 20},
-            "n2": {"low": 10, "high": 30},
+        space: dict[str, Any] = common_space(dataset) | {
+            "schedule": "cosine",
+            "tau": log_range(1e-5, 1e-3),
+            "n1": {"low": 0, "high": epoch_steps(dataset, 0.2)},
+            "n2": {"low": epoch_steps(dataset, 0.9), "high": epoch_steps(dataset, 1.2)},
             "n3": {"low": 0, "high": 40},
         }
+        space |= _BY_KIND[dataset.kind]
+        if dataset.kind == "table":  # a step costs little, and trials of unlike lengths pack well
+            space["n2"] = {"low": epoch_steps(dataset), "high": epoch_steps(dataset, 2)}
         if dataset.kind == "audio":
             # The paper's spans of 20 frames would hide half of a short word.
             span = min(max(dataset.typical_frames() // 6, 2), 20)
             space |= {"mask_span": span, "mask_start": round(0.4 / span, 3)}
-            space |= {"unsupervised_loss": "best-rq", "alpha": log_range(5e-4, 1e-2)}
-            space |= dict.fromkeys(("gamma_max", "gamma"), log_range(0.02, 3))
+        if labels_are_known(dataset):
+            space |= {"unsupervised_loss": "self-labels"}
+        else:
+            space |= {"unsupervised_loss": "best-rq", "gamma_max": log_range(0.02, 3)}
+            del space["balance"]
+        space["gamma"] = log_range(space["gamma_max"]["low"] / 4, space["gamma_max"]["high"])
         return {name: entry for name, entry in space.items() if name in self.params.model_fields}
 
     def steps(self, params: _Phases) -> int:
         finetunes = params.epochs if params.finetune == "each_epoch" else 1
-        return params.epochs * (params.length("n1") + params.length("n2")) + finetunes * params.n3
+        explores = params.epochs + 1 - params.first_exploring_epoch()
+        joint = params.epochs * params.length("n2")
+        return explores * params.length("n1") + joint + finetunes * params.n3
 
     def last_epoch(self, params: _Phases) -> int:
         return params.epochs + (params.finetune == "end")
@@ -119,16 +188,20 @@ class BlJust(Method):
 
     def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:
         if epoch <= pack.shared.epochs:
-            for live in pack.phase("explore", epoch, [p.length("n1") for p in pack.params]):
+            decay = pack.shared.decay((epoch - 1) / pack.shared.epochs)
+            explores = epoch >= pack.shared.first_exploring_epoch()
+            for live in pack.phase(
+                "explore", epoch, [p.length("n1") * explores for p in pack.params]
+            ):
                 _lower(live, task)
-                live.step(live.scalar("rho"))
-            self._joint(pack, task, epoch)
+                live.step(live.scalar("rho") * decay)
+            self._joint(pack, task, epoch, decay)
         if epoch > pack.shared.epochs or pack.shared.finetune == "each_epoch":
-            for live in pack.phase("finetune", epoch, [p.n3 for p in pack.params]):
+            for step, live in enumerate(pack.phase("finetune", epoch, [p.n3 for p in pack.params])):
                 _upper(live, task)
-                live.step(live.scalar("tau"))
+                live.step(live.tensor([p.tau * p.decay(step / p.n3) for p in live.params]))
 
-    def _joint(self, pack: Pack, task: Task, epoch: int) -> None:
+    def _joint(self, pack: Pack, task: Task, epoch: int, decay: float) -> None:
         # Where γ_k is 0, g isn't evaluated and η must not move, so those members go apart.
         for penalised in (False, True):
             steps = [p.length("n2") * ((p.penalty(epoch) > 0) == penalised) for p in pack.params]
@@ -136,7 +209,7 @@ class BlJust(Method):
                 _upper(live, task)
                 if penalised:
                     _lower(live, task, live.tensor([p.penalty(epoch) for p in live.params]))
-                live.step(live.scalar("alpha"))
+                live.step(live.scalar("alpha") * decay)
         pack.record("gamma", pack.tensor([p.penalty(epoch) for p in pack.params]))
 
 
@@ -145,7 +218,8 @@ def _upper(pack: Pack, task: Task) -> None:
 
 
 def _lower(pack: Pack, task: Task, weight: Tensor | None = None) -> None:
-    loss = pack.accumulate(task.unsupervised_loss, task.unlabeled(pack), weight)
+    g = task.lower_loss(pack.shared)
+    loss = pack.accumulate(lambda p, piece: g.loss(p, task, piece), g.batch(pack, task), weight)
     pack.record("unsupervised_loss", loss)
 
 
@@ -160,7 +234,10 @@ class Supervised(BlJust):
     late = ()
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        return super().space(dataset) | {"n2": log_range(4, 80), "weight_decay": log_range(1e-3, 1)}
+        # Few rows or images are soon overfitted, while CTC goes on gaining.
+        ends = {"table": (0.2, 4), "image": (0.25, 1.5), "audio": (1, 3)}[dataset.kind]
+        n2 = log_range(*(epoch_steps(dataset, end) for end in ends))
+        return super().space(dataset) | {"n2": n2, "weight_decay": log_range(0.01, 1)}
 
 
 class PretrainFinetune(BlJust):
@@ -169,9 +246,15 @@ class PretrainFinetune(BlJust):
     params = PretrainFinetuneParams
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        joint = BlJust().space(dataset)
-        longer = {"n1": joint["n2"], "n3": log_range(30, 600), "tau": log_range(2e-4, 2e-2)}
-        return super().space(dataset) | longer
+        joint, alone = BlJust().space(dataset), Supervised().space(dataset)["n2"]
+        epochs = self.params().epochs
+        return {k: v for k, v in super().space(dataset).items() if k != "balance"} | {
+            "unsupervised_loss": ["best-rq", "cpc"] if dataset.kind == "audio" else "infonce",
+            "n1": joint["n2"],
+            "rho": joint["alpha"],
+            "n3": log_range(epochs * alone["low"], epochs * alone["high"]),
+            "tau": log_range(joint["alpha"]["low"] / 3, joint["alpha"]["high"]),
+        }
 
 
 class Just(BlJust):

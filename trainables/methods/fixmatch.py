@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from trainables.methods.base import CosineParams, Method, batches_for, log_range
+from trainables.methods.base import CosineParams, Method, common_space, epoch_steps, log_range
 from trainables.settings import Fraction, NonNegative, Positive
 
 if TYPE_CHECKING:
@@ -36,10 +36,12 @@ class FixMatch(Method):
     needs_classes = "it trusts a guess by its class probability, which a transcript lacks"
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        return batches_for(dataset) | {
+        return common_space(dataset) | {
+            "steps_per_epoch": epoch_steps(dataset, 1.5 if dataset.kind == "table" else 1),
             "lr": log_range(0.01, 1 if dataset.kind == "table" else 0.3),
             "weight_decay": log_range(1e-5, 1e-2),
-            "confidence_threshold": {"low": 0.6, "high": 0.99},
+            # Smoothed labels teach a confidence of about 0.9 at most.
+            "confidence_threshold": {"low": 0.4, "high": 0.85},
             "unlabeled_weight": log_range(0.1, 3),
         }
 

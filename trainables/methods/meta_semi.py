@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainables.methods.base import CosineParams, Method, batches_for, log_range
+from trainables.methods.base import CosineParams, Method, common_space, epoch_steps, log_range
 from trainables.settings import Fraction, NonNegative, Positive
 
 if TYPE_CHECKING:
@@ -28,10 +28,16 @@ if TYPE_CHECKING:
 
 
 class MetaSemiParams(CosineParams):
-    per_member = CosineParams.per_member | {"beta", "teacher_decay", "consistency"}
+    per_member = CosineParams.per_member | {
+        "beta",
+        "teacher_decay",
+        "consistency",
+        "teacher_temperature",
+    }
 
     beta: Positive = 0.5
     teacher_decay: Fraction = 0.95
+    teacher_temperature: Positive = 1.0
     consistency: NonNegative = 0.0
     score_teacher: bool = False
 
@@ -47,11 +53,13 @@ class MetaSemi(Method):
     def space(self, dataset: Dataset) -> dict[str, Any]:
         # A table's small, shallow model takes high rates, and its rows may blend badly.
         is_table = dataset.kind == "table"
-        return batches_for(dataset) | {
-            "beta": log_range(0.02 if is_table else 0.1, 4),
-            "lr": log_range(0.03, 1) if is_table else log_range(0.01, 0.3),
-            "weight_decay": log_range(1e-5, 1e-2),
-            "teacher_decay": {"low": 0.5, "high": 0.99},
+        return common_space(dataset) | {
+            "steps_per_epoch": epoch_steps(dataset, 1.5 if is_table else 0.5),
+            "beta": log_range(0.02, 4) if is_table else log_range(0.1, 2),
+            "lr": log_range(0.05, 0.8) if is_table else log_range(0.02, 0.2),
+            "weight_decay": log_range(2e-5, 2e-3),
+            "teacher_decay": {"low": 0.5, "high": 0.95},
+            "teacher_temperature": log_range(0.3, 1),
         }
 
     def steps(self, params: MetaSemiParams) -> int:
@@ -73,8 +81,11 @@ class MetaSemi(Method):
         """X̃, Ũ, and U with the teacher's labels."""
         labeled = task.labeled(pack)
         labeled = labeled.with_targets(labeled.labels.expand(len(pack), -1, -1))
-        unlabeled = task.view(pack, task.unlabeled(pack))
-        unlabeled = unlabeled.with_targets(pack.predict(unlabeled, averaged=True).softmax(-1))
+        plain = task.unlabeled(pack)
+        logits = (
+            pack.predict(plain, averaged=True) / pack.scalar("teacher_temperature")[:, None, None]
+        )
+        unlabeled = task.view(pack, plain).with_targets(logits.softmax(-1))
         # A generator each, so that a member's λ doesn't depend on who shares its pack.
         seed = pack.rng.integers(2**63)
         shares = [np.random.default_rng(seed).beta(p.beta, p.beta, 2) for p in pack.params]

@@ -35,3 +35,11 @@ class Dropout(nn.Module):
 def within(lengths: Tensor, frames: int) -> Tensor:
     """``[B, frames]``: true where a frame is part of its clip, and false on padding."""
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
+
+
+def frames_at(frames: Tensor, lengths: Tensor, places: Tensor) -> Tensor:
+    """``[B, N, K, mels]`` for places ``[B, N, K]``. Outside a clip, its nearest frame."""
+    inside = places.clamp(min=0).minimum(lengths.view(-1, 1, 1) - 1)
+    clips = torch.arange(len(frames), device=frames.device).view(-1, 1, 1)
+    flat = (clips * frames.shape[1] + inside).flatten()
+    return frames.flatten(0, 1).index_select(0, flat).unflatten(0, places.shape)

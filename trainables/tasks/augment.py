@@ -1,33 +1,38 @@
 """Random views of a batch, made on its device. ``strength`` 1 is the default and 0 is none."""
 
+import math
+
 import torch
 from torch import Tensor
 
-# At strength 1. Noise and light are in standard deviations; the rest are shares.
-_NOISE, _CORRUPTED = 0.4, 0.1
-_SHIFT, _ZOOM, _LIGHT, _HOLE = 0.08, 0.1, 0.15, 0.15
-_BAND, _STRETCH = 0.15, 0.1
+from trainables.models.layers import frames_at, within
+
+# At strength 1. Light and timbre are in standard deviations; the rest are shares or their logs.
+_SHIFT, _ZOOM, _LIGHT, _TONE, _HOLE = 0.035, 0.05, 0.05, 0.5, 0.175
+_TEMPO, _TRIM, _WARP, _PITCH, _TIMBRE, _BAND, _STRETCH = 0.14, 0.055, 0.04, 0.009, 0.14, 0.1, 0.07
+_MOST_TEMPO, _MOST_TRIM = 0.7, 0.25
+_TRIMMED_FRAMES = 60
+"""A longer clip is trimmed no more than one of this length, so that it keeps its words."""
 
 
-def table_view(inputs: Tensor, owners: Tensor, strength: float) -> Tensor:
-    """Swap some cells for those of another row (SCARF, Bahri et al. 2022) and add noise.
+def table_view(inputs: Tensor, owners: Tensor, noise: Tensor) -> Tensor:
+    """Add noise, and swap some cells for those of another row (SCARF, Bahri et al. 2022).
 
-    ``owners [D]`` numbers the table column behind each feature, so that a category or a missing
-    flag moves whole.
+    ``noise`` is one deviation, or ``[P, 1, 1]`` for a view each from the same draws. Swapping adds
+    half as much variance as it does. ``owners [D]`` numbers the table column behind each feature,
+    so that a category or a missing flag moves whole.
     """
-    swapped = (
-        torch.rand_like(inputs, dtype=torch.float32).index_select(1, owners) < _CORRUPTED * strength
-    )
+    swapped = torch.rand_like(inputs, dtype=torch.float32).index_select(1, owners) < noise**2 / 4
     donors = inputs.index_select(0, torch.randperm(len(inputs), device=inputs.device))
-    noise = torch.randn_like(inputs, dtype=torch.float32)
-    return torch.where(swapped, donors, inputs).add_(noise, alpha=_NOISE * strength)
+    draws = torch.randn_like(inputs, dtype=torch.float32)
+    return torch.where(swapped, donors, inputs).addcmul_(draws.to(inputs.dtype), noise)
 
 
 def image_view(images: Tensor, strength: float, flip: bool) -> Tensor:
-    """Shift, zoom and perhaps mirror; vary brightness, contrast and colour; blank a square."""
+    """Shift, zoom and perhaps mirror; vary tone, light and colour; blank a square."""
     count, channels, height, width = images.shape
-    draws = torch.rand(8 + channels, count, device=images.device).to(images.dtype) * 2 - 1
-    across, down, zoom, mirror, light, contrast, hole_x, hole_y = draws[:8]
+    draws = torch.rand(9 + channels, count, device=images.device).to(images.dtype) * 2 - 1
+    across, down, zoom, mirror, light, contrast, tone, hole_x, hole_y = draws[:9]
     zoom = torch.exp(zoom * (_ZOOM * strength))
     xs, ys = ((2 * torch.arange(n, device=images.device) + 1) / n - 1 for n in (width, height))
     x = (zoom * mirror.sign() if flip else zoom)[:, None] * xs + across[:, None] * (
@@ -36,9 +41,15 @@ def image_view(images: Tensor, strength: float, flip: bool) -> Tensor:
     y = zoom[:, None] * ys + down[:, None] * (2 * _SHIFT * strength)
     # Nothing rotates, so resampling is one small matrix product along each axis.
     images = _interpolation(y, ys)[:, None] @ images @ _interpolation(x, xs).mT[:, None]
-    gain = torch.exp(contrast * (_LIGHT * strength)).view(-1, 1, 1, 1)
-    tint = light[:, None] + draws[8:].T * (channels > 1)
-    images = torch.addcmul((tint * (_LIGHT * strength))[..., None, None], images, gain)
+    # A curve between each image's own darkest and lightest values, and then another contrast.
+    darkest, lightest = images.amin((1, 2, 3), True), images.amax((1, 2, 3), True)
+    span = lightest - darkest + 1e-6
+    power, gain = (
+        torch.exp(d * (_TONE * strength)).view(-1, 1, 1, 1) for d in (tone, contrast / 2)
+    )
+    curved = images.sub_(darkest).div_(span).add_(1e-6).log_().mul_(power).exp_()
+    tint = light[:, None] + draws[9:].T * (channels > 1)
+    images = curved.mul_(span * gain).add_(darkest + (tint * (_LIGHT * strength))[..., None, None])
     reach = _HOLE * strength
     rows, columns = (ys - hole_y[:, None]).abs() < reach, (xs - hole_x[:, None]).abs() < reach
     return images.mul_(
@@ -52,12 +63,40 @@ def _interpolation(wanted: Tensor, centres: Tensor) -> Tensor:
     return (inside[..., None] - centres).abs_().mul_(-len(centres) / 2).add_(1).clamp_(min=0)
 
 
-def spec_augment(frames: Tensor, lengths: Tensor, strength: float) -> Tensor:
-    """Blank bands and stretches (Park et al., arXiv 1904.08779), in proportion to each clip."""
+def clip_view(frames: Tensor, lengths: Tensor, strength: float) -> tuple[Tensor, Tensor]:
+    """Another tempo, voice and microphone; then blanks (SpecAugment, arXiv 1904.08779).
+
+    From ``[B, T, mels]`` to ``[B, T', mels]``, with the new lengths.
+    """
+    frames, lengths = _retimed(frames, lengths, strength)
     count, longest, mels = frames.shape
+    warp, pitch = torch.rand(2, count, 1, device=frames.device).to(frames.dtype) * 2 - 1
+    centres = (2 * torch.arange(mels, device=frames.device) + 1) / mels - 1
+    wanted = (centres + 1) * torch.exp(warp * (_WARP * strength)) + pitch * (2 * _PITCH * strength)
+    frames = frames @ _interpolation(wanted - 1, centres).mT
+    ripples = torch.cos(
+        torch.arange(4, device=frames.device)[:, None] * (centres + 1) * math.pi / 2
+    )
+    frames += torch.randn(count, 1, 4, device=frames.device) @ ripples * (_TIMBRE * strength)
     bands = _blanked(torch.full_like(lengths, mels), mels, 2, _BAND * strength)
-    stretches = _blanked(lengths, longest, 2, _STRETCH * strength)
-    return frames * ~stretches[..., None] * ~bands.view(count, 1, mels)
+    kept = within(lengths, longest) & ~_blanked(lengths, longest, 2, _STRETCH * strength)
+    return frames * kept[..., None] * ~bands[:, None], lengths
+
+
+def _retimed(frames: Tensor, lengths: Tensor, strength: float) -> tuple[Tensor, Tensor]:
+    """Trim both ends a little, and speak faster or slower."""
+    tempo, front, back = torch.rand(3, len(frames), 1, device=frames.device)
+    last, reach = lengths[:, None] - 1, min(_TEMPO * strength, _MOST_TEMPO)
+    trim = last.clamp(max=_TRIMMED_FRAMES) * min(_TRIM * strength, _MOST_TRIM)
+    span = last + 1 - (front + back) * trim
+    new = (span * torch.exp((2 * tempo - 1) * reach)).round().clamp(min=1)
+    # Room for the slowest that could be drawn: asking for the longest would wait on the device.
+    steps = torch.arange(math.ceil(frames.shape[1] * math.exp(reach)), device=frames.device)
+    places = (front * trim + (steps + 0.5) * span / new - 0.5).clamp(min=0)
+    before, after = frames_at(
+        frames, lengths, places.long()[..., None] + torch.arange(2, device=frames.device)
+    ).unbind(2)
+    return before.lerp(after, places.frac()[..., None].to(frames.dtype)), new.long().flatten()
 
 
 def _blanked(sizes: Tensor, total: int, masks: int, widest: float) -> Tensor:

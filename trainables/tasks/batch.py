@@ -26,7 +26,7 @@ class Batch:
     """Inputs ``[B, ...]`` and their targets, which all members of a pack share.
 
     Clips are ``[B, T, mels]``, padded with zeros past their ``lengths [B]``. With ``per_member``,
-    inputs and targets have a leading dimension ``P`` of the pack's members.
+    inputs have a leading dimension ``P`` of the pack's members. Targets may have one either way.
     """
 
     inputs: Tensor
@@ -66,7 +66,8 @@ class Batch:
         """This batch's examples, then the other's."""
         targets = None if self.targets is None else torch.cat([self.targets, other.labels], -2)
         if self.lengths is None or other.lengths is None:
-            return Batch(torch.cat([self.inputs, other.inputs]), targets)
+            inputs = torch.cat([self.inputs, other.inputs], int(self.per_member))
+            return Batch(inputs, targets, per_member=self.per_member)
         frames = max(self.inputs.shape[1], other.inputs.shape[1])
         padded = [
             functional.pad(b.inputs, (0, 0, 0, frames - b.inputs.shape[1])) for b in (self, other)
@@ -79,8 +80,10 @@ class Batch:
         Targets are class probabilities ``[P, B, C]``. A blend of clips lasts as long as the longer.
         """
         partner = to_device(order, self.inputs.device)
-        weight = share.view(-1, *[1] * self.inputs.dim())
-        inputs = torch.lerp(self.inputs.index_select(0, partner), self.inputs, weight)
+        own = self.inputs if self.per_member else self.inputs[None]
+        inputs = torch.lerp(
+            own.index_select(1, partner), own, share.view(-1, *[1] * (own.dim() - 1))
+        )
         targets = torch.lerp(
             self.labels.index_select(1, partner), self.labels, share.view(-1, 1, 1)
         )

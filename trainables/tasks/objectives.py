@@ -17,7 +17,10 @@ class Objective(Protocol):
         """``[B, ...]``."""
 
     def losses(self, outputs: Any, targets: Tensor) -> Tensor:
-        """``[P, B]``."""
+        """``[P, B]``, for targets that members share or for each one's own. Zeros cost nothing."""
+
+    def likelihoods(self, outputs: Any, targets: Tensor) -> Tensor:
+        """``[P, B, K]``: each example's log-probability of each of K targets, plus any constant."""
 
     def mistakes(self, outputs: Any, labels: NDArray[Any], metric: str) -> NDArray[Any]:
         """``[P, B]``."""
@@ -39,6 +42,10 @@ class Classification:
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return -(outputs.log_softmax(-1) * targets).sum(-1)
+
+    def likelihoods(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The K targets are the classes, in order."""
+        return outputs
 
     def mistakes(self, outputs: Tensor, labels: NDArray[Any], metric: str) -> NDArray[Any]:
         return np.asarray(outputs.argmax(-1).cpu().numpy() != labels)

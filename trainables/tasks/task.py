@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trainables.data.dataset import Dataset, Split, column_width
+from trainables.data.shares import label_shares
 from trainables.jobs import Score
 from trainables.methods.base import Params
 from trainables.models import Model
@@ -19,10 +21,17 @@ from trainables.tasks import augment
 from trainables.tasks.batch import Batch, to_device
 from trainables.tasks.feeder import Feeder
 from trainables.tasks.objectives import Objective, objective_for
-from trainables.tasks.unsupervised import LOWER_LOSSES
+from trainables.tasks.unsupervised import LOWER_LOSSES, LowerLoss
 
 if TYPE_CHECKING:
     from trainables.packs.pack import Pack
+
+
+class KnownLabels(NamedTuple):
+    """The K distinct labels as targets ``[K, ...]``, and their expected shares of the pool."""
+
+    targets: Tensor
+    shares: Tensor
 
 
 class Task:
@@ -38,15 +47,24 @@ class Task:
         shape = self.dataset.input_shape
         backbone = build_backbone(model, shape, self.dataset.kind == "audio")
         supervised, unsupervised = self.objective.head(backbone.features), None
-        if name := params.lower_loss():
-            unsupervised = LOWER_LOSSES[name].head(backbone.features, shape, params)
+        if params.lower_loss():
+            unsupervised = self.lower_loss(params).head(backbone.features, self, params)
         return Network(backbone.module, supervised, unsupervised).train()
+
+    @cached_property
+    def known_labels(self) -> KnownLabels:
+        labels, shares = label_shares(self.dataset)
+        targets = to_device(self.objective.targets(labels), self.device)
+        return KnownLabels(targets, to_device(shares.astype(np.float32), self.device))
 
     def labeled(self, pack: Pack) -> Batch:
         """This step's labelled batch, augmented. Classes come as probabilities ``[B, C]``."""
         split = self.dataset.labeled
         picked = self.feeder.pick(pack.rng, len(split), pack.shared.labeled_batch)
-        return self.view(pack, self._with_labels(pack, split.rows[picked], split.labels[picked]))
+        batch = self._with_labels(pack, split.rows[picked], split.labels[picked])
+        if (smoothing := pack.shared.label_smoothing) and not self.dataset.transcribe:
+            batch.labels.mul_(1 - smoothing).add_(smoothing / len(self.dataset.classes))
+        return self.view(pack, batch)
 
     def unlabeled(self, pack: Pack) -> Batch:
         """This step's unlabelled batch, not yet augmented."""
@@ -60,18 +78,22 @@ class Task:
         if not strength:
             return batch
         if batch.lengths is not None:
-            return batch.with_inputs(augment.spec_augment(batch.inputs, batch.lengths, strength))
+            frames, lengths = augment.clip_view(batch.inputs, batch.lengths, strength)
+            return Batch(frames, batch.targets, lengths)
         if self.dataset.kind == "image":
             return batch.with_inputs(augment.image_view(batch.inputs, strength, pack.shared.flip))
-        return batch.with_inputs(augment.table_view(batch.inputs, self._owners, strength))
+        differ = any(params.noise != pack.shared.noise for params in pack.params)
+        noise = pack.scalar("noise")[:, None, None] if differ else pack.scalar("noise")[0]
+        rows = augment.table_view(batch.inputs, self._owners, noise * strength)
+        return Batch(rows, batch.targets, per_member=differ)
 
     def supervised_loss(self, pack: Pack, batch: Batch) -> Tensor:
         """f, for each member."""
         return self.objective.losses(pack.forward(batch), batch.labels).mean(1)
 
-    def unsupervised_loss(self, pack: Pack, batch: Batch) -> Tensor:
-        """g, for each member."""
-        return LOWER_LOSSES[pack.shared.lower_loss()].loss(pack, self, batch)
+    def lower_loss(self, params: Params) -> LowerLoss:
+        """g, for a method that has one."""
+        return LOWER_LOSSES[str(params.lower_loss())]
 
     def score(self, pack: Pack, split: Split, metric: str) -> list[Score]:
         """Each member's score on every example of ``split``."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor, nn
@@ -13,6 +14,8 @@ from trainables.data.dataset import Split
 from trainables.models.network import FrameHead
 
 _BLANK = 0
+_IMPOSSIBLE = 1e4
+"""The loss of a text that a clip is too short for. Infinities would leave no softmax."""
 
 
 class Transcription:
@@ -34,18 +37,16 @@ class Transcription:
         return targets
 
     def losses(self, outputs: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
-        """Per character. ``ctc_loss`` has no rule for vmap, so members go in as more clips."""
+        """Per character. A view too short for its text counts for nothing."""
         logits, lengths = outputs
-        members, sizes = len(logits), (targets != _BLANK).sum(1)
-        losses = functional.ctc_loss(
-            logits.log_softmax(-1).flatten(0, 1).transpose(0, 1),
-            targets.repeat(members, 1),
-            lengths.repeat(members),
-            sizes.repeat(members),
-            reduction="none",
-            zero_infinity=True,
-        )
-        return losses.view(members, -1) / sizes.clamp(min=1)
+        losses = _ctc(logits.log_softmax(-1), lengths, targets, zero_infinity=True)
+        sizes = (targets != _BLANK).sum(-1)
+        return losses * (sizes > 0) / sizes.clamp(min=1)
+
+    def likelihoods(self, outputs: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
+        logits, lengths = outputs
+        losses = _ctc(logits.log_softmax(-1)[:, :, None], lengths[:, None], targets, False)
+        return -losses.clamp(max=_IMPOSSIBLE)
 
     def decode(self, outputs: tuple[Tensor, Tensor]) -> list[list[str]]:
         """Each member's text for each clip: the likeliest symbols, less repeats and blanks."""
@@ -70,6 +71,23 @@ class Transcription:
 
     def weigh(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
         return np.ones(len(split)), np.array([len(_tokens(t, metric)) for t in split.labels], float)
+
+
+def _ctc(scores: Tensor, lengths: Tensor, targets: Tensor, zero_infinity: bool) -> Tensor:
+    """Of scores ``[..., T, C]``, lengths ``[...]`` and targets ``[..., S]``, broadcast together.
+
+    ``ctc_loss`` has no rule for vmap, so all go in as more clips.
+    """
+    shape = torch.broadcast_shapes(scores.shape[:-2], targets.shape[:-1])
+    targets = targets.expand(*shape, -1).flatten(0, -2)
+    return functional.ctc_loss(
+        scores.expand(*shape, -1, -1).flatten(0, -3).transpose(0, 1),
+        targets,
+        lengths.expand(shape).flatten(),
+        (targets != _BLANK).sum(1),
+        reduction="none",
+        zero_infinity=zero_infinity,
+    ).view(shape)
 
 
 def _tokens(text: str, metric: str) -> Sequence[str]:

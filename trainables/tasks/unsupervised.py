@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from functools import cache
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.models.layers import within
+from trainables.models.layers import frames_at, within
 from trainables.models.network import ExampleHead, FrameHead, LastFrameHead
 from trainables.tasks.batch import Batch
 
@@ -18,16 +19,62 @@ if TYPE_CHECKING:
     from trainables.tasks.task import Task
 
 
-class LowerLoss(Protocol):
-    def head(self, features: int, input_shape: tuple[int, ...], params: Any) -> nn.Module: ...
+class LowerLoss(ABC):
+    @abstractmethod
+    def head(self, features: int, task: Task, params: Any) -> nn.Module:
+        """η."""
 
+    def batch(self, pack: Pack, task: Task) -> Batch:
+        """This step's batch, whole. `loss` may be given a piece of it at a time."""
+        return task.unlabeled(pack)
+
+    @abstractmethod
     def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor: ...
 
 
-class InfoNce:
+class SelfLabels(LowerLoss):
+    """The model labels the pool, and learns those labels from a stronger view.
+
+    Left to itself it drifts toward the labels that it already favours. So each label's score has
+    an offset: ``balance`` times a moving average of how much less often than expected it is
+    guessed. That relaxes the equal shares which SeLa (Asano et al., arXiv 1911.05371) enforces, so
+    a pool with other shares is not bent far. The offsets are all of η, for φ makes the scores.
+    """
+
+    _RATE = 0.005
+
+    def head(self, features: int, task: Task, params: Any) -> nn.Module:
+        head = nn.Module()
+        head.register_buffer("offsets", torch.zeros(len(task.known_labels.shares)))
+        return head
+
+    def batch(self, pack: Pack, task: Task) -> Batch:
+        """Views, with the targets ``[P, B, ...]`` that each member guesses from the originals."""
+        plain, known = task.unlabeled(pack), task.known_labels
+        scores = [
+            task.objective.likelihoods(pack.predict(piece), known.targets)
+            for piece in plain.pieces(pack.shared.micro_batch)
+        ]
+        offsets = pack.state["buffer/unsupervised.offsets"]
+        chances = (torch.cat(scores, 1) + offsets[:, None]).softmax(-1)
+        count = len(known.shares)
+        shortfall = (known.shares - chances.mean(1)) * count
+        offsets.lerp_(shortfall * pack.scalar("balance")[:, None], self._RATE)
+        best, guesses = chances.max(-1)
+        # Confidence runs from chance to certainty, and so means the same for any number of labels.
+        kept = best * count - 1 >= pack.scalar("confidence_threshold")[:, None] * (count - 1)
+        pack.record("kept", kept.to(pack.dtype).mean(1))
+        view = task.view(pack, plain, times=2)
+        return view.with_targets(known.targets[guesses] * kept[..., None])
+
+    def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
+        return task.supervised_loss(pack, batch)
+
+
+class InfoNce(LowerLoss):
     """How badly each example finds its other view among the batch's, both ways round."""
 
-    def head(self, features: int, input_shape: tuple[int, ...], params: Any) -> nn.Module:
+    def head(self, features: int, task: Task, params: Any) -> nn.Module:
         return ExampleHead(features, 64)
 
     def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
@@ -41,12 +88,12 @@ class InfoNce:
         return (_misses(similarity, 2) + _misses(similarity, 1)).mean(1) / 2
 
 
-class BestRq:
+class BestRq(LowerLoss):
     """Predict masked frames' codes in a fixed random book (Chiu et al., arXiv 2202.01855)."""
 
     _STACKED, _DIMENSIONS = 4, 16
 
-    def head(self, features: int, input_shape: tuple[int, ...], params: Any) -> nn.Module:
+    def head(self, features: int, task: Task, params: Any) -> nn.Module:
         return FrameHead(features, params.codes)
 
     def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
@@ -67,7 +114,7 @@ class BestRq:
         )
         scored = masked.gather(1, middles) & within(kept, logits.shape[2])
         around = middles[..., None] + torch.arange(self._STACKED, device=frames.device) - 1
-        codes = self._codes(_frames_at(frames, lengths, around).flatten(2), params.codes)
+        codes = self._codes(frames_at(frames, lengths, around).flatten(2), params.codes)
         index = codes.expand(len(logits), -1, -1)[..., None]
         losses = -logits.log_softmax(-1).gather(3, index).squeeze(3)
         result: Tensor = (losses * scored).sum((1, 2)) / scored.sum().clamp(min=1)
@@ -80,14 +127,14 @@ class BestRq:
         return (shapes @ projection @ book).max(-1).indices
 
 
-class Cpc:
+class Cpc(LowerLoss):
     """From 20 frames of context, tell each of the next 12 from other windows' (van den Oord et al.,
     arXiv 1807.03748). The encoder sees the context alone, so it need not be causal."""
 
     _CONTEXT, _AHEAD, _WINDOWS = 20, 12, (2, 8)
 
-    def head(self, features: int, input_shape: tuple[int, ...], params: Any) -> nn.Module:
-        return LastFrameHead(features, self._AHEAD * input_shape[0])
+    def head(self, features: int, task: Task, params: Any) -> nn.Module:
+        return LastFrameHead(features, self._AHEAD * task.dataset.input_shape[0])
 
     def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
         frames, device, span = batch.inputs, batch.inputs.device, self._CONTEXT + self._AHEAD
@@ -99,11 +146,9 @@ class Cpc:
         context = (lengths * self._CONTEXT // span).clamp(1, self._CONTEXT).expand(-1, windows)
         room = (lengths - span + 1).clamp(min=1)
         starts = (torch.rand(len(frames), windows, device=device) * room).long()[..., None]
-        past = _frames_at(
-            frames, batch.lengths, starts + torch.arange(self._CONTEXT, device=device)
-        )
+        past = frames_at(frames, batch.lengths, starts + torch.arange(self._CONTEXT, device=device))
         ahead = starts + context[..., None] + torch.arange(self._AHEAD, device=device)
-        future = _frames_at(frames, batch.lengths, ahead).flatten(0, 1)
+        future = frames_at(frames, batch.lengths, ahead).flatten(0, 1)
         past = past.flatten(0, 1) * within(context.flatten(), self._CONTEXT)[..., None]
 
         guesses = pack.forward(Batch(past, lengths=context.flatten()), head="unsupervised")
@@ -111,20 +156,17 @@ class Cpc:
         return _misses(torch.einsum("pmkf,nkf->pkmn", guesses, future), 3).mean((1, 2))
 
 
-LOWER_LOSSES: dict[str, LowerLoss] = {"infonce": InfoNce(), "best-rq": BestRq(), "cpc": Cpc()}
+LOWER_LOSSES: dict[str, LowerLoss] = {
+    "self-labels": SelfLabels(),
+    "infonce": InfoNce(),
+    "best-rq": BestRq(),
+    "cpc": Cpc(),
+}
 
 
 def _misses(scores: Tensor, dim: int) -> Tensor:
     """The cross-entropy of square score matrices whose right answers lie on the diagonal."""
     return scores.log_softmax(dim).diagonal(dim1=-2, dim2=-1).neg()
-
-
-def _frames_at(frames: Tensor, lengths: Tensor, places: Tensor) -> Tensor:
-    """``[B, N, K, mels]`` for places ``[B, N, K]``. Outside a clip, its nearest frame."""
-    inside = places.clamp(min=0).minimum(lengths.view(-1, 1, 1) - 1)
-    clips = torch.arange(len(frames), device=frames.device).view(-1, 1, 1)
-    flat = (clips * frames.shape[1] + inside).flatten()
-    return frames.flatten(0, 1).index_select(0, flat).unflatten(0, places.shape)
 
 
 @cache

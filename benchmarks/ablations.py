@@ -1,0 +1,25 @@
+"""Meta-Semi with a part taken out, as methods that a spec can name."""
+
+from trainables.methods.meta_semi import MetaSemi
+
+
+class EveryWeightOne(MetaSemi):
+    """No meta step: every blend is kept."""
+
+    def weigh(self, pack, task, labeled, everything):
+        pack.record("unsupervised_loss", pack.accumulate(task.supervised_loss, everything))
+        pack.scale_gradient(pack.tensor([len(everything)] * len(pack)))
+        return pack.tensor([[1] * len(everything)] * len(pack))
+
+
+class SupervisedMixUp(EveryWeightOne):
+    """No unlabelled data: the blends of the labelled batch alone."""
+
+    uses_unlabeled = False
+
+    def space(self, dataset):
+        return {k: v for k, v in super().space(dataset).items() if not k.startswith("teacher")}
+
+    def mix(self, pack, task):
+        labeled, _, unlabeled = super().mix(pack, task)
+        return labeled, labeled, unlabeled
