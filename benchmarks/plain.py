@@ -18,7 +18,7 @@ def backbone(inputs):
 
 
 def view(x):
-    swapped = torch.where(torch.rand_like(x) < 0.1, x[torch.randperm(len(x), device=x.device)], x)
+    swapped = torch.where(torch.rand_like(x) < 0.04, x[torch.randperm(len(x), device=x.device)], x)
     return swapped.add_(torch.randn_like(x), alpha=0.4)
 
 
@@ -110,8 +110,8 @@ def meta_semi(config, data):
         notes = {"supervised_loss": [], "unsupervised_loss": [], "kept": []}
         for step in range(epoch * length, (epoch + 1) * length):
             x, y = draw(config["labeled_batch"], data["x"], one_hot)
-            x, u = view(x), view(*draw(config["unlabeled_batch"], data["unlabeled"]))
-            mixed_u, target_u = mix(torch.cat([x, u]), torch.cat([y, teacher(u).softmax(1)]))
+            x, [u] = view(x), draw(config["unlabeled_batch"], data["unlabeled"])
+            mixed_u, target_u = mix(torch.cat([x, view(u)]), torch.cat([y, teacher(u).softmax(1)]))
             x, y = mix(x, y)
             losses = F.cross_entropy(model(mixed_u), target_u, reduction="none")
             keep, meta = literal_weights(

@@ -73,7 +73,7 @@ def main():
     )
     with multiprocessing.get_context("spawn").Pool() as pool:
         for case in cases:
-            runs = pool.starmap(curves, [(root, *case, seed) for seed in (1, 2)])
+            runs = pool.starmap(curves, [(root, *case, seed) for seed in (100, 101)])
             cells = [
                 f"{np.mean([spearmanr(s[:, e - 1], s[:, -1])[0] for s in runs]):.2f}, "
                 f"{100 * np.mean([regret(s, e) for s in runs]):.1f}"

@@ -40,6 +40,7 @@ CASES = [
     ("image", (3, 32, 32), "cnn", "bl-just", {}),
     ("image", (3, 32, 32), "cnn", "meta-semi", {}),
     ("image", (3, 32, 32), "wrn-28-2", "meta-semi", {}),
+    ("audio", (40,), "conformer", "bl-just", {}),
     ("audio", (40,), "conformer", "bl-just", {"unsupervised_loss": "best-rq"}),
     ("audio", (40,), "conformer", "bl-just", {"unsupervised_loss": "cpc"}),
     ("audio", (40,), "conformer", "meta-semi", {}),

@@ -19,8 +19,19 @@ from benchmarks.measure import timed
 from sweeps.prepared import prepare
 from sweeps.spec_files import load_spec
 
-WORK = {"epochs": 10, "labeled_batch": 25, "unlabeled_batch": 75}
-LENGTHS = {"bl-just": {"n1": 20, "n2": 20, "n3": 20}, "meta-semi": {"steps_per_epoch": 40}}
+WORK = {
+    "epochs": 10,
+    "labeled_batch": 25,
+    "unlabeled_batch": 75,
+    "noise": 0.4,
+    "label_smoothing": 0,
+}
+FIXED = {
+    "bl-just": {"n1": 20, "n2": 20, "n3": 20, "schedule": "constant", "weight_decay": 0.01}
+    | {"unsupervised_loss": "infonce", "balance": 0},
+    "meta-semi": {"steps_per_epoch": 40, "teacher_temperature": 1},
+}
+"""With `WORK`, what the loops of benchmarks/plain.py do."""
 PEERS = {
     "stock": "stock wiring, as documented",
     "reuse": "stock, actors reused, no default loggers",
@@ -34,7 +45,7 @@ def lay_out(folder, method, trials):
         "method": method,
         "data": {"source": "digits", "labeled": 50},
         "model": {"name": "mlp", "hidden": [128, 128]},
-        "params": WORK | LENGTHS[method],
+        "params": WORK | FIXED[method],
         "search": {"trials": trials, "early_stopping": "none", "confirm": False, "baselines": []},
     }
     prepared = prepare(load_spec(spec))
@@ -73,7 +84,7 @@ def contend(name, method, trials):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=64)
-    parser.add_argument("--methods", nargs="+", choices=LENGTHS, default=list(LENGTHS))
+    parser.add_argument("--methods", nargs="+", choices=FIXED, default=list(FIXED))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     options = parser.parse_args()
     print("| Method | Contender | Seconds | Against semisweep | Peak GB | Complete | Best score |")

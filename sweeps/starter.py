@@ -32,7 +32,6 @@ def init(
     dataset = load_dataset(given.data, open_cache(quiet=False))
     fitted: dict[str, Any] = {
         "name": PurePosixPath(given.data.source).name.partition(".")[0][:200] or "sweep",
-        "method": "meta-semi" if dataset.kind == "image" else "bl-just",
         "data.target": dataset.preprocessing["target"],
         "search.trials": _TRIALS[dataset.kind],
         "search.metric": "balanced_error" if _is_skewed(dataset) else "auto",

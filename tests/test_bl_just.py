@@ -6,6 +6,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from tests.support import assert_close, job_of, pack_of, plain_copy, train
 from trainables.methods import get_method
+from trainables.packs.pack import Pack
 
 K = 3
 RATES = {"rho": 0.07, "alpha": 0.05, "tau": 0.02}
@@ -91,6 +92,17 @@ def test_equals_the_papers_updates(digits, name, n1, n2, gammas, finetune):
         paper.finetune(K + 1, 2)
         method.train_epoch(pack, digits, K + 1)
         assert_close(pack.state_dict(0), dict(paper.network.state_dict()), 1e-12)
+
+
+def test_a_cosine_schedule_lowers_rho_and_alpha_by_epoch_and_tau_by_step(digits, monkeypatch):
+    rates, method = [], get_method("bl-just")
+    monkeypatch.setattr(Pack, "step", lambda _, rate: rates.append(rate.item()))
+    params = RATES | EXACT | {"n1": 1, "n2": 1, "n3": 2, "schedule": "cosine"}
+    pack = pack_of(job_of("bl-just", params), digits)
+    for k in range(1, K + 2):
+        method.train_epoch(pack, digits, k)
+    by_epoch = [RATES[rate] * share for share in (1, 0.75, 0.25) for rate in ("rho", "alpha")]
+    assert rates == pytest.approx([*by_epoch, RATES["tau"], RATES["tau"] / 2])
 
 
 @pytest.mark.parametrize(

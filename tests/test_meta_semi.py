@@ -115,3 +115,13 @@ def test_nothing_kept_means_no_step(digits, monkeypatch):
     for key in ("weights/backbone", "momentum/backbone"):
         assert torch.equal(pack.state[key][0], before[key][0])
         assert not torch.equal(pack.state[key][1], before[key][1])
+
+
+def test_the_teacher_labels_the_originals_at_its_temperature(digits):
+    members = [EXACT | {"teacher_temperature": t, "noise": t} for t in (1, 0.25)]
+    pack = pack_of(job_of("meta-semi", *members), digits)
+    keyed = next(pack.phase("test", 1, [1, 1]))
+    digits.labeled(keyed)
+    logits = plain_copy(pack)(digits.unlabeled(keyed).inputs)
+    *_, unlabeled = METHOD.mix(next(pack.phase("test", 1, [1, 1])), digits)
+    assert_close(unlabeled.targets, torch.stack([logits, 4 * logits]).softmax(-1))

@@ -61,10 +61,13 @@ def test_members_equal_alone_whether_or_not_the_model_packs(tasks, tmp_path, nam
     )
 
 
-@pytest.mark.parametrize("loss", ["best-rq", "cpc"])
+@pytest.mark.parametrize("loss", ["best-rq", "cpc", "self-labels"])
 @pytest.mark.parametrize("model", [CONFORMER, OWN["Recurrent"][1]], ids=["conformer", "own"])
 def test_members_equal_alone_on_transcripts(speech, tmp_path, model, loss):
-    members = [member | {"unsupervised_loss": loss} for member in PAIRS["bl-just"]]
+    members = [
+        member | {"unsupervised_loss": loss, "confidence_threshold": 0}
+        for member in PAIRS["bl-just"]
+    ]
     job = job_of("bl-just", *members, model=model, metric="cer")
     assert_members_equal_alone(job, speech["transcribe"], tmp_path, model is CONFORMER)
 
