@@ -28,8 +28,9 @@ def baseline_params(name: str, main: Space, dataset: Dataset) -> dict[str, Any]:
     known = baseline.params.model_fields
     params = baseline.space(dataset)
     default = Space(main.name, main.model, {}, main.method.space(dataset))
-    # The loss that suits the method may not suit the baseline, so only the user's choice carries.
-    if main.extremes("unsupervised_loss") == default.extremes("unsupervised_loss"):
+    # A user's choice of loss carries over, but for one that some baselines can't take.
+    losses = main.extremes("unsupervised_loss")
+    if losses == default.extremes("unsupervised_loss") or "self-labels" in losses:
         theirs.pop("unsupervised_loss", None)
     for key, entry in theirs.items():
         if key.startswith(MODEL) or (key in _SHARED and key in known):

@@ -12,7 +12,7 @@ from sweeps.spec import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Spec
 from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset
 from trainables.data.load import load_dataset
-from trainables.data.shares import MAX_PHRASES, labels_are_known
+from trainables.data.shares import labels_are_known
 from trainables.errors import InputError
 from trainables.methods import get_method
 from trainables.models import (
@@ -91,8 +91,7 @@ def _own_params(spec: Spec, model: dict[str, Any], dataset: Dataset) -> dict[str
     if spec.search.sampler != "grid":
         return spec.params
     space = Space(spec.method, model, {}, get_method(spec.method).space(dataset))
-    first = {name: entry.nearest(space.defaults[name]) for name, entry in space.searched.items()}
-    return first | spec.params
+    return space.nearest({}) | spec.params
 
 
 def _trials(spec: Spec, space: Space, grid: list[dict[str, Any]] | None) -> int:
@@ -131,8 +130,8 @@ def _space(
             )
     if "self-labels" in space.extremes("unsupervised_loss") and not labels_are_known(dataset):
         raise InputError(
-            f"params.unsupervised_loss: self-labels needs transcripts that repeat, as commands do: "
-            f"{MAX_PHRASES} different ones at most, and few heard only once. Use best-rq or cpc."
+            "params.unsupervised_loss: self-labels needs a few short transcripts that repeat, as "
+            "commands do. Use best-rq or cpc."
         )
     return space
 

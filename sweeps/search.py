@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from statistics import fmean
-from typing import Any
 
 from sweeps.halving import Course, Ladder
 from sweeps.prepared import Prepared
@@ -150,7 +149,7 @@ class MethodSearch:
 
     @cached_property
     def _typical(self) -> Course:
-        return self._course(self._complete({}), is_trunk=True)
+        return self._course(self.space.nearest({}), is_trunk=True)
 
     @property
     def _family_size(self) -> float:
@@ -174,17 +173,7 @@ class MethodSearch:
         if self._sampler_kind == "grid":
             return []
         earlier = self._record.get("warm_start", {}).get(self.method, [])
-        return [*map(self._complete, earlier), self._complete({})]
-
-    def _complete(self, wanted: dict[str, Any]) -> Values:
-        space = self.space
-        values: Values = dict(space.fixed)
-        for name, entry in space.searched.items():
-            value = wanted.get(name, space.defaults.get(name))
-            values[name] = (
-                entry.nearest(value) if space.is_active(name, values) else space.defaults[name]
-            )
-        return values
+        return [*map(self.space.nearest, earlier), self.space.nearest({})]
 
     def _listed(self, size: int, candidates: Iterable[Values]) -> list[Values]:
         """Up to ``size`` unseen candidates that can share a pack with the first."""

@@ -68,6 +68,16 @@ class Space:
     def is_active(self, name: str, values: Mapping[str, Any]) -> bool:
         return all(values[key] in allowed for key, allowed in self.conditions.get(name, {}).items())
 
+    def nearest(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
+        """The point nearest to ``wanted`` or, where that is silent, to the default setting."""
+        values = dict(self.fixed)
+        for name, entry in self.searched.items():
+            value = wanted.get(name, self.defaults.get(name))
+            values[name] = (
+                entry.nearest(value) if self.is_active(name, values) else self.defaults[name]
+            )
+        return values
+
     def extremes(self, name: str) -> tuple[Any, ...]:
         """A parameter's fixed value, its options or the ends of its range. Empty if unknown."""
         entry = self.searched.get(name)

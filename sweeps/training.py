@@ -58,7 +58,7 @@ def train(
     )
     spec, folder = prepared.spec, Folder(Path(out).expanduser().absolute())
     space = prepared.spaces[spec.method]
-    values = {name: space.defaults[name] for name in space.searched} | space.fixed
+    values = space.nearest({})
     plain, scratch = (
         fixed_config(prepared, spec.method, values, spec.seed),
         folder.path / _UNFINISHED,

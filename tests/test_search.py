@@ -115,7 +115,7 @@ def test_siblings_share_their_trunk_and_are_charged_only_for_their_own_steps(tmp
 def test_samplers_learn_from_pruned_trials(tmp_path, sampler):
     """The first 18 trials have all been pruned or wait at the rung when the rest are drawn."""
     space = {"alpha": {"low": 1e-6, "high": 1, "log": True}, "n1": 1, "n2": 1, "n3": 1}
-    space |= {"gamma_max": 1, "rho": 0.1, "tau": 0.1, "epochs": 18}
+    space |= {"gamma_max": 1, "rho": 0.1, "tau": 0.1, "noise": 0.4, "balance": 1, "epochs": 18}
     later_errors = {sampler: [], "random": []}
     for kind, seed in itertools.product(later_errors, range(3)):
         (folder := tmp_path / f"{kind}-{seed}").mkdir()
@@ -131,8 +131,10 @@ def test_samplers_learn_from_pruned_trials(tmp_path, sampler):
 
 def test_the_default_setting_is_tried_first_within_the_users_ranges(tmp_path):
     scheduler, _ = open_scheduler(tmp_path, {"params.n2": {"low": 50, "high": 90, "step": 10}})
-    expected = get_method("bl-just").params(epochs=2, n2=50).model_dump()
-    assert scheduler.next_job().members[0] == expected
+    first, default = scheduler.next_job().members[0], get_method("bl-just").params()
+    assert (first["epochs"], first["n1"], first["n2"]) == (2, 8, 50)
+    for name in ("gamma_max", "alpha", "rho", "tau", "n3", "noise", "balance"):
+        assert first[name] == getattr(default, name)
 
 
 GRID = {
@@ -158,7 +160,7 @@ def test_a_grid_visits_each_point_once_across_an_extension(tmp_path):
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 def test_a_small_space_is_exhausted_without_repeats(tmp_path, sampler):
-    fixed = {"alpha": 0.1, "rho": 0.1, "tau": 0.1, "n1": 1, "n2": 1}
+    fixed = {"alpha": 0.1, "rho": 0.1, "tau": 0.1, "n1": 1, "n2": 1, "noise": 0.4, "balance": 1}
     overrides = {"params": GRID | fixed, "search.sampler": sampler, "search.trials": 30}
     scheduler, record = open_scheduler(tmp_path, overrides)
     drive(scheduler, tmp_path)
@@ -333,6 +335,15 @@ def test_baselines_get_the_same_model_augmentation_and_budget_and_lengths_to_mat
         )
         assert prepared.spaces[name].model == prepared.spec.model
     supervised = prepared.spaces["supervised"]
-    assert supervised.extremes("n2") == (40, 800)
+    # The longest trial has 25,911 steps in 50 epochs, and the default space's 1,508 in 18.
+    # That is 6.19 times as many an epoch, where the baselines' defaults are 4 to 147, and 55.
+    assert supervised.extremes("n2") == (25, 910)
     assert supervised.extremes("alpha") == (1e-5, 0.02)
-    assert prepared.spaces["fixmatch"].fixed["steps_per_epoch"] == 300
+    assert prepared.spaces["fixmatch"].fixed["steps_per_epoch"] == 341
+
+
+@pytest.mark.parametrize("losses", ["self-labels", ["self-labels", "infonce"], "infonce"])
+def test_pretraining_gets_a_loss_that_it_can_learn_from(losses):
+    changes = {"params.unsupervised_loss": losses, "search.baselines": ["pretrain-finetune"]}
+    space = prepare(load_spec(QUICK, changes)).spaces["pretrain-finetune"]
+    assert space.extremes("unsupervised_loss") == ("infonce",)

@@ -137,7 +137,7 @@ def test_every_class_has_a_share_and_the_commonest_the_largest(digits, labels):
     [
         (["a", "b"] * 10 + ["c"], "self-labels"),
         (["a"] * 10 + ["b", "c"], "best-rq"),
-        ([str(number) for number in range(201)] * 2, "best-rq"),
+        ([f"{number:0100}" for number in range(100)] * 2, "best-rq"),
     ],
 )
 def test_transcripts_get_self_labels_only_where_they_repeat(speech, texts, loss):
@@ -146,3 +146,18 @@ def test_transcripts_get_self_labels_only_where_they_repeat(speech, texts, loss)
     dataset.labeled.rows[:] = 0
     assert labels_are_known(dataset) == (loss == "self-labels")
     assert get_method("bl-just").space(dataset)["unsupervised_loss"] == loss
+
+
+def test_offsets_settle_among_many_uneven_classes(digits):
+    """Scores that favour nothing, where one class of 1,000 should have three tenths."""
+    labels = np.concatenate([np.arange(1000), np.zeros(430, int)]).repeat(20)
+    dataset = dataclasses.replace(
+        labelled_with(digits, labels), classes=tuple(map(str, range(1000)))
+    )
+    task = Task(dataset, CPU)
+    pack = pack_of(job_of("bl-just", OWN | {"balance": 10, "unlabeled_batch": 2}), task)
+    offsets, shares = pack.state["buffer/unsupervised.offsets"], []
+    for keyed in pack.phase("test", 1, [600]):
+        task.lower_loss(pack.shared).batch(keyed, task)
+        shares.append(offsets.softmax(1)[0, 0].item())
+    assert 0.1 < min(shares[-100:]) <= max(shares[-100:]) < 0.3

@@ -209,19 +209,11 @@ def test_whole_numbers_match_however_another_file_writes_them(load, tmp_path):
         load(content, group="z", test=test)
 
 
-def test_columns_in_one_unit_share_a_scale(load_data, tmp_path):
-    rng = np.random.default_rng(0)
-    pixels = {f"p{i}": rng.integers(17, size=200) for i in range(8)}
-    rare = {"corner": (np.arange(200) % 20 == 0) * 3}
-    others = {"grams": rng.integers(50, size=200) * 100, "share": rng.random(200)}
-
-    def scales(columns):
-        table = pa.table(columns | {"Kind": ["cat", "dog"] * 100})
-        pyarrow.csv.write_csv(table, tmp_path / "table.csv")
-        data = load_data(tmp_path / "table.csv", target="Kind", keep=["grams"])
-        return {column["name"]: column["scale"] for column in data.preprocessing["columns"]}
-
-    found = scales(pixels | rare | others)
-    assert found["corner"] == found["p0"] == found["p7"] == pytest.approx(4.6, abs=0.2)
-    assert found["grams"] > 1000 and found["share"] < 0.4
-    assert scales({"p0": pixels["p0"], "p1": pixels["p1"]} | rare | others)["corner"] < 1
+def test_a_column_that_seldom_varies_is_neither_blown_up_nor_erased(load_data, tmp_path):
+    rng, rows = np.random.default_rng(0), np.arange(400)
+    columns = {f"score{i}": rng.integers(101, size=400) for i in range(10)}
+    columns |= {"rare": (rows % 50 == 0) * 3, "common": rows % 2, "Kind": ["cat", "dog"] * 200}
+    pyarrow.csv.write_csv(pa.table(columns), tmp_path / "table.csv")
+    inputs = load_data(tmp_path / "table.csv", target="Kind").inputs
+    assert inputs[:, :10].std(0) == pytest.approx(np.ones(10), abs=0.1)
+    assert np.ptp(inputs[:, 10:], axis=0) == pytest.approx([2, 2], abs=0.02)

@@ -11,6 +11,8 @@ params:
   labeled_batch: 25
   unlabeled_batch: 75
   flip: true
+  augment: 2
+  warmup_steps: 0
   beta: {low: 0.1, high: 2, log: true}
   lr: {low: 0.03, high: 0.2, log: true}
   weight_decay: {low: 5e-5, high: 1e-3, log: true}

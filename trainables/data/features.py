@@ -1,10 +1,7 @@
 """Encodes a table's columns as a matrix of numbers, fitted on training rows alone."""
 
-import math
 import re
-from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -21,7 +18,7 @@ from trainables.errors import InputError, shown
 MAX_CATEGORIES = 64
 """A column's rarer values share the all-zero code, with those never seen in training."""
 MAX_DEVIATIONS = 8.0
-_FEWEST_ALIKE = 8
+_TYPICAL_DEPARTURE = 2.0
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|file_?name|file_?path)|id[\W_].*|index|idx|file|path|url"
     r"|row([\W_]?(num|number|no))?|unnamed\W.*|__index_level_\d+__)|.*[a-z](Id|ID)"
@@ -86,9 +83,6 @@ def encode_tables(
         )
     if not sum(map(column_width, columns)):
         raise InputError(" ".join([f"{first.name}: no column is left to learn from.", *notes]))
-    columns = _share_a_scale(
-        columns, [raw[training] if isinstance(raw, np.ndarray) else None for raw in cells]
-    )
     return _matrix(columns, cells), columns, notes
 
 
@@ -146,31 +140,17 @@ def _fit_categories(name: str, text: pa.Array) -> Column:
 
 def _fit_numbers(name: str, values: NDArray[Any]) -> Column:
     known = values[~np.isnan(values)]
-    varies = len(known) > 0 and known.min() < known.max()
+    scale = 1.0
+    if len(known) and known.min() < known.max():
+        # A column that seldom leaves its usual value has a tiny deviation, which would blow it up.
+        departures = (offsets := known - np.median(known))[offsets != 0]
+        scale = float(max(known.std(), np.sqrt(np.mean(departures**2)) / _TYPICAL_DEPARTURE))
     return {
         "name": name,
         "mean": float(known.mean()) if len(known) else 0.0,
-        "scale": float(known.std()) if varies else 1.0,
+        "scale": scale,
         "flag_missing": len(known) < len(values),
     }
-
-
-def _share_a_scale(columns: list[Column], numbers: Sequence[NDArray[Any] | None]) -> list[Column]:
-    """Where most columns are whole numbers over one range, as pixels, flags or ratings are, those
-    within it have one unit. A scale each would blow up the ones that rarely vary."""
-    ranges = {
-        place: (known.min(), known.max())
-        for place, values in enumerate(numbers)
-        if values is not None and len(known := values[~np.isnan(values)]) and not (known % 1).any()
-    }
-    for (low, high), count in Counter(ranges.values()).most_common(1):
-        if low < high and count >= max(len(columns) / 2, _FEWEST_ALIKE):
-            alike = {place for place, (a, b) in ranges.items() if low <= a and b <= high}
-            scale = math.sqrt(
-                fmean(columns[p]["scale"] ** 2 * (ranges[p][0] < ranges[p][1]) for p in alike)
-            )
-            return [c | {"scale": scale} if p in alike else c for p, c in enumerate(columns)]
-    return columns
 
 
 def _encode(column: Column, cells: Any) -> NDArray[Any]:

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from trainables.data.dataset import Dataset
 
-MAX_PHRASES = 200
+_MOST_SCORED = 100_000
+"""Characters of all phrases times a clip's frames. At this, scoring them takes 0.1 s a step."""
 _UNHEARD = 0.1
 
 
@@ -28,11 +29,12 @@ def label_shares(dataset: Dataset) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def labels_are_known(dataset: Dataset) -> bool:
-    """Whether the pool's labels are among those seen: classes, or phrases such as commands.
+    """Whether the pool's labels are among a few seen: classes, or phrases such as commands.
 
     The share of transcripts heard once estimates the share of the pool never heard (Good, 1953).
     """
     if not dataset.transcribe:
         return True
-    _, counts = np.unique(dataset.labeled.labels, return_counts=True)
-    return len(counts) <= MAX_PHRASES and bool((counts == 1).sum() <= _UNHEARD * counts.sum())
+    phrases, counts = np.unique(dataset.labeled.labels, return_counts=True)
+    scored = len(phrases) * max(map(len, phrases)) * dataset.typical_frames()
+    return scored <= _MOST_SCORED and bool((counts == 1).sum() <= _UNHEARD * counts.sum())

@@ -235,7 +235,7 @@ class Supervised(BlJust):
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
         # Few rows or images are soon overfitted, while CTC goes on gaining.
-        ends = {"table": (0.2, 4), "image": (0.25, 1.5), "audio": (1, 3)}[dataset.kind]
+        ends = {"table": (0.1, 4), "image": (0.25, 1.5), "audio": (1, 3)}[dataset.kind]
         n2 = log_range(*(epoch_steps(dataset, end) for end in ends))
         return super().space(dataset) | {"n2": n2, "weight_decay": log_range(0.01, 1)}
 

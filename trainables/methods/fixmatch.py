@@ -36,12 +36,14 @@ class FixMatch(Method):
     needs_classes = "it trusts a guess by its class probability, which a transcript lacks"
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
+        # Smoothed labels teach a confidence of nine tenths of the way from chance to 1, at most.
+        chance = 1 / len(dataset.classes)
+        low, high = (round(chance + way * (1 - chance), 2) for way in (0.3, 0.85))
         return common_space(dataset) | {
             "steps_per_epoch": epoch_steps(dataset, 1.5 if dataset.kind == "table" else 1),
             "lr": log_range(0.01, 1 if dataset.kind == "table" else 0.3),
             "weight_decay": log_range(1e-5, 1e-2),
-            # Smoothed labels teach a confidence of about 0.9 at most.
-            "confidence_threshold": {"low": 0.4, "high": 0.85},
+            "confidence_threshold": {"low": low, "high": high},
             "unlabeled_weight": log_range(0.1, 3),
         }
 

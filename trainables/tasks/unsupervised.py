@@ -41,7 +41,7 @@ class SelfLabels(LowerLoss):
     a pool with other shares is not bent far. The offsets are all of η, for φ makes the scores.
     """
 
-    _RATE = 0.005
+    _RATE, _MOST_SURPLUS = 0.005, 20
 
     def head(self, features: int, task: Task, params: Any) -> nn.Module:
         head = nn.Module()
@@ -58,7 +58,7 @@ class SelfLabels(LowerLoss):
         offsets = pack.state["buffer/unsupervised.offsets"]
         chances = (torch.cat(scores, 1) + offsets[:, None]).softmax(-1)
         count = len(known.shares)
-        shortfall = (known.shares - chances.mean(1)) * count
+        shortfall = (1 - chances.mean(1) / known.shares).clamp(min=-self._MOST_SURPLUS)
         offsets.lerp_(shortfall * pack.scalar("balance")[:, None], self._RATE)
         best, guesses = chances.max(-1)
         # Confidence runs from chance to certainty, and so means the same for any number of labels.

@@ -28,17 +28,16 @@ model:
   dropout: 0.0
   batch_norm: false
 params:
-  gamma_max: {low: 0.05, high: 20.0, log: true}
-  alpha: {low: 0.0005, high: 0.02, log: true}
-  rho: {low: 0.0001, high: 0.01, log: true}
-  tau: {low: 1.0e-05, high: 0.003, log: true}
-  n1: {low: 0, high: 20}
-  n2: {low: 10, high: 30}
+  noise: {low: 0.03, high: 0.8, log: true}
+  tau: {low: 1.0e-05, high: 0.001, log: true}
+  n1: {low: 0, high: 8}
+  n2: {low: 37, high: 74}
   n3: {low: 0, high: 40}
-  labeled_batch: 32
-  unlabeled_batch: 96
+  gamma_max: {low: 0.3, high: 10.0, log: true}
+  alpha: {low: 0.003, high: 0.02, log: true}
+  rho: {low: 0.001, high: 0.01, log: true}
+  balance: {low: 0.3, high: 10.0, log: true}
   optimizer: adamw
-  weight_decay: 0.01
   warmup_steps: 0
   clip_norm: 0.0
   precision: float32
@@ -46,11 +45,17 @@ params:
   augment: 1.0
   flip: false
   finetune: end
-  unsupervised_loss: infonce
   temperature: 0.2
   mask_start: 0.02
   mask_span: 20
   codes: 256
+  label_smoothing: 0.1
+  labeled_batch: 64
+  unlabeled_batch: 128
+  schedule: cosine
+  weight_decay: 0.1
+  confidence_threshold: 0.35
+  unsupervised_loss: self-labels
   epochs: 3
 search:
   trials: 2
@@ -66,7 +71,7 @@ search:
 resources: {workers: auto, gpus_per_worker: auto, pack: auto}
 storage: null
 python_path: []
-id: stored-20270102-476076
+id: stored-20270102-a962b6
 format_version: 1
-data_fingerprint: 7b5316898f02dfcce701ce06e39e4a1c
+data_fingerprint: be98b40109c6d6a70561824d5ea71f29
 baseline_spaces: {}

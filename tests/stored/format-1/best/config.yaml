@@ -27,11 +27,13 @@ model:
   hidden: [8]
   dropout: 0.0
   batch_norm: false
-params: {labeled_batch: 32, unlabeled_batch: 96, optimizer: adamw, weight_decay: 0.01, warmup_steps: 
-    0, clip_norm: 0.0, precision: float32, micro_batch: null, augment: 1.0, flip: false, finetune: 
-    end, unsupervised_loss: infonce, temperature: 0.2, mask_start: 0.02, mask_span: 20, codes: 256, 
-    epochs: 3, gamma_max: 0.05349548172069554, alpha: 0.012536820368117959, rho: 
-    0.00025382858332104354, tau: 0.0018994890191282032, n1: 9, n2: 14, n3: 3}
+params: {optimizer: adamw, warmup_steps: 0, clip_norm: 0.0, precision: float32, micro_batch: null, 
+    augment: 1.0, flip: false, finetune: end, temperature: 0.2, mask_start: 0.02, mask_span: 20, 
+    codes: 256, label_smoothing: 0.1, labeled_batch: 64, unlabeled_batch: 128, schedule: cosine, 
+    weight_decay: 0.1, confidence_threshold: 0.35, unsupervised_loss: self-labels, epochs: 3, noise: 
+    0.031131777231054043, tau: 0.0005581780936148711, n1: 1, n2: 71, n3: 19, gamma_max: 
+    0.6100151166872072, alpha: 0.003459983080089291, rho: 0.00208094789395353, balance: 
+    4.6727827188856415}
 search:
   trials: 1
   metric: error
@@ -40,4 +42,4 @@ search:
   baselines: []
 python_path: []
 format_version: 1
-data_fingerprint: 7b5316898f02dfcce701ce06e39e4a1c
+data_fingerprint: be98b40109c6d6a70561824d5ea71f29
