@@ -127,12 +127,12 @@ def contend(case):
     write_text(path, json.dumps(found))
 
 
-def report(paths, seeds):
+def report(paths, seeds, sets):
     print(
         "| Data | Method | Search | Steps, share of TPE's | Test error, % | Against TPE, points |"
     )
     print("| --- | --- | --- | --- | --- | --- |")
-    for name, method in product(SETS, METHODS):
+    for name, method in product(sets, METHODS):
         runs = [{} for _ in seeds]
         for (seed, *case, _), path in paths.items():
             if case == [name, method]:
@@ -156,17 +156,20 @@ def report(paths, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results/search")
     options = parser.parse_args()
     options.results.mkdir(parents=True, exist_ok=True)
-    cases = product(range(options.seeds), SETS, METHODS, ("semisweep", "tpe", "random", "pruner"))
+    cases = product(
+        range(options.seeds), options.sets, METHODS, ("semisweep", "tpe", "random", "pruner")
+    )
     paths = {case: options.results / f"{'-'.join(map(str, case))}.json" for case in cases}
     waiting = [(options.data, path, case) for case, path in paths.items() if not path.exists()]
     with multiprocessing.get_context("spawn").Pool() as pool:
         for done, _ in enumerate(pool.imap_unordered(contend, waiting), 1):
             print(f"{done} of {len(waiting)}", file=sys.stderr, flush=True)
-    report(paths, range(options.seeds))
+    report(paths, range(options.seeds), options.sets)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def test_the_faintest_view_of_a_clip_is_the_clip():
     lengths = torch.tensor([30, 17])
     frames = torch.randn(2, 30, 8) * within(lengths, 30)[..., None]
     view, new = clip_view(frames, lengths, 1e-9)
-    assert_close((view[:, :30], new), (frames, lengths), 1e-4)
+    assert_close((view, new), (frames, lengths), 1e-4)
 
 
 def test_a_long_clip_loses_only_moments_at_its_ends():

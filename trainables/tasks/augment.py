@@ -90,8 +90,9 @@ def _retimed(frames: Tensor, lengths: Tensor, strength: float) -> tuple[Tensor, 
     trim = last.clamp(max=_TRIMMED_FRAMES) * min(_TRIM * strength, _MOST_TRIM)
     span = last + 1 - (front + back) * trim
     new = (span * torch.exp((2 * tempo - 1) * reach)).round().clamp(min=1)
-    # Room for the slowest that could be drawn: asking for the longest would wait on the device.
-    steps = torch.arange(math.ceil(frames.shape[1] * math.exp(reach)), device=frames.device)
+    # On a GPU, asking for the longest would wait on its queue. It gets room for any draw instead.
+    longest = new.max() if frames.is_cpu else frames.shape[1] * math.exp(reach)
+    steps = torch.arange(math.ceil(longest), device=frames.device)
     places = (front * trim + (steps + 0.5) * span / new - 0.5).clamp(min=0)
     before, after = frames_at(
         frames, lengths, places.long()[..., None] + torch.arange(2, device=frames.device)
