@@ -58,7 +58,7 @@ class Audited(MetaSemi):
 def agreement(prepared, period, **changes):
     """The counts of same and all decisions in one run with the default length."""
     task, spec = Task(prepared.dataset, torch.device("cpu")), prepared.spec
-    params = prepared.spaces["meta-semi"].fixed | changes
+    params = prepared.spaces["meta-semi"].nearest({"teacher_temperature": 0.5}) | changes
     job = Job("meta-semi", spec.model, 0, "error", {0: params})
     pack, exact = (
         start_pack(job, task, {0: params | {"precision": p}}) for p in ("float32", "float64")

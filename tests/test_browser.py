@@ -69,8 +69,8 @@ def opened(browser, path):
 def test_the_report_draws_every_plot_and_keeps_text_as_text(browser, swept):
     summary = swept[0]
     page = opened(browser, summary.folder / "report.html")
-    # Progress, importance, 9 slices, parallel coordinates, 4 curves and the baselines.
-    assert page.locator(".plot").count() == 17
+    # Progress, importance, 11 slices, parallel coordinates, 5 curves and the baselines.
+    assert page.locator(".plot").count() == 20
     assert page.locator("h1").inner_text() == NAME
     assert page.locator(".verdict").inner_text() == summary.verdict
     assert MARKUP in page.locator(".xtick").all_text_contents()

@@ -1,6 +1,7 @@
 """Nothing is chosen on test data, and the verdict claims no more than the data shows."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pyarrow.parquet
@@ -154,7 +155,7 @@ def test_the_verdict_in_words(tmp_path, gap, opening):
     assert f"30.0% with bl-just and {0.3 + gap:.1%} with supervised" in text
     assert ("a cut of 50%" in text) == (gap > 0)
     assert "It took 150 labels (50 to train, 100 to choose), and 359 more to test." in text
-    assert "The bl-just winner is at the edge of its range in alpha (low)" in text
+    assert re.search(r"The bl-just winner is at the edge of its range in [^;]*alpha \(low\)", text)
 
 
 def test_a_winner_that_failed_on_a_fresh_seed_supports_no_claim(tmp_path):

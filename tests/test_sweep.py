@@ -66,7 +66,7 @@ def test_the_folders_files_agree(folder):
     assert best["validation"] == min(trial["value"] for trial in trials)
     assert best["test_interval"][0] < best["test"] < best["test_interval"][1]
     for trial in trials:
-        assert trial["steps"] == 2 * (trial["n1"] + trial["n2"]) + trial["n3"]
+        assert trial["steps"] == trial["n1"] + 2 * trial["n2"] + trial["n3"]
         end = {"trial": trial["trial"], "epoch": 3, "name": "validation", "value": trial["value"]}
         assert end in points
     assert load_spec(folder / "best/config.yaml").params == best["params"]
@@ -75,7 +75,8 @@ def test_the_folders_files_agree(folder):
 def assert_weights_score(folder, validation, test):
     prepared = prepare(load_spec(folder / "best/config.yaml"))
     data, spec = prepared.dataset, prepared.spec
-    network = Task(data, CPU).network(parse_model(spec.model), get_method(spec.method).params())
+    params = get_method(spec.method).params(**spec.params)
+    network = Task(data, CPU).network(parse_model(spec.model), params)
     network.load_state_dict(load_file(folder / "best/weights.safetensors"))
     for split, reported in ((data.validation, validation), (data.test, test)):
         predicted = network.eval()(torch.from_numpy(data.inputs[split.rows])).argmax(1).numpy()
@@ -254,7 +255,8 @@ def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path):
 def test_a_killed_workers_trials_go_on(tmp_path):
     out, journal = tmp_path / "out", tmp_path / "out/journal.log"
     resources = {"workers": 1, "pack": 2}
-    spec = spec_file(tmp_path, params={"epochs": 80}, search={"trials": 2}, resources=resources)
+    params = {"epochs": 80, "n1": 2, "n2": 15}
+    spec = spec_file(tmp_path, params=params, search={"trials": 2}, resources=resources)
     with psutil.Popen([*COMMAND, "run", spec, "--out", out]) as driver:
         wait_until(lambda: journal.exists() and b"epoch 1" in journal.read_bytes())
         family = driver.children(recursive=True)
@@ -303,5 +305,5 @@ def test_letter_with_520_labels(real_data, method):
         "target": "Letter",
         "labeled": 520,
     }
-    summary = sweeps.run({"method": method, "data": data, "search": QUICK["search"]}, quiet=True)
-    assert summary.best.test < 0.4  # chance is 0.96
+    spec = {"method": method, "data": data, "params": {"epochs": 4}, "search": QUICK["search"]}
+    assert sweeps.run(spec, quiet=True).best.test < 0.3  # chance is 0.96
