@@ -1,85 +1,48 @@
-"""Times training steps, with PyTorch alone: ``python benchmarks/step.py [--device cuda]``.
+"""Times training, with PyTorch alone: ``python benchmarks/step.py [--device cuda]``.
 
-Meta-Semi's step is timed beside the literal second-order form on the same network and batch sizes.
-Preparation is the time spent drawing, gathering, augmenting and mixing batches. The data is random
-and of the usual shapes, since its values don't change the work.
+A pack's members are drawn from the method's default space, so their phases differ in length. The
+peer is one plain loop at their mean. Both sides' epochs include preparing batches and scoring.
 """
 
 import argparse
-import copy
+import math
+import random
 import statistics
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import torch
-import torch.nn.functional as F
+from torch.utils.flop_counter import FlopCounterMode
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from benchmarks.plain import literal_weights
+from benchmarks.plain import LOOPS
+from benchmarks.plain_data import Resident, arrays_of
+from benchmarks.random_data import random_data
+from benchmarks.spaces import drawn
 from trainables.cpu import use_cores
-from trainables.data.dataset import Dataset, Split
-from trainables.data.store import Store
 from trainables.jobs import Job
 from trainables.methods import get_method
 from trainables.models import parse_model
-from trainables.tasks.batch import Batch
 from trainables.tasks.task import Task
 from trainables.worker import start_pack
 
-ROWS = 4000
 CASES = [
-    ("table", (64,), "mlp", "bl-just", {}),
-    ("table", (64,), "mlp", "meta-semi", {}),
-    ("image", (1, 28, 28), "cnn", "bl-just", {}),
-    ("image", (1, 28, 28), "cnn", "meta-semi", {}),
-    ("image", (3, 32, 32), "cnn", "bl-just", {}),
-    ("image", (3, 32, 32), "cnn", "meta-semi", {}),
-    ("image", (3, 32, 32), "wrn-28-2", "meta-semi", {}),
-    ("audio", (40,), "conformer", "bl-just", {}),
-    ("audio", (40,), "conformer", "bl-just", {"unsupervised_loss": "best-rq"}),
-    ("audio", (40,), "conformer", "bl-just", {"unsupervised_loss": "cpc"}),
-    ("audio", (40,), "conformer", "meta-semi", {}),
+    ("table", (64,), "mlp"),
+    ("image", (1, 28, 28), "cnn"),
+    ("image", (3, 32, 32), "cnn"),
+    ("audio", (40,), "conformer"),
+    ("image", (3, 32, 32), "wrn-28-2"),
+    ("image", (3, 32, 32), "cnn-13"),
 ]
-
-
-def random_data(kind, shape, transcribe, folder):
-    rng, offsets, count = np.random.default_rng(0), None, ROWS
-    labels = rng.integers(10, size=ROWS)
-    preprocessing = {"mean": [0.0] * shape[0], "scale": [100.0] * shape[0]}
-    if kind == "table":
-        inputs = rng.normal(size=(ROWS, *shape)).astype(np.float32)
-        preprocessing = {"columns": [{"flag_missing": False}] * shape[0]}
-    else:
-        if kind == "audio":
-            offsets = np.concatenate([[0], np.sort(rng.integers(25, 70, ROWS)).cumsum()])
-            count = offsets[-1]
-        dtype = "uint8" if kind == "image" else "float16"
-        rng.integers(255, size=(count, *shape)).astype(dtype).tofile(folder / "values")
-        inputs = Store((folder / "values",), shape, dtype)
-    if transcribe:
-        labels = np.array([str(label) * 2 + "01" for label in labels], dtype=object)
-    few = Split(np.arange(0, ROWS, 20), labels[::20])
-    classes = tuple("0123456789")
-    return Dataset(
-        kind,
-        inputs,
-        shape,
-        few,
-        np.arange(ROWS),
-        few,
-        few,
-        classes,
-        preprocessing,
-        "",
-        (),
-        offsets,
-        transcribe,
-    )
+LENGTHS = ("n1", "n2", "steps_per_epoch")
+SHORTENED = {
+    "cpu": {"cnn": 0.5, "conformer": 0.3, "wrn-28-2": 0.01, "cnn-13": 0.01},
+    "cuda": {"conformer": 0.5, "wrn-28-2": 0.2, "cnn-13": 0.2},
+}
+"""The share of a default epoch's steps that slow models take."""
 
 
 def now(device):
@@ -88,101 +51,100 @@ def now(device):
     return time.perf_counter()
 
 
-def literal_step(task, pack):
-    """A plain module in the same memory layout, on ready batches that cost it nothing."""
-    model, params = copy.deepcopy(pack.network), pack.shared
-    teacher = copy.deepcopy(model).eval().requires_grad_(False)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9, nesterov=True, weight_decay=5e-4)
-    average = torch.optim.swa_utils.get_ema_multi_avg_fn(0.95)
-    keyed = next(pack.phase("peer", 1, [1] * len(pack)))
-    labeled, everything, unlabeled = get_method("meta-semi").mix(keyed, task)
-    x, y = labeled.inputs[0], labeled.targets[0]
-
-    def step():
-        teacher(unlabeled.inputs).softmax(1)
-        losses = F.cross_entropy(
-            model(everything.inputs[0]), everything.targets[0], reduction="none"
-        )
-        keep, _ = literal_weights(model, losses, lambda m: F.cross_entropy(m(x), y))
-        optimizer.zero_grad()
-        ((keep * losses).sum() / keep.sum().clamp(min=1)).backward()
-        optimizer.step()
-        average(list(teacher.parameters()), list(model.parameters()), None)
-
-    assert len(everything) == params.labeled_batch + params.unlabeled_batch
-    return step
+def members_of(method, dataset, size, share):
+    rng, space = random.Random(0), method.space(dataset)
+    members = [method.params.parse(drawn(space, rng)).model_dump() for _ in range(size)]
+    return [m | {k: math.ceil(m[k] * share) for k in LENGTHS if k in m} for m in members]
 
 
-def preparation_share(train, task, device):
-    """Wraps the calls that make batches, counting nested ones once."""
-    spent, mixup = Counter(), Batch.mixup
-
-    def timed(call):
-        def wrapper(*arguments, **options):
-            spent["depth"] += 1
-            started = now(device)
-            result = call(*arguments, **options)
-            spent["depth"] -= 1
-            spent["seconds"] += (now(device) - started) * (not spent["depth"])
-            return result
-
-        return wrapper
-
-    for name in ("labeled", "unlabeled", "view"):
-        setattr(task, name, timed(getattr(task, name)))
-    Batch.mixup, started = timed(mixup), now(device)
-    train()
-    Batch.mixup = mixup
-    return spent["seconds"] / (now(device) - started)
-
-
-def measure(kind, shape, model, name, changes, device, folder):
-    method = get_method(name)
-    task = Task(random_data(kind, shape, kind == "audio" and name == "bl-just", folder), device)
-    params = {k: v for k, v in method.space(task.dataset).items() if not isinstance(v, dict | list)}
-    size = min(parse_model({"name": model}).pack_limit(shape, device.type == "cuda"), 64)
-    size = size if device.type == "cuda" else min(size, 8)  # as in a default sweep on 2 cores
-    job = Job(name, {"name": model}, 0, "error", dict.fromkeys(range(size), params | changes))
-    pack = start_pack(job, task, job.members)
-    pack.step_limit = 1 if model == "wrn-28-2" else 10
-
-    def train():
+def our_epochs(name, model, members, task):
+    """Yields the steps that each epoch took, of all members together."""
+    job = Job(name, {"name": model}, 0, "error", dict(enumerate(members)))
+    pack, method = start_pack(job, task, job.members), get_method(name)
+    for epoch in range(2, pack.shared.epochs):  # BL-JUST's first skips g
         before = int(pack.state["steps"].sum())
-        method.train_epoch(pack, task, 2)
-        return int(pack.state["steps"].sum()) - before
+        method.train_epoch(pack, task, epoch)
+        task.score(pack, task.dataset.validation, "wer" if task.dataset.transcribe else "error")
+        pack.take_records()
+        yield int(pack.state["steps"].sum()) - before
 
-    contenders = {"ours": train}
-    if name == "meta-semi" and kind != "audio":
-        step = literal_step(task, pack)
-        contenders["literal"] = lambda: len([step() for _ in range(pack.step_limit)])
-    seconds = {contender: [] for contender in contenders}
-    for _ in range(5):  # in turn, so that both meet the same noise
-        for contender, call in contenders.items():
+
+def plain_epochs(name, model, members, task):
+    lengths = {k: round(statistics.mean(m[k] for m in members)) for k in LENGTHS if k in members[0]}
+    data = Resident(arrays_of(task.dataset), task.device)
+    epochs = LOOPS[name](members[0] | lengths | {"model": model, "epochs": 18}, data)
+    for epoch in range(17):
+        # cuDNN's search for the quickest kernels pays where shapes are fixed.
+        torch.backends.cudnn.benchmark = data.kind == "image"
+        next(epochs)
+        torch.backends.cudnn.benchmark = False
+        if epoch:
+            yield sum(lengths.values())
+
+
+def peak_flops(device):
+    """Of a large float32 matrix product."""
+    size = 8192 if device.type == "cuda" else 1024
+    matrix, seconds = torch.randn(size, size, device=device), []
+    for _ in range(10):
+        started = now(device)
+        matrix @ matrix
+        seconds.append(now(device) - started)
+    return 2 * size**3 / min(seconds)
+
+
+def flops_a_step(epochs):
+    with FlopCounterMode(display=False) as counter:
+        steps = next(epochs)
+    return counter.get_total_flops() / steps
+
+
+def measure(kind, shape, model, name, size, options, folder):
+    """Milliseconds a trial-step: ours, the peer's and, on a CPU, our arithmetic's alone."""
+    device, share = options.device, SHORTENED[options.device.type].get(model, 1)
+    labels = 4 if share < 0.1 else 200  # scoring stays as small a part as in a whole epoch
+    dataset = random_data(kind, shape, kind == "audio" and name == "bl-just", folder, labels)
+    task = Task(dataset, device)
+    members = members_of(get_method(name), dataset, size, share)
+    contenders = [epochs(name, model, members, task) for epochs in (our_epochs, plain_epochs)]
+    seconds = [], []
+    for _ in range(options.warm_up + options.rounds):  # in turn, so that both meet the same noise
+        for epochs, times in zip(contenders, seconds, strict=True):
             started = now(device)
-            steps = call()
-            seconds[contender].append((now(device) - started) / steps)
-    ours, *literal = (1000 * statistics.median(times[1:]) for times in seconds.values())
-    peer = f"{literal[0]:.2f} | {literal[0] / ours:.1f}x" if literal else " | "
-    label = " ".join([name, *changes.values()])
-    share = preparation_share(lambda: [train() for _ in range(2)], task, device)
-    data = f"{kind} {'x'.join(map(str, shape))}"
-    return f"| {data} | {model} | {label} | {size} | {ours:.2f} | {peer} | {share:.1%} |"
+            steps = next(epochs)
+            times.append((now(device) - started) / steps)
+    ours, plain = (1000 * statistics.median(times[options.warm_up :]) for times in seconds)
+    if device.type == "cuda":
+        return ours, plain, None
+    return ours, plain, 1000 * flops_a_step(contenders[0]) / peak_flops(device)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--models", nargs="+", default=[case[2] for case in CASES])
+    parser.add_argument("--methods", nargs="+", choices=LOOPS, default=list(LOOPS))
+    parser.add_argument("--packs", nargs="+", type=int, help="by default, each model's largest")
+    parser.add_argument("--warm-up", type=int, default=1, help="epochs before the timed ones")
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     use_cores(1)
-    print(
-        "| Data | Model | Method | Pack | ms a trial-step | Literal, ms | Speed-up | Preparation |"
-    )
+    print("| Data | Model | Method | Pack | ms a trial-step | Plain | Speed-up | Arithmetic |")
     print("| --- | --- | --- | --- | --- | --- | --- | --- |")
-    for case in CASES:
-        if case[2] in options.models:
-            with tempfile.TemporaryDirectory() as folder:
-                print(measure(*case, options.device, Path(folder)), flush=True)
+    for kind, shape, model in (case for case in CASES if case[2] in options.models):
+        largest = parse_model({"name": model}).pack_limit(shape, options.device.type == "cuda")
+        for name in options.methods:
+            for size in options.packs or [largest]:
+                with tempfile.TemporaryDirectory() as folder:
+                    ours, plain, floor = measure(
+                        kind, shape, model, name, size, options, Path(folder)
+                    )
+                print(
+                    f"| {kind} {'x'.join(map(str, shape))} | {model} | {name} | {size} "
+                    f"| {ours:.3g} | {plain:.3g} | {plain / ours:.2f}x "
+                    f"| {f'{floor / ours:.0%}' if floor else ''} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -17,6 +17,13 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """``pytest -m gpu`` imports no other tests, so it needs no Ray, Optuna or MLflow."""
+    if config.option.markexpr == "gpu" and collection_path.match("test_*.py"):
+        return "mark.gpu" not in collection_path.read_text() or None
+    return None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")

@@ -15,7 +15,7 @@ import torch
 from trainables import checkpoints
 from trainables.jobs import Job, Progress, checkpoint_path
 from trainables.methods import get_method
-from trainables.models import parse_model
+from trainables.models import Factory, parse_model
 from trainables.packs.pack import Pack
 from trainables.storage import Place
 from trainables.tasks.task import Task
@@ -41,6 +41,11 @@ def start_pack(job: Job, task: Task, members: Mapping[int, Mapping[str, Any]]) -
     # Only where it has been measured to agree: a GPU's float32 convolutions round to 10 bits.
     true_float32 = task.device.type == "cpu" and shared.precision == "float32"
     pack.layout.estimates_slopes = true_float32 and model.slopes_may_be_estimated
+    # A user's module may wait on the device or keep state in Python, which a graph would miss.
+    if task.device.type == "cuda" and not isinstance(model, Factory):
+        pack.layout.architecture = repr(
+            (model, network, shared.precision, task.dataset.input_shape)
+        )
     return pack
 
 

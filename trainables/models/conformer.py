@@ -4,6 +4,7 @@ Unlike the paper's, it subsamples by stacking frames, has absolute positions, an
 its convolution module: batch norm would make a clip's output depend on its neighbours' padding.
 """
 
+import math
 from contextlib import nullcontext
 
 import torch
@@ -88,6 +89,6 @@ def _feed_forward(width: int) -> nn.Module:
 
 
 def _positions(count: int, width: int, device: torch.device) -> Tensor:
-    rates = 10_000 ** -(torch.arange(0, width, 2, device=device) / width)
+    rates = torch.exp(torch.arange(0, width, 2, device=device) * (-math.log(10_000) / width))
     angles = torch.arange(count, device=device)[:, None] * rates
     return torch.cat([angles.sin(), angles.cos()], 1)[:, :width]

@@ -33,6 +33,8 @@ class Layout:
         """Whether a finite difference may stand in for forward mode."""
         self.has_forward_mode: bool | None = None
         """Unknown until it has been tried."""
+        self.architecture: str | None = None
+        """Equal for networks that can share CUDA graphs, and None for one that gets none."""
         self.sizes: dict[str, int] = {}
         self.slots: dict[str, _Slot] = {}
         for name, weight in network.named_parameters():

@@ -13,9 +13,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from trainables.packs.graphs import ReplayedNetwork
 from trainables.packs.layout import Layout
 from trainables.packs.optimizer import OPTIMIZERS, Step
-from trainables.packs.stacked import StackedNetwork, Tensors, norms
+from trainables.packs.stacked import Tensors, norms
 from trainables.tasks.batch import Batch, to_device
 
 _STEPS_BETWEEN_CHECKS = 64
@@ -34,7 +35,7 @@ class _Common:
     )
 
 
-class Pack(StackedNetwork):
+class Pack(ReplayedNetwork):
     """What a method trains. Losses and rates are tensors ``[P]``, a value for each member."""
 
     step_limit: int | None = None
@@ -152,7 +153,7 @@ class Pack(StackedNetwork):
         for part, gradient in gradients.items():
             slots = {slot: self.state[f"{slot}/{part}"] for slot in optimizer.slots}
             optimizer.update(self.state[f"weights/{part}"], gradient, slots, step)
-        self._touched.clear()
+        self.forget_gradient()
 
     def record(self, name: str, values: Tensor) -> None:
         """Note each member's value of a curve. An epoch's point is the mean of its notes."""

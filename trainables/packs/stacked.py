@@ -1,6 +1,6 @@
 """One network run with the stacked weights of many members."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
@@ -96,14 +96,27 @@ class StackedNetwork:
 
     def backward(self, losses: Tensor) -> None:
         """Add the gradient of each member's loss ``[P]`` to those gathered since the last step."""
-        found = torch.autograd.grad(losses.sum(), list(self._weights.values()), allow_unused=True)
-        for (name, view), gradient in zip(self._gradient_views.items(), found, strict=True):
+        self._gather(losses.sum(), None)
+
+    def _gather(self, output: Tensor, fed: Tensor | None, *others: Tensor) -> Sequence[Any]:
+        """Returns the gradients of ``others``."""
+        leaves = [*self._weights.values(), *others]
+        found = torch.autograd.grad(output, leaves, fed, allow_unused=True)
+        for (name, view), gradient in zip(self._gradient_views.items(), found, strict=False):
             if gradient is not None:
-                part = self.layout.slots[name].part
-                if part not in self._touched:
-                    self._touched.add(part)
-                    self._gradient[f"gradient/{part}"].zero_()
+                self._gradient_of(self.layout.slots[name].part)
                 view.add_(gradient)
+        return found[len(self._weights) :]
+
+    def _gradient_of(self, part: str) -> Tensor:
+        gradient = self._gradient[f"gradient/{part}"]
+        if part not in self._touched:
+            self._touched.add(part)
+            gradient.zero_()
+        return gradient
+
+    def forget_gradient(self) -> None:
+        self._touched.clear()
 
     def gradients(self) -> Tensors:
         """The gathered gradient ``[P, D]`` of each part that a loss has reached."""
@@ -119,7 +132,7 @@ class StackedNetwork:
             key: gradient.clone() if part in self._touched else torch.zeros_like(gradient)
             for part, (key, gradient) in zip(self.layout.sizes, self._gradient.items(), strict=True)
         }
-        self._touched.clear()
+        self.forget_gradient()
         return taken
 
     @contextmanager
@@ -136,9 +149,10 @@ class StackedNetwork:
         """Move the average of the weights and buffers toward their present values."""
         pairs = [(f"average/{part}", f"weights/{part}") for part in self.layout.sizes]
         pairs += [(f"average_buffer/{name}", f"buffer/{name}") for name in self._buffers]
+        share = 1 - decay
         for average, present in ((self.state[a], self.state[b]) for a, b in pairs):
             if average.is_floating_point():
-                average.lerp_(present, (1 - decay).view(-1, *[1] * (average.dim() - 1)))
+                average.lerp_(present, share.view(-1, *[1] * (average.dim() - 1)))
             else:
                 average.copy_(present)
 

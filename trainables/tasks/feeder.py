@@ -17,6 +17,12 @@ _COPIED_AT_ONCE = 1 << 16
 _MOST_BUCKETS = 32
 
 
+def _few_lengths(frames: int) -> int:
+    """The next of 32, 48, 64, 96, 128 and so on, since each shape needs a CUDA graph of its own."""
+    step = max(1 << frames.bit_length() >> 2, 16)
+    return -(-frames // step) * step
+
+
 class Feeder:
     """Data that is small beside a GPU's memory lives there. Other data is read a batch at a time
     from memory that the node's workers share, so it may be larger than that memory too."""
@@ -59,7 +65,10 @@ class Feeder:
         if self._offsets is None:
             return Batch(self._gather(rows, dtype))
         starts, ends = self._offsets[rows], self._offsets[rows + 1]
-        index = np.minimum(starts[:, None] + np.arange((ends - starts).max()), ends[:, None] - 1)
+        longest = int((ends - starts).max())
+        if self._device.type == "cuda":
+            longest = _few_lengths(longest)
+        index = np.minimum(starts[:, None] + np.arange(longest), ends[:, None] - 1)
         frames, lengths = self._gather(index, dtype), to_device(ends - starts, self._device)
         return Batch(frames.mul_(within(lengths, frames.shape[1])[..., None]), lengths=lengths)
 
