@@ -18,8 +18,9 @@ def label_shares(dataset: Dataset) -> tuple[NDArray[Any], NDArray[Any]]:
     Few labels give noisy counts, so shares are drawn toward equal ones by as much of their spread
     as chance would explain (James and Stein).
     """
-    labels, counts = np.unique(dataset.labeled.labels, return_counts=True)
-    if not dataset.transcribe:
+    if dataset.transcribe:
+        labels, counts = np.unique(dataset.labeled.labels, return_counts=True)
+    else:
         labels = np.arange(len(dataset.classes))
         counts = np.bincount(dataset.labeled.labels, minlength=len(labels))
     even = counts.mean()

@@ -148,16 +148,16 @@ class BlJust(Method):
     late: ClassVar[tuple[str, ...]] = ("tau", "n3")
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
+        # A table's step costs little, and its trials of unlike lengths pack well.
+        shortest, longest = (1, 2) if dataset.kind == "table" else (0.9, 1.2)
         space: dict[str, Any] = common_space(dataset) | {
             "schedule": "cosine",
             "tau": log_range(1e-5, 1e-3),
             "n1": {"low": 0, "high": epoch_steps(dataset, 0.2)},
-            "n2": {"low": epoch_steps(dataset, 0.9), "high": epoch_steps(dataset, 1.2)},
+            "n2": {"low": epoch_steps(dataset, shortest), "high": epoch_steps(dataset, longest)},
             "n3": {"low": 0, "high": 40},
         }
         space |= _BY_KIND[dataset.kind]
-        if dataset.kind == "table":  # a step costs little, and trials of unlike lengths pack well
-            space["n2"] = {"low": epoch_steps(dataset), "high": epoch_steps(dataset, 2)}
         if dataset.kind == "audio":
             # The paper's spans of 20 frames would hide half of a short word.
             span = min(max(dataset.typical_frames() // 6, 2), 20)
