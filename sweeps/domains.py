@@ -1,8 +1,17 @@
-"""The values that one searched parameter may take."""
+"""The values that one searched parameter may take, and how a spec writes them."""
 
+import json
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from trainables.errors import InputError, shown
+from trainables.settings import Settings
+
+Condition = dict[str, list[Any]]
+"""For each other parameter that it depends on, the values under which one is searched."""
+_Check = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -48,3 +57,59 @@ class Choice:
 
     def nearest(self, value: Any) -> Any:
         return value if value in self.options else self.options[0]
+
+
+class _Entry(Settings):
+    low: float | None = None
+    high: float | None = None
+    log: bool = False
+    step: float | None = None
+    options: list[Any] | None = None
+    when: dict[str, Any] | None = None
+
+
+def read_entry(name: str, entry: Any, check: _Check) -> tuple[Range | Choice, Condition]:
+    """An entry of ``params``. ``check`` returns one value in the parameter's own type."""
+    if not isinstance(entry, Mapping):
+        return _choice(name, _listed(entry), check), {}
+    parts = _Entry.parse(entry, f"params.{name}")
+    condition = {parent: _listed(values) for parent, values in (parts.when or {}).items()}
+    if parts.options is None:
+        return _range(name, entry, parts, check), condition
+    return _choice(name, parts.options, check), condition
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _choice(name: str, given: list[Any], check: _Check) -> Choice:
+    if not given:
+        raise InputError(f"params.{name}: a choice needs at least one option; found []")
+    return Choice(tuple({json.dumps(option): option for option in map(check, given)}.values()))
+
+
+def _range(name: str, entry: Mapping[str, Any], parts: _Entry, check: _Check) -> Range | Choice:
+    for end in ("low", "high"):
+        if entry.get(end) is None:
+            raise InputError(f"params.{name}.{end}: is required, or else a list of options")
+    low, high = check(entry["low"]), check(entry["high"])
+    step: Any = parts.step
+    if {type(low), type(high)} == {int, float}:
+        low, high = float(low), float(high)
+    problem = None
+    if type(low) not in (int, float):
+        problem = "is not a number, so it takes a list of options, not a range"
+    elif low > high:
+        problem = "low should not be above high"
+    elif parts.log and (low <= 0 or step):
+        problem = "a log range needs low above 0, and no step"
+    elif step is not None and not (step > 0 and (type(low) is float or step.is_integer())):
+        problem = "the step should be above 0, and whole for a whole number"
+    elif step and abs((high - low) / step - round((high - low) / step)) > 1e-9:
+        problem = "steps from low should land on high"
+    if problem:
+        raise InputError(f"params.{name}: {problem}; found {shown(dict(entry))}")
+    if low == high:
+        return Choice((low,))
+    return Range(low, high, parts.log, step and type(low)(step))

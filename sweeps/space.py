@@ -1,11 +1,11 @@
 """A search space: each parameter fixed, a range or a choice, and perhaps conditional."""
 
-import json
 from collections.abc import Mapping
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from sweeps.domains import Choice, Range
+from sweeps.domains import Choice, Condition, Range, read_entry
 from sweeps.spec import Spec
 from trainables.errors import InputError, choices, shown
 from trainables.methods import get_method
@@ -14,15 +14,6 @@ from trainables.settings import Settings
 
 MODEL = "model."
 _NOT_SEARCHED = ("name", "factory", "init")
-
-
-class _Entry(Settings):
-    low: float | None = None
-    high: float | None = None
-    log: bool = False
-    step: float | None = None
-    options: list[Any] | None = None
-    when: dict[str, Any] | None = None
 
 
 class Space:
@@ -47,7 +38,7 @@ class Space:
         self.fixed: dict[str, Any] = own
         self.searched: dict[str, Range | Choice] = {}
         """Each after those that it depends on."""
-        self.conditions: dict[str, dict[str, list[Any]]] = {}
+        self.conditions: dict[str, Condition] = {}
         for name, entry in {**(defaults or {}), **params}.items():
             self._add(name, entry)
         self._order()
@@ -116,56 +107,16 @@ class Space:
                 f"params: {self.name} has no parameter {shown(name)}. "
                 + choices(near, self.defaults)
             )
+        self._put(name, *read_entry(name, entry, partial(self._value, name)))
+
+    def _put(self, name: str, domain: Range | Choice, condition: Condition) -> None:
         self.fixed.pop(name, None)
-        found: Range | Choice
-        if isinstance(entry, Mapping):
-            parts = _Entry.parse(entry, f"params.{name}")
-            found = (
-                self._range(name, entry, parts)
-                if parts.options is None
-                else self._choice(name, parts.options)
-            )
-            if parts.when:
-                self.conditions[name] = {
-                    k: v if isinstance(v, list) else [v] for k, v in parts.when.items()
-                }
+        if condition:
+            self.conditions[name] = condition
+        if isinstance(domain, Choice) and len(domain.options) == 1 and not condition:
+            self.fixed[name] = domain.options[0]
         else:
-            found = self._choice(name, entry if isinstance(entry, list) else [entry])
-        if isinstance(found, Choice) and len(found.options) == 1 and name not in self.conditions:
-            self.fixed[name] = found.options[0]
-        else:
-            self.searched[name] = found
-
-    def _choice(self, name: str, given: list[Any]) -> Choice:
-        if not given:
-            raise InputError(f"params.{name}: a choice needs at least one option; found []")
-        options = [self._value(name, option) for option in given]
-        return Choice(tuple({json.dumps(option): option for option in options}.values()))
-
-    def _range(self, name: str, entry: Mapping[str, Any], parts: _Entry) -> Range | Choice:
-        for end in ("low", "high"):
-            if entry.get(end) is None:
-                raise InputError(f"params.{name}.{end}: is required, or else a list of options")
-        low, high = self._value(name, entry["low"]), self._value(name, entry["high"])
-        step: Any = parts.step
-        if {type(low), type(high)} == {int, float}:
-            low, high = float(low), float(high)
-        problem = None
-        if type(low) not in (int, float):
-            problem = "is not a number, so it takes a list of options, not a range"
-        elif low > high:
-            problem = "low should not be above high"
-        elif parts.log and (low <= 0 or step):
-            problem = "a log range needs low above 0, and no step"
-        elif step is not None and not (step > 0 and (type(low) is float or step.is_integer())):
-            problem = "the step should be above 0, and whole for a whole number"
-        elif step and abs((high - low) / step - round((high - low) / step)) > 1e-9:
-            problem = "steps from low should land on high"
-        if problem:
-            raise InputError(f"params.{name}: {problem}; found {shown(dict(entry))}")
-        if low == high:
-            return Choice((low,))
-        return Range(low, high, parts.log, step and type(low)(step))
+            self.searched[name] = domain
 
     def _value(self, name: str, value: Any) -> Any:
         """One value, checked and in its parameter's own type."""
