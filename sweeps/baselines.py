@@ -1,13 +1,15 @@
 """Gives each baseline a space as fair as the method's own."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sweeps.domains import Range
 from sweeps.space import MODEL, Space
 from trainables.data.dataset import Dataset
+from trainables.errors import InputError
 from trainables.methods import get_method
+from trainables.methods.base import Method
 
 _SHARED = frozenset(
     {"epochs", "labeled_batch", "unlabeled_batch", "precision", "micro_batch"}
@@ -19,18 +21,18 @@ _EACH_EPOCH, _ONCE = ("n1", "n2", "steps_per_epoch"), ("n3",)
 
 
 def baseline_params(name: str, main: Space, dataset: Dataset) -> dict[str, Any]:
-    """The baseline's default space, with the method's model, augmentation and batches.
+    """What overrides the baseline's default space: the method's model, augmentation and batches.
 
     Its lengths grow or shrink as the user's did from the method's defaults, and its rates are
     widened to take in the user's.
     """
     baseline, theirs = get_method(name), main.plain()
     known = baseline.params.model_fields
-    params = baseline.space(dataset)
+    own, params = baseline.space(dataset), {}
     default = Space(main.name, main.model, {}, main.method.space(dataset))
-    # A user's choice of loss carries over, but for one that some baselines can't take.
+    # Only a user's choice of loss carries over, and only to a baseline that can take it.
     losses = main.extremes("unsupervised_loss")
-    if losses == default.extremes("unsupervised_loss") or "self-labels" in losses:
+    if losses == default.extremes("unsupervised_loss") or not _takes(baseline, losses):
         theirs.pop("unsupervised_loss", None)
     for key, entry in theirs.items():
         if key.startswith(MODEL) or (key in _SHARED and key in known):
@@ -42,18 +44,24 @@ def baseline_params(name: str, main: Space, dataset: Dataset) -> dict[str, Any]:
     longer = _most_steps(main) / max(_most_steps(default), 1)
     more_epochs = max(main.extremes("epochs")) / max(default.extremes("epochs"))
     for key in known.keys() & {*_EACH_EPOCH, *_ONCE}:
-        entry = params.get(key, known[key].default)
+        entry = own.get(key, known[key].default)
         params[key] = _scaled(entry, longer if key in _ONCE else longer / more_epochs)
 
-    same_optimizer = known["optimizer"].default in main.extremes("optimizer")
-    for key in _RATES:
-        if same_optimizer and isinstance(params.get(key), Mapping) and main.extremes(key):
-            ends = (params[key]["low"], params[key]["high"], *main.extremes(key))
-            is_users = main.extremes(key) != default.extremes(key)
-            params[key] = (
-                params[key] | {"low": min(ends), "high": max(ends)} if is_users else params[key]
-            )
+    if known["optimizer"].default in main.extremes("optimizer"):
+        for key in _RATES:
+            if isinstance(own.get(key), Mapping) and main.extremes(key) != default.extremes(key):
+                ends = (own[key]["low"], own[key]["high"], *main.extremes(key))
+                params[key] = own[key] | {"low": min(ends), "high": max(ends)}
     return params
+
+
+def _takes(method: Method, losses: Iterable[str]) -> bool:
+    try:
+        for loss in losses:
+            method.params.parse({"unsupervised_loss": loss})
+    except InputError:
+        return False
+    return True
 
 
 def _most_steps(space: Space) -> int:

@@ -41,6 +41,8 @@ class Space:
         self.conditions: dict[str, Condition] = {}
         for name, entry in {**(defaults or {}), **params}.items():
             self._add(name, entry)
+        for name in [name for name in self.conditions if name not in params]:
+            self._settle(name)
         self._order()
 
     def plain(self) -> dict[str, Any]:
@@ -114,9 +116,30 @@ class Space:
         if condition:
             self.conditions[name] = condition
         if isinstance(domain, Choice) and len(domain.options) == 1 and not condition:
+            self.searched.pop(name, None)
             self.fixed[name] = domain.options[0]
         else:
             self.searched[name] = domain
+
+    def _settle(self, name: str) -> None:
+        """A default entry is fixed if its condition never holds, and loses one that always does."""
+        outcomes = [
+            {value in allowed for value in self._options(parent)}
+            for parent, allowed in self.conditions[name].items()
+        ]
+        if {False} in outcomes and name in self.defaults:
+            del self.conditions[name]
+            self._put(name, Choice((self.defaults[name],)), {})
+        elif all(outcome == {True} for outcome in outcomes):
+            del self.conditions[name]
+            self._put(name, self.searched[name], {})
+
+    def _options(self, name: str) -> tuple[Any, ...]:
+        """Every value that a parameter can have. Empty for a range, or if unknown."""
+        if isinstance(self.searched.get(name), Range):
+            return ()
+        inactive = [self.defaults.get(name)] if name in self.conditions else []
+        return (*self.extremes(name), *inactive)
 
     def _value(self, name: str, value: Any) -> Any:
         """One value, checked and in its parameter's own type."""

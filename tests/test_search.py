@@ -347,3 +347,39 @@ def test_pretraining_gets_a_loss_that_it_can_learn_from(losses):
     changes = {"params.unsupervised_loss": losses, "search.baselines": ["pretrain-finetune"]}
     space = prepare(load_spec(QUICK, changes)).spaces["pretrain-finetune"]
     assert space.extremes("unsupervised_loss") == ("infonce",)
+
+
+def test_a_baseline_that_can_take_the_users_losses_gets_them():
+    changes = {"params.unsupervised_loss": ["self-labels", "infonce"], "search.baselines": ["just"]}
+    space = prepare(load_spec(QUICK, changes)).spaces["just"]
+    assert space.extremes("unsupervised_loss") == ("self-labels", "infonce")
+
+
+BALANCE = {"low": 0.3, "high": 10, "log": True}
+
+
+@pytest.mark.parametrize(
+    ("params", "balance"),
+    [
+        ({}, BALANCE),
+        ({"unsupervised_loss": "infonce"}, 3),
+        (
+            {"unsupervised_loss": ["infonce", "self-labels"]},
+            BALANCE | {"when": {"unsupervised_loss": ["self-labels"]}},
+        ),
+        (
+            {
+                "flip": [False, True],
+                "unsupervised_loss": {"options": ["infonce"], "when": {"flip": True}},
+            },
+            BALANCE | {"when": {"unsupervised_loss": ["self-labels"]}},
+        ),
+    ],
+    ids=["always", "never", "by choice", "by default"],
+)
+def test_balance_is_searched_only_under_self_labels(params, balance):
+    changes = {"params": params, "search.baselines": ["just", "pretrain-finetune"]}
+    prepared = prepare(load_spec(QUICK, changes))
+    found = {name: space.plain()["balance"] for name, space in prepared.spaces.items()}
+    assert found == {"bl-just": balance, "just": balance, "pretrain-finetune": 3}
+    assert prepare(load_spec(prepared.spec.plain(), resuming=True)).spec == prepared.spec

@@ -158,6 +158,7 @@ class BlJust(Method):
             "n3": {"low": 0, "high": 40},
         }
         space |= _BY_KIND[dataset.kind]
+        space["balance"] = space["balance"] | {"when": {"unsupervised_loss": "self-labels"}}
         if dataset.kind == "audio":
             # The paper's spans of 20 frames would hide half of a short word.
             span = min(max(dataset.typical_frames() // 6, 2), 20)
@@ -166,7 +167,6 @@ class BlJust(Method):
             space |= {"unsupervised_loss": "self-labels"}
         else:
             space |= {"unsupervised_loss": "best-rq", "gamma_max": log_range(0.02, 3)}
-            del space["balance"]
         space["gamma"] = log_range(space["gamma_max"]["low"] / 4, space["gamma_max"]["high"])
         return {name: entry for name, entry in space.items() if name in self.params.model_fields}
 
@@ -248,7 +248,7 @@ class PretrainFinetune(BlJust):
     def space(self, dataset: Dataset) -> dict[str, Any]:
         joint, alone = BlJust().space(dataset), Supervised().space(dataset)["n2"]
         epochs = self.params().epochs
-        return {k: v for k, v in super().space(dataset).items() if k != "balance"} | {
+        return super().space(dataset) | {
             "unsupervised_loss": ["best-rq", "cpc"] if dataset.kind == "audio" else "infonce",
             "n1": joint["n2"],
             "rho": joint["alpha"],
