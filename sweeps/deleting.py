@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 from dashboards.live import View
 from sweeps import folder as folders
@@ -10,10 +11,6 @@ from sweeps.folder import RESULTS, Folder
 from sweeps.registry import delete_runs
 from sweeps.spec_files import read_stored
 from sweeps.stored import holds_sweep, leased, reaching, storage_of
-
-_OURS = (*RESULTS, "checkpoints", "carried.zip", ".stop", ".owner", ".tracking.lock")
-_LAST = ("journal.log", "spec.yaml", ".driver.lock")
-"""While these remain it is still a sweep, so a deletion that was cut short can be repeated."""
 
 
 def delete_here(folder: Folder, view: View) -> None:
@@ -30,10 +27,17 @@ def delete_here(folder: Folder, view: View) -> None:
             delete_runs(spec)
         except OSError as error:
             view.warn(f"Its runs are still in MLflow. {error}")
-        for path in (folder.path / name for name in (*_OURS, *_LAST)):
+        for path in _own_files(folder):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
     with suppress(OSError):
         folder.path.rmdir()
     if (link := folders.index() / str(spec.id)).is_symlink():
         link.unlink()
     forget(str(spec.id))
+
+
+def _own_files(folder: Folder) -> list[Path]:
+    """What makes it a sweep comes last, so that a deletion that was cut short can be repeated."""
+    paths = [folder.path / name for name in (*RESULTS, "checkpoints", ".tracking.lock")]
+    paths += [folder.carried, folder.stop_request, folder.owner]
+    return [*paths, folder.journal, folder.spec, folder.lock]

@@ -16,7 +16,6 @@ from trainables.errors import InputError, choices
 from trainables.replacing import replacing
 
 ID = re.compile(r"[\w-]+-\d{8}-[0-9a-f]{6}")
-_LOCK = ".driver.lock"
 TRAINED = ("trials.parquet", "metrics.parquet", "best")
 RESULTS = (*TRAINED, "report.html", "log.txt", "summary.json")
 """What is derived from the record."""
@@ -63,13 +62,22 @@ class Folder:
         return self.path / ".stop"
 
     @property
+    def lock(self) -> Path:
+        return self.path / ".driver.lock"
+
+    @property
+    def owner(self) -> Path:
+        """The token by which this copy holds the lease of the sweep's storage."""
+        return self.path / ".owner"
+
+    @property
     def best(self) -> Path:
         return self.path / "best"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the one writer. The system frees the lock however its holder ends."""
-        lock = FileLock(self.path / _LOCK)
+        lock = FileLock(self.lock)
         try:
             lock.acquire(timeout=0.5)
         except Timeout:
@@ -90,7 +98,7 @@ class Folder:
     def is_running(self) -> bool:
         try:
             # Long enough to tell a driver from another caller of this.
-            with FileLock(self.path / _LOCK, timeout=0.02).acquire(poll_interval=0.005):
+            with FileLock(self.lock, timeout=0.02).acquire(poll_interval=0.005):
                 return False
         except Timeout:
             return True
@@ -101,7 +109,7 @@ class Folder:
                 f"{self.path}: already holds a sweep. Continue it with `semisweep resume`, or "
                 "choose another --out."
             )
-        if is_occupied(self.path, but_for=_LOCK):
+        if is_occupied(self.path, but_for=self.lock.name):
             raise InputError(
                 f"{self.path}: holds something else. --out takes a new or empty folder."
             )

@@ -43,7 +43,7 @@ def require_writable(storage: str) -> None:
 
 
 def _lease(storage: Place, folder: Folder) -> Lease:
-    token = folder.path / ".owner"
+    token = folder.owner
     if not token.exists():
         write_text(token, secrets.token_hex(8))
     return Lease(storage, f"{token.read_text()}-{token.stat().st_ino}")
