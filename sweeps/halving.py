@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from sweeps.record import Trial
 from trainables.methods.base import Rung
 
+_LEAST_KEPT = 3
+
 
 @dataclass(frozen=True)
 class Course:
@@ -42,8 +44,7 @@ class Ladder:
     """One method's results at each rung, best first. Rungs are matched by their order, so trials
     with different numbers of epochs meet at the same share of their training."""
 
-    def __init__(self, least_kept: int) -> None:
-        self._least_kept = least_kept
+    def __init__(self) -> None:
         self._results: dict[int, list[tuple[float, float, int]]] = defaultdict(list)
         self._entered: set[tuple[int, int]] = set()
 
@@ -56,7 +57,7 @@ class Ladder:
     def is_beaten(self, trial: Trial, course: Course) -> bool:
         """Whether it stands at a rung, outside the share that goes on."""
         place, share = self._standing(trial, course)
-        return place >= max(math.ceil(share), self._least_kept)
+        return place >= max(math.ceil(share), _LEAST_KEPT)
 
     def has_earned(self, trial: Trial, course: Course) -> bool:
         """Whether enough rivals have come for it to go on. Until then it is best left waiting."""

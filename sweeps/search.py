@@ -13,8 +13,6 @@ from sweeps.record import Record, Trial
 from sweeps.sampling import Sampler, Values, as_optuna, identity
 from sweeps.standings import finalists
 
-_LEAST_KEPT = 3
-
 
 class MethodSearch:
     def __init__(self, method: str, prepared: Prepared, record: Record) -> None:
@@ -28,7 +26,7 @@ class MethodSearch:
         self._sampler_kind = "tpe" if is_baseline_of_grid else search.sampler
         self._late = [name for name in self.space.method.late if name in self.space.searched]
         self._siblings = search.siblings if self._late and not self._grid else 0
-        self._ladder, self._courses = Ladder(_LEAST_KEPT), dict[int, Course]()
+        self._ladder, self._courses = Ladder(), dict[int, Course]()
         self._numbers: list[int] = []
         """Of its search trials."""
         self._seen: set[str] = set()

@@ -89,13 +89,9 @@ def _seconds(value: Any) -> float | None:
 
 def _on_or_off(value: Any) -> Any:
     word = str(value).lower()
-    return (
-        {}
-        if word in ("true", "yes", "on")
-        else None
-        if word in ("false", "no", "off", "none")
-        else value
-    )
+    if word in ("true", "yes", "on"):
+        return {}
+    return None if word in ("false", "no", "off", "none") else value
 
 
 def _by_name(baselines: Any) -> Any:

@@ -21,11 +21,8 @@ def _change_paths(given: dict[str, Any], change: Callable[[str], str]) -> None:
         return change(value) if is_path or value in (".", "..") else value
 
     for section, keys in _PATHS.items():
-        values = given.get(section)
-        for key in keys if isinstance(values, dict) else ():
-            assert values is not None
-            if key in values:
-                values[key] = changed(values[key])
+        if isinstance(values := given.get(section), dict):
+            values |= {key: changed(values[key]) for key in keys if key in values}
     for key in given.keys() & {"python_path", "storage"}:
         given[key] = changed(given[key])
 
@@ -39,9 +36,8 @@ def anchor(given: dict[str, Any], base: Path) -> None:
     _change_paths(given, absolute)
     search = given.get("search")
     earlier = search.get("warm_start") if isinstance(search, dict) else None
-    if (
-        search and isinstance(earlier, str) and Path(absolute(earlier)).exists()
-    ):  # else a sweep's name
+    # If there is no such path, it is a sweep's name.
+    if search and isinstance(earlier, str) and Path(absolute(earlier)).exists():
         search["warm_start"] = absolute(earlier)
 
 
