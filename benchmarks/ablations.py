@@ -13,7 +13,11 @@ class EveryWeightOne(MetaSemi):
 
 
 class SupervisedMixUp(EveryWeightOne):
-    """No unlabelled data: the blends of the labelled batch alone."""
+    """No unlabelled data: the blends of the labelled batch alone.
+
+    A batch of the pool is still drawn and its guesses discarded, so that the blends are
+    Meta-Semi's own, draw for draw.
+    """
 
     uses_unlabeled = False
 

@@ -1,1 +1,1 @@
-"""Draws what it is handed: the terminal view, text summaries and the MLflow UI."""
+"""Draws what it is handed: the terminal view, text summaries, the HTML report and the MLflow UI."""
