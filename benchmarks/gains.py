@@ -40,7 +40,7 @@ CONTENDERS = {
     "pretrain-finetune": {"method": "pretrain-finetune"},
     "bl-just without exploring": {"params.n1": 0},
     "bl-just without fine-tuning": {"params.n3": 0, "params.tau": 1e-4},
-    "bl-just with infonce": {"params.unsupervised_loss": "infonce", "params.balance": 0},
+    "bl-just with infonce": {"params.unsupervised_loss": "infonce"},
     "meta-semi with every weight 1": {"method": "benchmarks.ablations:EveryWeightOne"},
     "supervised with mixup": {"method": "benchmarks.ablations:SupervisedMixUp"},
 }

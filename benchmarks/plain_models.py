@@ -7,15 +7,21 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from benchmarks.plain_conformer import Conformer, real
+
 
 def backbone(name, shape):
     """With the width of its features. Convolutions are channels-last."""
     if name == "mlp":
         layers = nn.Linear(math.prod(shape), 128), nn.ReLU(True), nn.Linear(128, 128), nn.ReLU(True)
         return nn.Sequential(*layers), 128
+    if name == "conformer":
+        return Conformer(shape[0]), 64
     from trainables.models import parse_model
+    from trainables.models.convolutional import Halve
 
-    return parse_model({"name": name}).build(shape), 64 if name == "conformer" else 128
+    layers = parse_model({"name": name}).build(shape)
+    return nn.Sequential(*(nn.MaxPool2d(2) if isinstance(x, Halve) else x for x in layers)), 128
 
 
 class Classifier(nn.Module):
@@ -28,8 +34,7 @@ class Classifier(nn.Module):
         if lengths is None:
             return self.trunk(x)
         frames, lengths = self.trunk(x, lengths)
-        real = torch.arange(frames.shape[1], device=x.device) < lengths[:, None]
-        return (frames * real[..., None]).sum(1) / lengths[:, None]
+        return (frames * real(frames, lengths)[..., None]).sum(1) / lengths[:, None]
 
     def forward(self, *inputs):
         return self.head(self.features(*inputs))

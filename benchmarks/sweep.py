@@ -1,23 +1,12 @@
-"""Times whole sweeps beside the same work wired by hand: ``python -m benchmarks.sweep``.
-
-Each contender starts cold, in a new folder with no MLflow database, and is checked for having
-finished every trial.
-"""
+"""Times whole sweeps on digits beside their peers: ``python benchmarks/sweep.py``."""
 
 import argparse
-import json
-import sqlite3
 import sys
-import tempfile
 from pathlib import Path
-
-import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from benchmarks.measure import timed
-from sweeps.prepared import prepare
-from sweeps.spec_files import load_spec
+from benchmarks.contest import SEARCH_ALONE, contend
 
 WORK = {
     "epochs": 10,
@@ -28,76 +17,54 @@ WORK = {
 }
 FIXED = {
     "bl-just": {"n1": 20, "n2": 20, "n3": 20, "schedule": "constant", "weight_decay": 0.01}
-    | {"unsupervised_loss": "infonce", "balance": 0},
+    | {"unsupervised_loss": "infonce"},
     "meta-semi": {"steps_per_epoch": 40, "teacher_temperature": 1},
 }
-"""With `WORK`, what the loops of benchmarks/plain.py do."""
+"""With `WORK`, about 400 steps a trial."""
+CONTESTS = {
+    "bl-just": ("bl-just", 64, ["stock", "reuse", "bare"]),
+    "meta-semi": ("meta-semi", 64, ["stock", "reuse", "bare"]),
+    "bl-just-256": ("bl-just", 256, ["bare"]),
+    "meta-semi-256": ("meta-semi", 256, ["bare"]),
+    "default-space": ("bl-just", 64, ["unpacked"]),
+}
 PEERS = {
     "stock": "stock wiring, as documented",
     "reuse": "stock, actors reused, no default loggers",
     "bare": "bare processes, no Ray or tracking",
+    "unpacked": "semisweep with `pack: 1`",
 }
 
 
-def lay_out(folder, method, trials):
-    """The spec, with its default ranges written out, and the splits for the peers."""
-    spec = {
-        "method": method,
-        "data": {"source": "digits", "labeled": 50},
-        "model": {"name": "mlp", "hidden": [128, 128]},
-        "params": WORK | FIXED[method],
-        "search": {"trials": trials, "early_stopping": "none", "confirm": False, "baselines": []},
-    }
-    prepared = prepare(load_spec(spec))
-    (folder / "spec.json").write_text(json.dumps(spec | {"params": prepared.spec.params}))
-    data = prepared.dataset
-    np.savez(
-        folder / "data.npz",
-        x=data.inputs[data.labeled.rows],
-        y=data.labeled.labels,
-        unlabeled=data.inputs[data.unlabeled],
-        validation_x=data.inputs[data.validation.rows],
-        validation_y=data.validation.labels,
-    )
-
-
-def contend(name, method, trials):
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = out = Path(scratch)
-        lay_out(folder, method, trials)
-        command = [sys.executable, "-m", "benchmarks.peers", name, scratch]
-        if name == "semisweep":
-            out = folder / "sweep"
-            command = [sys.executable, "-m", "sweeps", "run", "spec.json", "--out", str(out)]
-        seconds, memory = timed(
-            command, folder, {"SEMISWEEP_HOME": scratch, "MLFLOW_TRACKING_URI": ""}
-        )
-        summary = json.loads((out / "summary.json").read_text())
-        assert sum(summary["trials"].values()) == trials, summary
-        if name != "bare":
-            query = "select count(*) from metrics where key = 'validation' and step = 10"
-            [(curves,)] = sqlite3.connect(folder / "mlflow.db").execute(query)
-            assert curves == summary["trials"]["complete"], f"MLflow has {curves} whole curves"
-        return seconds, memory, summary
+def spec_of(contest):
+    method, trials, _ = CONTESTS[contest]
+    search = SEARCH_ALONE | {"trials": trials, "early_stopping": "none"}
+    spec = {"method": method, "data": {"source": "digits", "labeled": 50}, "search": search}
+    if contest == "default-space":  # TPE would draw other lengths when it hears of other packs
+        return spec | {"search": search | {"sampler": "random"}}
+    return spec | {"params": WORK | FIXED[method]}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=64)
-    parser.add_argument("--methods", nargs="+", choices=FIXED, default=list(FIXED))
+    parser.add_argument("--contests", nargs="+", choices=CONTESTS, default=list(CONTESTS))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     options = parser.parse_args()
-    print("| Method | Contender | Seconds | Against semisweep | Peak GB | Complete | Best score |")
+    print("| Contest | Contender | Seconds | Against semisweep | Peak GB | Steps | Best score |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
-    for method in options.methods:
-        ours = None
-        for name in ("semisweep", *options.peers):
-            seconds, memory, summary = contend(name, method, options.trials)
-            ours = ours or seconds
+    for contest in options.contests:
+        spec, ours = spec_of(contest), None
+        for name in ("semisweep", *(p for p in CONTESTS[contest][2] if p in options.peers)):
+            if name == "unpacked":
+                outcome = contend("semisweep", spec | {"resources": {"pack": 1}})
+            else:
+                outcome = contend(name, spec)
+            assert len(outcome.ends) == spec["search"]["trials"]
+            ours = ours or outcome.seconds
             print(
-                f"| {method} | {PEERS.get(name, name)} | {seconds:.1f} | {seconds / ours:.2f}x "
-                f"| {memory:.1f} | {summary['trials']['complete']} "
-                f"| {summary['best']['validation']:.1%} |",
+                f"| {contest} | {PEERS.get(name, name)} | {outcome.seconds:.1f} "
+                f"| {outcome.seconds / ours:.2f}x | {outcome.gigabytes:.1f} "
+                f"| {outcome.steps or ''} | {outcome.best:.1%} |",
                 flush=True,
             )
 

@@ -99,7 +99,7 @@ def ray_session() -> Iterator[bool]:
 @contextmanager
 def _lean_start() -> Iterator[None]:
     """Settings of ``ray.init`` that it has no argument for."""
-    from ray._private import node, ray_constants
+    from ray._private import node, ray_constants, utils
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     # Ray reads its token and this flag once a process, and the caller may have used it already.
@@ -107,6 +107,8 @@ def _lean_start() -> Iterator[None]:
     # The autoscaler, the log forwarder and the usage reporter would cost 1.5 s and do nothing.
     for helper in ("start_monitor", "start_log_monitor", "start_api_server"):
         changes.append((node.Node, helper, lambda *_, **__: None))
+    # The node waits for the dashboard's agent, which is quick where there can be no dashboard.
+    changes.append((utils, "get_dashboard_dependency_error", ImportError))
     with ExitStack() as stack:
         for owner, name, value in changes:
             stack.callback(setattr, owner, name, getattr(owner, name))

@@ -5,16 +5,39 @@ its convolution module: batch norm would make a clip's output depend on its neig
 """
 
 import math
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from trainables.models.layers import Dropout, within
 
-_SHORT = 128
+_SHORT, _VECTOR = 128, 16
+_ROWS_STEP = 32
+"""oneDNN builds a kernel for each new shape, so rows come in multiples of this."""
+
+
+class _Frames:
+    """Moves between padded clips ``[B, T, D]`` and rows ``[N, D]``, on which most layers work.
+
+    On a CPU the rows leave the padding out. On a GPU, counting them would wait on its queue.
+    """
+
+    def __init__(self, real: Tensor) -> None:
+        self.real = real
+        if real.is_cpu:
+            places = real.flatten().nonzero().flatten()
+            self._places = functional.pad(places, (0, -len(places) % _ROWS_STEP))
+            self._owners = real.flatten().cumsum(0) - 1
+
+    def rows(self, clips: Tensor) -> Tensor:
+        rows = clips.flatten(0, 1)
+        return rows.index_select(0, self._places) if rows.is_cpu else rows
+
+    def clips(self, rows: Tensor) -> Tensor:
+        """What it leaves in the padding is finite, and means nothing."""
+        rows = rows.index_select(0, self._owners) if rows.is_cpu else rows
+        return rows.unflatten(0, self.real.shape)
 
 
 class Conformer(nn.Module):
@@ -42,10 +65,11 @@ class Conformer(nn.Module):
         hidden = hidden + _positions(hidden.shape[1], hidden.shape[2], frames.device).to(
             hidden.dtype
         )
-        real = within(lengths, hidden.shape[1])
+        layout = _Frames(within(lengths, hidden.shape[1]))
+        rows = layout.rows(hidden)
         for block in self.blocks:
-            hidden = block(hidden, real)
-        return hidden, lengths
+            rows = block(rows, layout)
+        return layout.clips(rows), lengths
 
 
 class _Block(nn.Module):
@@ -63,23 +87,34 @@ class _Block(nn.Module):
         self.pointwise = nn.Sequential(nn.LayerNorm(width), nn.SiLU(), nn.Linear(width, width))
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, hidden: Tensor, real: Tensor) -> Tensor:
-        hidden = hidden.add(self.dropout(self.first(hidden)), alpha=0.5)
-        hidden = hidden + self.dropout(self._attend(hidden, real))
-        gated = (self.gate(hidden) * real[..., None])[:, None].permute(0, 3, 1, 2)
-        hidden = hidden + self.dropout(self.pointwise(self.depthwise(gated).squeeze(2).mT))
-        result: Tensor = self.norm(hidden.add(self.dropout(self.last(hidden)), alpha=0.5))
-        return result
+    def forward(self, rows: Tensor, frames: _Frames) -> Tensor:
+        rows = rows.add(self.dropout(self.first(rows)), alpha=0.5)
+        mixed = _attend(frames.clips(self.project(rows)), frames.real, self.heads)
+        rows = rows + self.dropout(self.merge(frames.rows(mixed)))
+        mixed = self._convolve(frames.clips(self.gate(rows)) * frames.real[..., None])
+        rows = rows + self.dropout(self.pointwise(frames.rows(mixed)))
+        return self.norm(rows.add(self.dropout(self.last(rows)), alpha=0.5))
 
-    def _attend(self, hidden: Tensor, real: Tensor) -> Tensor:
-        parts = self.project(hidden).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        query, key, value = parts.unbind(0)
-        # On short clips a CPU's fused kernel takes several times as long as plain products.
-        is_short = hidden.device.type == "cpu" and hidden.shape[1] <= _SHORT
-        with sdpa_kernel(SDPBackend.MATH) if is_short else nullcontext():
-            mixed = functional.scaled_dot_product_attention(query, key, value, real[:, None, None])
-        result: Tensor = self.merge(mixed.transpose(1, 2).flatten(2))
-        return result
+    def _convolve(self, clips: Tensor) -> Tensor:
+        """With time as the height, for oneDNN's quick gradient takes only narrow kernels."""
+        layer, maps = self.depthwise, clips[:, :, None].permute(0, 3, 1, 2)
+        padding = layer.kernel_size[1] // 2, 0
+        maps = functional.conv2d(maps, layer.weight.mT, layer.bias, 1, padding, 1, layer.groups)
+        return maps.squeeze(3).mT
+
+
+def _attend(projected: Tensor, real: Tensor, heads: int) -> Tensor:
+    query, key, value = projected.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
+    if not real.is_cpu or real.shape[1] > _SHORT:
+        mixed = functional.scaled_dot_product_attention(query, key, value, real[:, None, None])
+        return mixed.transpose(1, 2).flatten(2)
+    # On short clips a CPU's fused kernel takes several times as long as plain products.
+    hidden, scale = real.to(query.dtype).log()[:, None, None], query.shape[3] ** -0.5
+    if real.shape[1] < _VECTOR:  # a softmax along so short a last dimension is not vectorised
+        shares = hidden.mT.add(key @ query.mT, alpha=scale).softmax(2).mT
+    else:
+        shares = hidden.add(query @ key.mT, alpha=scale).softmax(3)
+    return (shares @ value).transpose(1, 2).flatten(2)
 
 
 def _feed_forward(width: int) -> nn.Module:

@@ -21,9 +21,9 @@ def small_cnn(
     for before, after in pairwise([shape[0], *channels]):
         layers.append(nn.Conv2d(before, after, 3, padding=1, bias=False))
         if min(height, width) >= 2:
-            layers.append(nn.MaxPool2d(2))
+            layers.append(Halve())
             height, width = height // 2, width // 2
-        layers += [nn.BatchNorm2d(after), nn.ReLU()]
+        layers += [nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
     if max(height, width) > _GRID:
         height, width = min(height, _GRID), min(width, _GRID)
         layers.append(nn.AdaptiveAvgPool2d((height, width)))
@@ -41,12 +41,12 @@ def cnn13(inputs: int, width: int, dropout: float) -> nn.Module:
 
     def unit(before: int, after: int, kernel: int = 3, padding: int = 1) -> nn.Module:
         convolution = nn.Conv2d(before, after, kernel, padding=padding, bias=False)
-        return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.LeakyReLU(_SLOPE))
+        return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.LeakyReLU(_SLOPE, inplace=True))
 
     layers: list[nn.Module] = []
     for before, after in ((inputs, width), (width, 2 * width)):
         layers += [unit(before, after), unit(after, after), unit(after, after)]
-        layers += [nn.MaxPool2d(2), Dropout(dropout)]
+        layers += [Halve(), Dropout(dropout)]
     layers += [unit(2 * width, 4 * width, padding=0), unit(4 * width, 2 * width, 1, 0)]
     return _channels_last(*layers, unit(2 * width, width, 1, 0), _Mean())
 
@@ -59,17 +59,19 @@ def wide_resnet(inputs: int, depth: int, widen: int, dropout: float) -> nn.Modul
         for block in range((depth - 4) // 6):
             layers.append(_Residual(before, after, 2 if stage and not block else 1, dropout))
             before = after
-    return _channels_last(*layers, nn.BatchNorm2d(before), nn.LeakyReLU(_SLOPE), _Mean())
+    return _channels_last(
+        *layers, nn.BatchNorm2d(before), nn.LeakyReLU(_SLOPE, inplace=True), _Mean()
+    )
 
 
 class _Residual(nn.Module):
     def __init__(self, before: int, after: int, stride: int, dropout: float) -> None:
         super().__init__()
-        self.activate = nn.Sequential(nn.BatchNorm2d(before), nn.LeakyReLU(_SLOPE))
+        self.activate = nn.Sequential(nn.BatchNorm2d(before), nn.LeakyReLU(_SLOPE, inplace=True))
         self.branch = nn.Sequential(
             nn.Conv2d(before, after, 3, stride, 1, bias=False),
             nn.BatchNorm2d(after),
-            nn.LeakyReLU(_SLOPE),
+            nn.LeakyReLU(_SLOPE, inplace=True),
             Dropout(dropout),
             nn.Conv2d(after, after, 3, 1, 1, bias=False),
         )
@@ -80,6 +82,17 @@ class _Residual(nn.Module):
         active = self.activate(inputs)
         skipped = inputs if self.shortcut is None else self.shortcut(active)
         return torch.add(skipped, self.branch(active))
+
+
+class Halve(nn.Module):
+    """Max pooling over 2x2. PyTorch's also finds the maxima's places, which takes a CPU three
+    times as long as the maxima, and which only a gradient needs."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if torch.is_grad_enabled() or not maps.is_cpu:
+            return nn.functional.max_pool2d(maps, 2)
+        rows = torch.maximum(maps[:, :, :-1:2], maps[:, :, 1::2])
+        return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 
 
 class _Mean(nn.Module):

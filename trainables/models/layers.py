@@ -1,5 +1,7 @@
 """Layers that the built-in models share."""
 
+from math import prod
+
 import torch
 from torch import Tensor, nn
 
@@ -28,8 +30,12 @@ class Dropout(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.training or not self.share:
             return inputs
-        kept = torch.rand(inputs.shape[-self.dims :], device=inputs.device) >= self.share
-        return inputs * (kept.to(inputs.dtype) / (1 - self.share))
+        shape, count = inputs.shape[-self.dims :], prod(inputs.shape[-self.dims :])
+        # Four draws of 16 bits from each number: the generator is most of dropout's cost.
+        bits = torch.randint(-(2**63), 2**63 - 1, [-(-count // 4)], device=inputs.device)
+        draws = bits.view(torch.int16)[:count].view(shape).float()
+        kept = draws.ge_(round((self.share - 0.5) * 2**16)).div_(1 - self.share)
+        return inputs * kept.to(inputs.dtype)
 
 
 def within(lengths: Tensor, frames: int) -> Tensor:

@@ -94,7 +94,7 @@ class ReplayedNetwork(StackedNetwork):
             recording.fed.copy_(fed)
             recording.backward.replay()
             for part, gradient in recording.gradients.items():
-                self._gradient_of(part).add_(gradient)
+                self._add_gradient(part, gradient)
 
     def forget_gradient(self) -> None:
         super().forget_gradient()
@@ -117,7 +117,8 @@ class ReplayedNetwork(StackedNetwork):
         own = self._named("average_buffer/") if averaged else self._buffers
         weights = [self.state[f"{kind}/{part}"] for part in self.layout.sizes]
         _copy(recording.given, _given(batch, direction))
-        _copy(list(stand_in.state.values()), [*weights, *own.values()])
+        theirs = [stand_in.state[f"weights/{part}"] for part in self.layout.sizes]
+        _copy([*theirs, *stand_in._buffers.values()], [*weights, *own.values()])
         recording.forward.replay()
         if name != "predict":
             _copy(list(own.values()), list(stand_in._buffers.values()))

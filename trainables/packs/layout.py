@@ -50,7 +50,10 @@ class Layout:
             self.sizes[part] = start + weight.numel()
 
     def views(self, rows: Mapping[str, Tensor], kind: str) -> dict[str, Tensor]:
-        """Each weight as a view ``[P, ...]`` of ``rows[f"{kind}/{part}"]``."""
+        """Each weight as a view ``[P, ...]`` of ``rows[f"{kind}/{part}"]``.
+
+        A lone member's have no leading dimension, so that the network takes them as they are.
+        """
         views = {}
         for name, slot in self.slots.items():
             flat = rows[f"{kind}/{slot.part}"]
@@ -58,5 +61,5 @@ class Layout:
                 (len(flat), *slot.shape),
                 (flat.stride(0), *slot.strides),
                 flat.storage_offset() + slot.start,
-            )
+            ).squeeze(0)
         return views

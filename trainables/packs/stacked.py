@@ -102,18 +102,24 @@ class StackedNetwork:
         """Returns the gradients of ``others``."""
         leaves = [*self._weights.values(), *others]
         found = torch.autograd.grad(output, leaves, fed, allow_unused=True)
+        reached = {
+            self.layout.slots[n].part
+            for n, g in zip(self._weights, found, strict=False)
+            if g is not None
+        }
+        first = reached - self._touched
+        self._touched |= reached
         for (name, view), gradient in zip(self._gradient_views.items(), found, strict=False):
-            if gradient is not None:
-                self._gradient_of(self.layout.slots[name].part)
+            if self.layout.slots[name].part in first:
+                view.zero_() if gradient is None else view.copy_(gradient)
+            elif gradient is not None:
                 view.add_(gradient)
         return found[len(self._weights) :]
 
-    def _gradient_of(self, part: str) -> Tensor:
-        gradient = self._gradient[f"gradient/{part}"]
-        if part not in self._touched:
-            self._touched.add(part)
-            gradient.zero_()
-        return gradient
+    def _add_gradient(self, part: str, gradient: Tensor) -> None:
+        gathered = self._gradient[f"gradient/{part}"]
+        gathered.add_(gradient) if part in self._touched else gathered.copy_(gradient)
+        self._touched.add(part)
 
     def forget_gradient(self) -> None:
         self._touched.clear()
@@ -164,7 +170,7 @@ class StackedNetwork:
     def state_dict(self, member: int, averaged: bool = False) -> Tensors:
         """One member's model, as ``load_state_dict`` of the plain network takes it."""
         stacked = self._average if averaged else self._weights | self._buffers
-        own = {name: tensor[member].detach() for name, tensor in stacked.items()}
+        own = {n: (t[member] if len(self) > 1 else t).detach() for n, t in stacked.items()}
         # A tied weight is trained under its first name, and saved under each.
         first = {id(t): name for name, t in self.network.named_parameters()}
         return {
@@ -191,7 +197,12 @@ class StackedNetwork:
         return self.layout.views(self._gradient, "gradient")
 
     def _named(self, prefix: str) -> Tensors:
-        return {k.removeprefix(prefix): v for k, v in self.state.items() if k.startswith(prefix)}
+        """Like the layout's views, a lone member's have no leading dimension."""
+        return {
+            key.removeprefix(prefix): tensor.squeeze(0)
+            for key, tensor in self.state.items()
+            if key.startswith(prefix)
+        }
 
     def _call(self, tensors: Tensors, batch: Batch, head: str, training: bool) -> Any:
         if self.network.training != training:
@@ -206,8 +217,7 @@ class StackedNetwork:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._autocast):
             if len(self) == 1:  # no vmap: it costs time, and not every module supports it
                 inputs = batch.inputs[0] if batch.per_member else batch.inputs
-                own = {name: tensor.squeeze(0) for name, tensor in tensors.items()}
-                values, *lengths = (output[None] for output in one_member(own, inputs))
+                values, *lengths = (output[None] for output in one_member(tensors, inputs))
             else:
                 values, *lengths = self._together(one_member, tensors, batch)
         return (values.to(self.dtype), lengths[0][0]) if lengths else values.to(self.dtype)

@@ -82,7 +82,7 @@ class InfoNce(LowerLoss):
         times = 1 if task.dataset.kind == "table" else 2
         views = task.view(pack, batch, times).join(task.view(pack, batch, times))
         outputs = pack.forward(views, head="unsupervised")
-        scale = (torch.linalg.vector_norm(outputs, dim=-1, keepdim=True) + 1e-20).reciprocal()
+        scale = (torch.linalg.vecdot(outputs, outputs)[..., None] + 1e-20).rsqrt()
         first, second = (outputs * (scale * pack.shared.temperature**-0.5)).chunk(2, dim=1)
         similarity = torch.bmm(first, second.mT)
         return (_misses(similarity, 2) + _misses(similarity, 1)).mean(1) / 2

@@ -1,0 +1,80 @@
+"""Runs one spec through semisweep or a peer, from a cold start with no MLflow database."""
+
+import json
+import sqlite3
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.measure import timed
+from benchmarks.plain_data import arrays_of
+from sweeps.embedded_ray import environment
+from sweeps.prepared import prepare
+from sweeps.record import Record
+from sweeps.spec_files import load_spec
+
+SEARCH_ALONE = {"confirm": False, "baselines": []}
+"""The peers confirm nothing and tune no baseline."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float
+    gigabytes: float
+    ends: list[tuple[float, float]]
+    """For each trial that trained in full: when it ended, from the start, and its score."""
+    steps: int | None
+
+    @property
+    def best(self):
+        return min(score for _, score in self.ends)
+
+    def time_to(self, score):
+        return min((at for at, own in self.ends if own <= score + 1e-6), default=None)
+
+
+def lay_out(folder, spec):
+    """For the peers, the space written out and the splits. All find the data already decoded."""
+    (folder / "spec.json").write_text(json.dumps(spec))
+    with environment({"SEMISWEEP_HOME": str(folder)}):
+        prepared = prepare(load_spec(spec))
+    filled, space = prepared.spec, prepared.spaces[spec["method"]]
+    typical, halves = space.parse(space.nearest({})), filled.search.early_stopping == "asha"
+    fixed = {"method": filled.method, "model": filled.model["name"], "seed": filled.seed}
+    plan = {
+        "space": filled.params | fixed,
+        "trials": filled.search.trials,
+        "last_epoch": space.method.last_epoch(typical),
+        "first_rung": space.method.rungs(typical)[0].epoch if halves else None,
+    }
+    (folder / "peer.json").write_text(json.dumps(plan))
+    np.savez(folder / "data.npz", **arrays_of(prepared.dataset))
+    return plan
+
+
+def contend(name, spec):
+    """``name`` is semisweep or a peer's wiring. Checks that MLflow has every whole curve."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        plan = lay_out(folder, spec)
+        command = ["benchmarks.peers", name, scratch]
+        if name == "semisweep":
+            command = ["sweeps", "run", "spec.json", "--out", "sweep"]
+        variables, started = {"SEMISWEEP_HOME": scratch, "MLFLOW_TRACKING_URI": ""}, time.time()
+        seconds, memory = timed([sys.executable, "-m", *command], folder, variables)
+        if name == "semisweep":
+            trials = Record(folder / "sweep" / "journal.log").trials.values()
+            assert len(trials) == plan["trials"] and all(t.state != "failed" for t in trials)
+            ends = [(t.ended, t.value) for t in trials if t.state == "complete"]
+            steps = sum(trial.steps for trial in trials)
+        else:
+            ends, steps = json.loads((folder / "ends.json").read_text()), None
+        if name != "bare":
+            query = "select count(*) from metrics where key = 'validation' and step = ?"
+            [(curves,)] = sqlite3.connect(folder / "mlflow.db").execute(query, [plan["last_epoch"]])
+            assert curves == len(ends), f"MLflow has {curves} whole curves of {len(ends)}"
+        return Outcome(seconds, memory, [(at - started, score) for at, score in ends], steps)
