@@ -1,4 +1,4 @@
-"""Times the quick commands, and ``predict`` beside a bare forward pass.
+"""Times the answers that need no data, and ``predict`` beside a bare forward pass.
 
 ``python benchmarks/answers.py DATA``, where DATA holds the public sets of docs/data.md.
 """
@@ -6,10 +6,10 @@
 import argparse
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,16 +22,12 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 import sweeps
 from sweeps.prepared import prepare
 from sweeps.spec_files import load_spec
-from tests.sweeping import QUICK, sweep_here
+from tests.sweeping import semisweep
+from trainables.cpu import as_a_worker
 from trainables.serving.predictor import Predictor
 from trainables.tasks.feeder import Feeder
 
-COMMANDS = {
-    "--help": 0,
-    "list": 0,
-    "status sweep-0": 0,
-    "run digits-bl-just --set params.alfa=1": 2,
-}
+EXIT_CODES = {"--help": 0, "run digits-bl-just --set params.alfa=1": 2}
 SETS = {
     "letter": {"source": "letter/letter-recognition.csv", "target": "Letter"},
     "Fashion-MNIST": {"source": "fashion_mnist/test.parquet"},
@@ -44,38 +40,27 @@ def median_seconds(*calls, repeats=5):
     times = [[] for _ in calls]
     for _ in range(repeats + 1):
         for call, own in zip(calls, times, strict=True):
+            time.sleep(0.05)  # until the last call's threads have stopped spinning
             started = time.perf_counter()
             call()
             own.append(time.perf_counter() - started)
     return [statistics.median(own[1:]) for own in times]
 
 
-def command(*arguments, code=0):
-    def run():
-        found = subprocess.run(
-            [Path(sys.executable).with_name("semisweep"), *arguments], capture_output=True
-        )
-        assert found.returncode == code, found.stderr
-
-    return run
-
-
-def commands(root):
-    for number in range(20):
-        sweep_here(root / f"sweep-{number}", QUICK, {"name": f"sweep-{number}", "search.trials": 1})
-    print("| Command, with 20 sweeps | Seconds |\n| --- | --- |")
-    for line, code in COMMANDS.items():
-        print(f"| `{line}` | {median_seconds(command(*line.split(), code=code))[0]:.2f} |")
+def answer(line):
+    found = semisweep(*line.split())
+    assert found.returncode == EXIT_CODES[line], found.stderr
 
 
 def bare_pass(network, dataset, size):
-    """Over batches that are already scaled, padded and sorted by length."""
+    """Over batches that are already scaled, padded and sorted by length, on our kernels."""
     offsets = dataset.offsets
     rows = np.arange(len(dataset.inputs)) if offsets is None else np.argsort(np.diff(offsets))
     feeder = Feeder(dataset.inputs, offsets, dataset.preprocessing, torch.device("cpu"))
     batches = [feeder.batch(rows[i : i + size], torch.float32) for i in range(0, len(rows), size)]
 
     @torch.inference_mode()
+    @as_a_worker(None)
     def run():
         return [network(batch.inputs, batch.lengths) for batch in batches]
 
@@ -93,10 +78,9 @@ def predictions(root, name, data):
         *(bare_pass(predictor.network, dataset, size) for size in (64, 256, 2048)),
         repeats=3,
     )
-    [cli] = median_seconds(command("predict", export, data["source"], "--out", out), repeats=1)
     cells = [f"{seconds:.3f} ({seconds / min(bare):.2f}x)" for seconds in (decoded, whole)]
     rows = pyarrow.parquet.read_metadata(out).num_rows
-    print(f"| {name} | {rows:,} | {min(bare):.3f} | {' | '.join(cells)} | {cli:.1f} |", flush=True)
+    print(f"| {name} | {rows:,} | {min(bare):.3f} | {' | '.join(cells)} |", flush=True)
 
 
 def main():
@@ -106,12 +90,13 @@ def main():
     sets = {name: data | {"source": public / data["source"]} for name, data in SETS.items()}
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["SEMISWEEP_HOME"], root = scratch, Path(scratch)
-        commands(root)
+        for line in EXIT_CODES:
+            print(f"`{line}` takes {median_seconds(partial(answer, line))[0]:.2f} s.")
         letters = pyarrow.csv.read_csv(sets["letter"]["source"])
         pyarrow.parquet.write_table(pyarrow.concat_tables([letters] * 25), root / "many.parquet")
         sets["letter, 25 times over"] = sets["letter"] | {"source": root / "many.parquet"}
-        print("\n| Data | Rows | Bare pass, s | On decoded inputs | File to file | The command |")
-        print("| --- | --- | --- | --- | --- | --- |")
+        print("\n| Data | Rows | Bare pass, s | On decoded inputs | File to file |")
+        print("| --- | --- | --- | --- | --- |")
         for name, data in sets.items():
             predictions(root, name, data)
 
