@@ -162,7 +162,7 @@ def _blocks(name: str, file: File, header: _Header) -> Iterator[tuple[pa.Table, 
                 checked += 1
             if table is not None:
                 numbers = np.arange(start, start + len(table) + len(skipped))
-                numbers = np.setdiff1d(numbers, [row.number for row in skipped])[: len(table)]
+                numbers = numbers[~np.isin(numbers, [row.number for row in skipped])][: len(table)]
                 _refuse_open_quotes(name, table, numbers, delimiter)
                 start = int(numbers.max(initial=start - 1)) + 1
                 yield table, numbers

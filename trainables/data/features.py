@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ MAX_CATEGORIES = 64
 """A column's rarer values share the all-zero code, with those never seen in training."""
 MAX_DEVIATIONS = 8.0
 _TYPICAL_DEPARTURE = 2.0
+_ROWS_AT_ONCE = 8192
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|file_?name|file_?path)|id[\W_].*|index|idx|file|path|url"
     r"|row([\W_]?(num|number|no))?|unnamed\W.*|__index_level_\d+__)|.*[a-z](Id|ID)"
@@ -97,10 +99,17 @@ def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str | None) ->
 
 
 def _matrix(columns: Sequence[Column], cells: Sequence[Any]) -> NDArray[Any]:
-    matrix = np.empty((len(cells[0]), sum(map(column_width, columns))), np.float32)
-    ends = np.cumsum([column_width(column) for column in columns])
-    for column, end, raw in zip(columns, ends, cells, strict=True):
-        matrix[:, end - column_width(column) : end] = _encode(column, raw)
+    """Filled a block of rows at a time, so that one column after another finds it in the cache."""
+    *starts, width = accumulate(map(column_width, columns), initial=0)
+    matrix = np.zeros((len(cells[0]), width), np.float32)
+    values = [
+        _codes(column, raw) if "categories" in column else raw
+        for column, raw in zip(columns, cells, strict=True)
+    ]
+    for first in range(0, len(matrix), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        for column, start, own in zip(columns, starts, values, strict=True):
+            _encode(column, own[rows], matrix[rows, start:])
     return matrix
 
 
@@ -129,7 +138,7 @@ def _is_id(sheet: Sheet, name: str, numbers: NDArray[Any] | None, rows: NDArray[
 
 
 def _categories(parts: Sequence[pa.ChunkedArray]) -> pa.Array:
-    return pa.concat_arrays([pc.utf8_lower(as_names(part)).combine_chunks() for part in parts])
+    return pa.concat_arrays([as_names(part, lower=True) for part in parts])
 
 
 def _fit_categories(name: str, text: pa.Array) -> Column:
@@ -153,10 +162,19 @@ def _fit_numbers(name: str, values: NDArray[Any]) -> Column:
     }
 
 
-def _encode(column: Column, cells: Any) -> NDArray[Any]:
+def _codes(column: Column, text: pa.Array) -> NDArray[Any]:
+    """Each cell's place among the column's categories, or -1."""
+    return pc.index_in(text, pa.array(column["categories"], pa.string())).fill_null(-1).to_numpy()
+
+
+def _encode(column: Column, values: NDArray[Any], out: NDArray[Any]) -> None:
+    """Writes numbers or codes to the first columns of ``out``, which hold zeros."""
     if "categories" in column:
-        known = pa.array(column["categories"], pa.string())
-        codes = pc.index_in(cells, known).fill_null(-1).to_numpy()
-        return np.asarray(codes[:, None] == np.arange(len(known)))
-    scaled = np.clip((cells - column["mean"]) / column["scale"], -MAX_DEVIATIONS, MAX_DEVIATIONS)
-    return np.stack([np.nan_to_num(scaled), np.isnan(cells)][: column_width(column)], axis=1)
+        known = np.flatnonzero(values >= 0)
+        out[known, values[known]] = 1
+        return
+    scaled, missing = (values - column["mean"]) / column["scale"], np.isnan(values)
+    scaled[missing] = 0
+    out[:, 0] = scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=scaled)
+    if column["flag_missing"]:
+        out[:, 1] = missing

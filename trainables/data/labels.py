@@ -20,7 +20,7 @@ def read_classes(
     cells: pa.ChunkedArray, settings: DataSettings, locate: Callable[[int], str]
 ) -> tuple[NDArray[Any], list[str]]:
     """Each row's class number, -1 where it has no label, and the sorted class names."""
-    encoded = as_names(cells).combine_chunks().dictionary_encode()
+    encoded = as_names(cells).dictionary_encode()
     codes = encoded.indices.fill_null(-1).to_numpy()
     spellings = encoded.dictionary.to_pylist()
     if len(spellings) > MAX_CLASSES:

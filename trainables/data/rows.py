@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trainables.data.cells import as_names
@@ -50,10 +49,8 @@ class Rows:
         name = self._settings.group
         if name is None:
             return None
-        names = pc.utf8_lower(as_names(self._column(name, "data.group", read_unlabeled=True)))
-        groups: NDArray[Any] = (
-            names.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
-        )
+        names = as_names(self._column(name, "data.group", read_unlabeled=True), lower=True)
+        groups: NDArray[Any] = names.dictionary_encode().indices.fill_null(-1).to_numpy()
         for row in np.flatnonzero((groups < 0) & labeled)[:1]:
             raise InputError(f"{self.locate(row)}: the group column {shown(name)} is empty.")
         keyed = [rows[labeled[rows]] for key, rows in self.of.items() if key != "unlabeled"]

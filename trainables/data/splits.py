@@ -64,7 +64,7 @@ def split_rows(
         later = 1 + (name == "test" and "validation" not in rows_of)
         candidates = pool if groups is None else _whole_groups(pool, groups, count, later, rng)
         held[name] = _draw(candidates, strata, count, later * (groups is None), rng)
-        pool = np.setdiff1d(pool, held[name] if groups is None else candidates)
+        pool = pool[~np.isin(pool, held[name] if groups is None else candidates)]
 
     count = settings.labeled or len(pool)
     classes = len(np.unique(strata[pool]))
@@ -74,7 +74,7 @@ def split_rows(
             f"labelled rows of {settings.source} that aren't held out); found {count:,}"
         )
     labeled = _draw(pool, strata, count, 0, np.random.default_rng([settings.seed, 2]))
-    spare = [np.setdiff1d(pool, labeled), source[strata[source] < 0]]
+    spare = [pool[~np.isin(pool, labeled)], source[strata[source] < 0]]
     unlabeled = np.sort(np.concatenate([*spare, rows_of.get("unlabeled", source[:0])]))
     if groups is not None:
         unlabeled = unlabeled[~np.isin(groups[unlabeled], groups[np.concatenate([*held.values()])])]
