@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from dashboards.text import describe_data
-from sweeps.prepared import open_cache, prepare
+from sweeps.prepared import prepare
 from sweeps.spec_files import load_spec, to_yaml
-from trainables.data.dataset import Dataset
-from trainables.data.load import load_dataset
-from trainables.data.sources import read_sheet
+from trainables.data.load import Outline, read_outline
 
 _GROUP_NAME = re.compile(r"(speaker|patient|subject|participant|client|user|customer).?(id)?", re.I)
 _SKEW = 3
@@ -29,19 +27,20 @@ def init(
 ) -> str:
     """The text of a spec that runs as it is. ``overrides`` maps dotted keys to values."""
     given = load_spec({"method": "bl-just", "data": {"source": data, "target": target}}, overrides)
-    dataset = load_dataset(given.data, open_cache(quiet=False))
+    outline = read_outline(given.data)
+    source, splits = outline.rows.sheets[0], outline.splits
     fitted: dict[str, Any] = {
         "name": PurePosixPath(given.data.source).name.partition(".")[0][:200] or "sweep",
-        "data.target": dataset.preprocessing["target"],
-        "search.trials": _TRIALS[dataset.kind],
-        "search.metric": "balanced_error" if _is_skewed(dataset) else "auto",
+        "data.target": outline.rows.target,
+        "search.trials": _TRIALS[source.kind],
+        "search.metric": "balanced_error" if _is_skewed(outline) else "auto",
     }
-    hides = not len(dataset.unlabeled)
+    hides = not len(splits.unlabeled)
     if hides:
-        least = 1 if dataset.transcribe else len(dataset.classes)
-        fitted["data.labeled"] = max(least, min(len(dataset.labeled) // 4, max(100, 20 * least)))
+        least = 1 if outline.transcribe else len(outline.classes)
+        fitted["data.labeled"] = max(least, min(len(splits.labeled) // 4, max(100, 20 * least)))
     asked = {"method": "bl-just", "data": {"source": data}}
-    prepared = prepare(load_spec(asked, fitted | dict(overrides or {})))
+    prepared = prepare(load_spec(asked, fitted | dict(overrides or {})), quiet=False)
     spec, dataset = prepared.spec, prepared.dataset
     space = prepared.spaces[spec.method]
     stated = spec.data.model_dump(mode="json", exclude_defaults=True) | {"test": spec.data.test}
@@ -65,7 +64,7 @@ def init(
             elif key == "validation":
                 yield from _comment("Held out: a count, a share or a path.", "  ")
             yield _entry(key, value, "  ")
-        for column in [] if spec.data.group else _group_columns(prepared.spec.data)[:1]:
+        for column in [] if spec.data.group else _group_columns(outline)[:1]:
             yield from _comment("To score only on ones that training has never met:", "  ")
             yield f"  # {_entry('group', column)}"
         yield _entry(
@@ -90,16 +89,16 @@ def init(
     return "\n".join(lines()) + "\n"
 
 
-def _is_skewed(dataset: Dataset) -> bool:
-    if dataset.transcribe:
+def _is_skewed(outline: Outline) -> bool:
+    if outline.transcribe:
         return False
-    counts = np.bincount(dataset.labeled.labels)
+    counts = np.bincount(outline.labels[outline.splits.labeled])
     return bool(counts.max() > _SKEW * counts.min())
 
 
-def _group_columns(settings: Any) -> list[str]:
-    names = read_sheet(settings.source, settings).table.column_names
-    return [name for name in names if _GROUP_NAME.fullmatch(name) and name != settings.target]
+def _group_columns(outline: Outline) -> list[str]:
+    names = outline.rows.sheets[0].table.column_names
+    return [name for name in names if _GROUP_NAME.fullmatch(name) and name != outline.rows.target]
 
 
 def _entry(key: str, value: Any, indent: str = "") -> str:

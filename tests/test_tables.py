@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
+from trainables.data import delimited, features
 from trainables.errors import InputError
 
 RNG = np.random.default_rng(0)
@@ -217,3 +219,20 @@ def test_a_column_that_seldom_varies_is_neither_blown_up_nor_erased(load_data, t
     inputs = load_data(tmp_path / "table.csv", target="Kind").inputs
     assert inputs[:, :10].std(0) == pytest.approx(np.ones(10), abs=0.1)
     assert np.ptp(inputs[:, 10:], axis=0) == pytest.approx([2, 2], abs=0.02)
+
+
+def test_the_size_of_blocks_changes_nothing(load, tmp_path, monkeypatch):
+    rows = [[w, f"${i}", "" if n % 7 else c, k] for n, (w, i, c, k) in enumerate(ROWS)]
+    expected = load(text(rows)).fingerprint
+    shutil.rmtree(tmp_path / "cache")
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 128)
+    monkeypatch.setattr(features, "_ROWS_AT_ONCE", 9)
+    assert load(text(rows)).fingerprint == expected
+
+
+def test_a_table_is_encoded_once_for_a_spec_and_its_stored_copy(load, tmp_path):
+    given = load(text(), target="kind")
+    stored = load(text(), validation=len(given.validation))
+    assert len(list(tmp_path.glob("cache/*/inputs.npy"))) == 1
+    shutil.rmtree(next(tmp_path.glob("cache/*/inputs.npy")).parent)
+    assert load(text(), validation=len(given.validation)).fingerprint == stored.fingerprint

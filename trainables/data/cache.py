@@ -5,6 +5,7 @@ import json
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -54,7 +55,14 @@ class Cache:
         return key
 
     def find(self, key: str) -> Path | None:
+        with suppress(FileNotFoundError):
+            key = self._alias_path(key).read_text() or key
         return self._path(key) if self._path(key).exists() else None
+
+    def alias(self, other: str, key: str) -> None:
+        """Lets ``other`` find the entry of ``key`` too."""
+        if other != key:
+            self._alias_path(other).write_text(key)
 
     def add(self, key: str, fill: Callable[[Path], None]) -> Path:
         """The entry appears whole or not at all, however many processes are making it."""
@@ -72,3 +80,6 @@ class Cache:
 
     def _path(self, key: str) -> Path:
         return self.root / f"{key}-{_VERSION}"
+
+    def _alias_path(self, key: str) -> Path:
+        return self._path(key).with_suffix(".alias")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import Any
 
@@ -28,17 +28,40 @@ Stride = Callable[[tuple[int, ...]], float]
 """Given the shape of a frame, how many frames the model takes in for each that it puts out."""
 
 
+@dataclass(frozen=True)
+class Outline:
+    """What is known of the data before any input is encoded or decoded."""
+
+    rows: Rows
+    labels: NDArray[Any]
+    """Each row's class number or transcript."""
+    classes: list[str]
+    groups: NDArray[Any] | None
+    splits: Splits
+    transcribe: bool
+
+
 def load_dataset(settings: DataSettings, cache: Cache, stride: Stride = lambda _: 1) -> Dataset:
-    located = settings.locations()
-    _refuse_overlap(located)
-    table_key = _table_key(settings, cache)
-    if table_key and (entry := cache.find(table_key)):
+    _refuse_overlap(settings.locations())
+    contents = _contents(settings, cache)
+    if contents and (entry := cache.find(_table_key(contents, settings))):
         return open_table(entry)
-    sheets = [(key, read_sheet(place, settings, key != "unlabeled")) for key, place in located]
-    dataset = _build(Rows(sheets, settings), settings, cache, stride)
-    if table_key and dataset.kind == "table":
-        return open_table(cache.add(table_key, lambda entry: save_table(dataset, entry)))
-    return dataset
+    dataset = _build(read_outline(settings), settings, cache, stride)
+    if not contents or dataset.kind != "table":
+        return dataset
+    # Stored specs and exports name the same table by its settled settings.
+    key = _table_key(contents, settled(settings, dataset))
+    entry = cache.find(key) or cache.add(key, lambda entry: save_table(dataset, entry))
+    cache.alias(_table_key(contents, settings), key)
+    return open_table(entry)
+
+
+def settled(settings: DataSettings, dataset: Dataset) -> DataSettings:
+    """Settings that give the same data set, and leave nothing to be worked out from the data."""
+    validation = settings.validation or len(dataset.validation)
+    return settings.model_copy(
+        update={"target": dataset.preprocessing["target"], "validation": validation}
+    )
 
 
 def _refuse_overlap(located: list[tuple[str, str]]) -> None:
@@ -52,8 +75,8 @@ def _refuse_overlap(located: list[tuple[str, str]]) -> None:
             )
 
 
-def _table_key(settings: DataSettings, cache: Cache) -> str | None:
-    """What the data would be cached under, should it turn out to be a table."""
+def _contents(settings: DataSettings, cache: Cache) -> list[list[str]] | None:
+    """Each file's key in the spec, suffix and hash, if they could be a table's."""
     located = settings.locations()
     if any(place == DIGITS for _, place in located):
         return None
@@ -64,10 +87,18 @@ def _table_key(settings: DataSettings, cache: Cache) -> str | None:
     for (key, place), file in zip(located, files, strict=True):
         with reading(place):
             contents.append([key, file.suffix, cache.content_key([file])])
-    return digest(contents, settings.model_dump(exclude={key for key, _ in located}))
+    return contents
 
 
-def _build(rows: Rows, settings: DataSettings, cache: Cache, stride: Stride) -> Dataset:
+def _table_key(contents: list[list[str]], settings: DataSettings) -> str:
+    return digest(contents, settings.model_dump(exclude={key for key, *_ in contents}))
+
+
+def read_outline(settings: DataSettings) -> Outline:
+    located = settings.locations()
+    _refuse_overlap(located)
+    sheets = [(key, read_sheet(place, settings, key != "unlabeled")) for key, place in located]
+    rows = Rows(sheets, settings)
     kind, cells = rows.sheets[0].kind, rows.targets()
     if settings.task == "transcribe" and kind != "audio":
         raise InputError(f"data.task: only audio can be transcribed, and this is {kind} data.")
@@ -86,12 +117,17 @@ def _build(rows: Rows, settings: DataSettings, cache: Cache, stride: Stride) -> 
     splits = rows.keep_apart(split_rows(settings, rows.of, strata, groups))
     if settings.refit:
         splits = replace(splits, labeled=np.union1d(splits.labeled, splits.validation))
-    scored = [splits.labeled, splits.validation, splits.test]
     if transcribe:
         classes = sorted(set("".join(labels[splits.labeled])))
     else:
         check_classes(labels, classes, splits.labeled, rows.locate)
+    return Outline(rows, labels, classes, groups, splits, transcribe)
 
+
+def _build(outline: Outline, settings: DataSettings, cache: Cache, stride: Stride) -> Dataset:
+    rows, labels, classes, splits = outline.rows, outline.labels, outline.classes, outline.splits
+    kind, groups, transcribe = rows.sheets[0].kind, outline.groups, outline.transcribe
+    scored = [splits.labeled, splits.validation, splits.test]
     inputs: Any
     offsets, unlabeled = None, splits.unlabeled
     notes = [note for sheet in rows.sheets for note in sheet.notes]
