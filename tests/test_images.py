@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from tests import samples
-from trainables.data import images
+from trainables.data import decoding, images
 from trainables.data.media import Item
 from trainables.errors import InputError
 from trainables.tasks.augment import image_view
@@ -128,6 +128,18 @@ def test_a_corrupt_image_is_named(load_data, folder, tmp_path, damage):
     with pytest.raises(InputError, match=r"bad\.parquet, row 5: the image can't be read"):
         load_data(samples.hugging_face(tmp_path / "bad.parquet", "image", contents, label=NAMES))
     assert not list((tmp_path / "cache").glob("*/values"))
+
+
+def test_decoding_on_threads_keeps_the_order(load_data, folder, tmp_path, monkeypatch):
+    expected = everything(load_data(folder))
+    shutil.rmtree(tmp_path / "cache")
+    monkeypatch.setattr(decoding, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(decoding, "_ITEMS_AT_ONCE", 7)
+    np.testing.assert_array_equal(everything(load_data(folder)), expected)
+    for name in ("blob/23.png", "blob/24.png"):
+        (folder / name).write_bytes(b"")
+    with pytest.raises(InputError, match=r"blob/23\.png: the image can't be read"):
+        load_data(folder)
 
 
 def test_folders_of_splits_are_not_taken_for_classes(load_data, tmp_path):

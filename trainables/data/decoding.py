@@ -1,14 +1,21 @@
 """Decodes each sheet's images or clips once, into the cache."""
 
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import import_module
+from itertools import islice
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
 from trainables.data.cache import Cache, digest
 from trainables.data.media import Item
@@ -19,6 +26,9 @@ from trainables.errors import InputError
 
 _SAMPLED_ITEMS = 2_000_000
 """About how many values the mean and scale are taken from."""
+_ITEMS_AT_ONCE, _MOST_THREADS = 64, 8
+_SLOW_SECONDS = 1e-3
+"""An item that takes less is mostly Python's work, which threads can't share."""
 
 
 @dataclass(frozen=True)
@@ -70,16 +80,35 @@ def codec_for(kind: str) -> Any:
 
 
 def read_each(sheet: Sheet, read: Callable[[Item], Any]) -> Iterator[Any]:
+    """In order. Once items prove slow, being large or far away, several are read at a time."""
     assert sheet.media is not None
-    for row, item in enumerate(sheet.media.items()):
+
+    def read_row(row: int, item: Item) -> tuple[Any, float]:
+        started = time.perf_counter()
         try:
-            result = read(item)
+            return read(item), time.perf_counter() - started
         except Exception as error:  # decoders raise many kinds for a damaged file
-            noun = "image" if sheet.media.kind == "image" else "clip"
+            noun = "image" if sheet.kind == "image" else "clip"
             raise InputError(
                 f"{sheet.locate(row)}: the {noun} can't be read: {str(error) or repr(error)}"
             ) from None
-        yield result
+
+    items, are_slow = sheet.media.items(), False
+    with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as pool:
+        for first in range(0, len(sheet), _ITEMS_AT_ONCE):
+            rows, some = range(first, len(sheet)), islice(items, _ITEMS_AT_ONCE)
+            # BLAS would split each clip's small product, and its threads spin between clips.
+            with _libraries().limit(limits=1, user_api="blas"):
+                found, seconds = zip(
+                    *(pool.map if are_slow else map)(read_row, rows, some), strict=True
+                )
+            are_slow = median(seconds) > _SLOW_SECONDS
+            yield from found
+
+
+@lru_cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def _filler(
