@@ -16,6 +16,7 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 import requests
+import torch
 from packaging.requirements import Requirement
 
 import sweeps
@@ -23,6 +24,7 @@ from tests import samples
 from tests.stack import answers, free_ports, kill_family
 from tests.sweeping import COMMAND, QUICK, semisweep, sweep_here, table_of, wait_until
 from trainables.data import delimited, sources
+from trainables.serving import predictor
 
 STORED = Path(__file__).parent / "stored"
 
@@ -137,6 +139,19 @@ def test_streaming_in_small_parts_changes_nothing(table, tmp_path, monkeypatch, 
     parts = sweeps.predict(export, path)
     assert (len(parts), parts["row"].num_chunks > 2) == (200, True)
     assert parts.select(["row", "id", "prediction"]) == whole.select(["row", "id", "prediction"])
+
+
+@pytest.mark.parametrize("kind", ["table", "image", "audio"])
+def test_sharing_batches_among_cores_changes_nothing(swept, monkeypatch, kind):
+    summary, rows = swept[kind]
+    monkeypatch.setitem(predictor._BATCH_VALUES, kind, 1)
+    alone = sweeps.predict(summary.folder, rows)
+    torch.set_num_threads(3)
+    try:
+        assert sweeps.predict(summary.folder, rows) == alone
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(1)
 
 
 def test_a_csv_of_predictions_holds_no_formula_and_never_replaces_its_input(table, tmp_path):

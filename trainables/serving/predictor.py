@@ -20,6 +20,7 @@ from trainables.models.backbones import build_backbone
 from trainables.models.network import Network
 from trainables.plugins import extend_import_path
 from trainables.serving.card import Card
+from trainables.serving.sharing import for_each
 from trainables.tasks.batch import default_device
 from trainables.tasks.feeder import Feeder
 from trainables.tasks.objectives import objective_for
@@ -76,18 +77,27 @@ class Predictor:
         texts, best = np.empty(count * card.transcribe, object), np.empty(count, np.int64)
         chances = np.empty((len(card.classes) * (not card.transcribe), count), np.float32)
         feeder = Feeder(inputs, offsets, card.preprocessing, self._device)
-        autocast = torch.autocast(self._device.type, torch.bfloat16, card.precision == "bfloat16")
-        with torch.inference_mode(), autocast:
-            for rows in _batches(count, offsets, _BATCH_VALUES[card.kind] // inputs[0].size):
-                batch = feeder.batch(rows, self._dtype)
+
+        @torch.inference_mode()
+        def fill(rows: NDArray[Any]) -> None:
+            batch = feeder.batch(rows, self._dtype)
+            with torch.autocast(self._device.type, torch.bfloat16, card.precision == "bfloat16"):
                 found = self.network(batch.inputs, batch.lengths)
-                if card.transcribe:
-                    texts[rows] = self._objective.decode((found[0][None], found[1]))[0]
-                    continue
-                logits = found.to(self._dtype)
-                places = slice(rows[0], rows[-1] + 1) if offsets is None else rows
-                best[places] = logits.cpu().numpy().argmax(1)
-                chances[:, places] = logits.T.softmax(0).cpu().numpy()
+            if card.transcribe:
+                texts[rows] = self._objective.decode((found[0][None], found[1]))[0]
+                return
+            logits = found.to(self._dtype)
+            places = slice(rows[0], rows[-1] + 1) if offsets is None else rows
+            best[places] = logits.cpu().numpy().argmax(1)
+            chances[:, places] = logits.T.softmax(0).cpu().numpy()
+
+        batches = list(_batches(count, offsets, _BATCH_VALUES[card.kind] // inputs[0].size))
+        # A user's module may keep state during a pass, as forward hooks do.
+        if self._device.type == "cpu" and "factory" not in card.model:
+            for_each(fill, batches)
+        else:
+            for rows in batches:
+                fill(rows)
         if card.transcribe:
             return pa.table({"prediction": pa.array(texts, pa.string())})
         columns = [pa.array(card.classes).take(best), *chances]
