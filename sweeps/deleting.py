@@ -38,6 +38,6 @@ def delete_here(folder: Folder, view: View) -> None:
 
 def _own_files(folder: Folder) -> list[Path]:
     """What makes it a sweep comes last, so that a deletion that was cut short can be repeated."""
-    paths = [folder.path / name for name in (*RESULTS, "checkpoints", ".tracking.lock")]
-    paths += [folder.carried, folder.stop_request, folder.owner]
+    paths = [folder.path / name for name in (*RESULTS, "checkpoints")]
+    paths += [folder.tracking_lock, folder.carried, folder.stop_request, folder.owner]
     return [*paths, folder.journal, folder.spec, folder.lock]

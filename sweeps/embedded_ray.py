@@ -5,12 +5,16 @@ import os
 import secrets
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 _BOOTSTRAP = "ray_bootstrap_config.yaml"
+_USUAL_START_SECONDS = 10
 
 
 def private_settings(
@@ -99,20 +103,36 @@ def ray_session() -> Iterator[bool]:
 @contextmanager
 def _lean_start() -> Iterator[None]:
     """Settings of ``ray.init`` that it has no argument for."""
+    import ray
     from ray._private import node, ray_constants, utils
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-    # Ray reads its token and this flag once a process, and the caller may have used it already.
-    changes: list[tuple[Any, str, Any]] = [(ray_constants, "ENABLE_RAY_CLUSTER", False)]
-    # The autoscaler, the log forwarder and the usage reporter would cost 1.5 s and do nothing.
-    for helper in ("start_monitor", "start_log_monitor", "start_api_server"):
-        changes.append((node.Node, helper, lambda *_, **__: None))
-    # The node waits for the dashboard's agent, which is quick where there can be no dashboard.
-    changes.append((utils, "get_dashboard_dependency_error", ImportError))
-    with ExitStack() as stack:
-        for owner, name, value in changes:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
+    stack, start_node = ExitStack(), node.Node.start_ray_processes
+
+    def change(owner: Any, name: str, value: Any) -> None:
+        stack.enter_context(patch.object(owner, name, value))
+
+    def start_and_wait(self: node.Node) -> None:
+        """Ray would ask only once a second whether its node is up, and do nothing meanwhile."""
+        start_node(self)
+        from ray.tune.execution.class_cache import _ActorClassCache
+
+        # Tune's runtime environment only passes on variables, which these workers inherit anyway,
+        # and each would import Ray twice for it.
+        change(_ActorClassCache, "get", staticmethod(cache(ray.remote)))
+        deadline = time.monotonic() + _USUAL_START_SECONDS
+        while not self.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    with stack:
+        change(node.Node, "start_ray_processes", start_and_wait)
+        # The autoscaler, the log forwarder and the usage reporter would cost 1.5 s and do nothing.
+        for helper in ("start_monitor", "start_log_monitor", "start_api_server"):
+            change(node.Node, helper, lambda *_, **__: None)
+        # Finding out would import the dashboard's libraries.
+        change(utils, "get_dashboard_dependency_error", ImportError)
+        # Ray reads this flag and its token once a process, and the caller may have used it already.
+        change(ray_constants, "ENABLE_RAY_CLUSTER", False)
         AuthenticationTokenLoader.instance().reset_cache()
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
         yield

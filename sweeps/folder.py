@@ -66,6 +66,10 @@ class Folder:
         return self.path / ".driver.lock"
 
     @property
+    def tracking_lock(self) -> Path:
+        return self.path / ".tracking.lock"
+
+    @property
     def owner(self) -> Path:
         """The token by which this copy holds the lease of the sweep's storage."""
         return self.path / ".owner"

@@ -17,7 +17,16 @@ from sweeps.spec_files import to_yaml
 from trainables.data.carried import local
 from trainables.serving.card import Card
 
-_NEEDED = ("mlflow", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "torch")
+_NEEDED = (
+    "mlflow",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "pydantic",
+    "safetensors",
+    "threadpoolctl",
+    "torch",
+)
 _NEEDED_FOR = {"table": (), "image": ("pillow",), "audio": ("rapidfuzz", "soundfile", "soxr")}
 _LOADER = """import sys
 from pathlib import Path

@@ -11,7 +11,7 @@ from sweeps.space import Space
 from sweeps.spec import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Spec
 from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset
-from trainables.data.load import load_dataset
+from trainables.data.load import load_dataset, settled
 from trainables.data.shares import labels_are_known
 from trainables.errors import InputError
 from trainables.methods import get_method
@@ -67,12 +67,8 @@ def prepare(spec: Spec, quiet: bool = True) -> Prepared:
         "metric": _metric(spec, dataset),
         "baselines": {name: spec.search.baselines[name] for name in baselines},
     }
-    data = {
-        "target": dataset.preprocessing["target"],
-        "validation": spec.data.validation or len(dataset.validation),
-    }
     filled = {
-        "data": spec.data.model_copy(update=data),
+        "data": settled(spec.data, dataset),
         "model": space.model,
         "params": space.plain(),
         "search": spec.search.model_copy(update=search),

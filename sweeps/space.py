@@ -168,6 +168,8 @@ class Space:
                         f"params.{name}.when: {shown(parent)} is no parameter with options. "
                         + choices(parent, names)
                     )
+                if parent not in self.searched:  # a model's setting, perhaps
+                    self.fixed.setdefault(parent, self.defaults[parent])
                 condition[parent] = [self._value(parent, value) for value in allowed]
         try:
             graph = {name: self.conditions.get(name, {}) for name in self.searched}

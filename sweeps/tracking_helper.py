@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,9 @@ with collector_paused():
     from sweeps.record import Record
     from sweeps.spec_files import read_stored
 
-_PAUSE_SECONDS = 3.0
+_PAUSE_SECONDS, _RETRY_SECONDS = 0.5, 3.0
+_LIVE_SECONDS = 3.0
+"""News of a running trial waits this long, so that a short one is sent just once."""
 
 
 def main(folder: Folder) -> None:
@@ -41,14 +44,17 @@ def main(folder: Folder) -> None:
     threading.Thread(target=wait_for_driver, daemon=True).start()
     spec, record = read_stored(folder.spec), Record(folder.journal)
     runs: Runs | None = None
+    unsent: dict[int, float] = {}
     # A killed driver's helper may still be sending when the sweep is resumed.
-    with FileLock(folder.path / ".tracking.lock"):
+    with FileLock(folder.tracking_lock):
         while True:
             running = not driver_gone.is_set()
-            changed = record.follow()
+            changed, now = record.follow(), time.monotonic()
+            unsent = dict.fromkeys(changed, now + _LIVE_SECONDS) | unsent
+            due = [n for n, at in unsent.items() if at < now or record.trials[n].state != "running"]
             try:
                 if runs is None or not running:
-                    changed = set(record.trials)
+                    due = list(record.trials)
                 if runs is None:
                     with collector_paused():
                         runs = Runs(connect(), spec, record, folder)
@@ -59,10 +65,12 @@ def main(folder: Folder) -> None:
                             "mlflow_experiment_id": runs.experiment_id,
                         }
                     )
-                for number in sorted(changed):
+                for number in sorted(due):
                     runs.send_trial(record.trials[number], running)
+                    unsent.pop(number, None)
                     say(sent=number)
-                runs.send_standings()
+                if due:
+                    runs.send_standings()
                 if not running:
                     runs.send_sweep(driver_is_running=False, after_each_file=say)
             except Exception as error:
@@ -70,7 +78,7 @@ def main(folder: Folder) -> None:
                 say(error=(str(error) or repr(error)).splitlines()[0])
             if not running:
                 break
-            driver_gone.wait(_PAUSE_SECONDS)
+            driver_gone.wait(_PAUSE_SECONDS if runs else _RETRY_SECONDS)
     say(done=True)
 
 

@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from ray import tune
+from ray.air._internal import usage
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
@@ -207,7 +209,11 @@ def tune_all(
     )
     logger = logging.getLogger("ray.tune")
     level = logger.level
-    with tempfile.TemporaryDirectory() as scratch, environment(_TUNE_SETTINGS):
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        environment(_TUNE_SETTINGS),
+        patch.object(usage, "tag_callbacks"),  # a usage statistic, for which it imports all MLflow
+    ):
         logger.setLevel(logging.CRITICAL)
         try:
             tune.Tuner(

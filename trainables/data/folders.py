@@ -22,8 +22,8 @@ def read_folder(name: str, folder: File, settings: DataSettings, labeled: bool) 
     kinds = {path: kind_of(file.suffix) for path, file in contents.items()}
     counts = Counter(kind for kind in kinds.values() if kind)
     if not counts:
-        if shards := [file for file in contents.values() if file.suffix == ".parquet"]:
-            paths = [path for path, file in contents.items() if file.suffix == ".parquet"]
+        if paths := [path for path, file in contents.items() if file.suffix == ".parquet"]:
+            shards = [contents[path] for path in paths]
             splits = _SPLITS & set(re.findall(r"[a-z]+", " ".join(paths).lower()))
             if len(splits) > 1 or "=" in paths[0]:
                 raise InputError(

@@ -38,6 +38,13 @@ class Dropout(nn.Module):
         return inputs * kept.to(inputs.dtype)
 
 
+def log_shares(scores: Tensor) -> Tensor:
+    """A log-softmax along the last dimension. A CPU vectorises that only if it is 16 or more."""
+    if scores.is_cpu and scores.shape[-1] < 16:
+        return scores.mT.log_softmax(-2).mT
+    return scores.log_softmax(-1)
+
+
 def within(lengths: Tensor, frames: int) -> Tensor:
     """``[B, frames]``: true where a frame is part of its clip, and false on padding."""
     return torch.arange(frames, device=lengths.device) < lengths[:, None]

@@ -38,8 +38,6 @@ class _Common:
 class Pack(ReplayedNetwork):
     """What a method trains. Losses and rates are tensors ``[P]``, a value for each member."""
 
-    step_limit: int | None = None
-    """Cuts every phase short, for timing a few steps of a long one."""
     rng: np.random.Generator
     """The present step's randomness. PyTorch's global generator is seeded with it."""
 
@@ -94,7 +92,6 @@ class Pack(ReplayedNetwork):
         """
         if not any(steps):
             return
-        steps = [min(count, self.step_limit or count) for count in steps]
         going = [i for i, finite in enumerate(self.finite()) if finite and steps[i]]
         going.sort(key=lambda i: -steps[i])
         in_place = going == list(range(len(self)))

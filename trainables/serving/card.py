@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from trainables.errors import InputError
 
@@ -28,7 +28,7 @@ class Card(BaseModel):
             plain = json.loads(path.read_bytes())
             if (version := plain["format_version"]) <= FORMAT_VERSION:
                 return cls.model_validate(plain)
-        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+        except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path}: is damaged: {error}") from None
         raise InputError(f"{path}: has format {version}, from a newer release. Upgrade semisweep.")
 

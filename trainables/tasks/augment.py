@@ -1,6 +1,7 @@
 """Random views of a batch, made on its device. ``strength`` 1 is the default and 0 is none."""
 
 import math
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -22,10 +23,11 @@ def table_view(inputs: Tensor, owners: Tensor, noise: Tensor) -> Tensor:
     half as much variance as it does. ``owners [D]`` numbers the table column behind each feature,
     so that a category or a missing flag moves whole.
     """
-    swapped = torch.rand_like(inputs, dtype=torch.float32).index_select(1, owners) < noise**2 / 4
+    chances = torch.rand_like(inputs, dtype=torch.float32).index_select(1, owners)
+    swapped = (noise**2 / 4 - chances).to(inputs.dtype).gt_(0)  # a CPU is slow with booleans
     donors = inputs.index_select(0, torch.randperm(len(inputs), device=inputs.device))
     draws = torch.randn_like(inputs, dtype=torch.float32)
-    return torch.where(swapped, donors, inputs).addcmul_(draws.to(inputs.dtype), noise)
+    return inputs.lerp(donors, swapped).addcmul_(draws.to(inputs.dtype), noise)
 
 
 def image_view(images: Tensor, strength: float, flip: bool) -> Tensor:
@@ -34,7 +36,7 @@ def image_view(images: Tensor, strength: float, flip: bool) -> Tensor:
     draws = torch.rand(9 + channels, count, device=images.device).to(images.dtype) * 2 - 1
     across, down, zoom, mirror, light, contrast, tone, hole_x, hole_y = draws[:9]
     zoom = torch.exp(zoom * (_ZOOM * strength))
-    xs, ys = ((2 * torch.arange(n, device=images.device) + 1) / n - 1 for n in (width, height))
+    xs, ys = _centres(width, images.device), _centres(height, images.device)
     x = (zoom * mirror.sign() if flip else zoom)[:, None] * xs + across[:, None] * (
         2 * _SHIFT * strength
     )
@@ -57,6 +59,12 @@ def image_view(images: Tensor, strength: float, flip: bool) -> Tensor:
     )
 
 
+@cache
+def _centres(count: int, device: torch.device) -> Tensor:
+    """Of ``count`` equal cells between -1 and 1."""
+    return (2 * torch.arange(count, device=device) + 1) / count - 1
+
+
 def _interpolation(wanted: Tensor, centres: Tensor) -> Tensor:
     """``[B, N, N]`` linear weights of each pixel for each wanted place. Edges repeat outward."""
     inside = wanted.clamp(centres[0], centres[-1])
@@ -71,7 +79,7 @@ def clip_view(frames: Tensor, lengths: Tensor, strength: float) -> tuple[Tensor,
     frames, lengths = _retimed(frames, lengths, strength)
     count, longest, mels = frames.shape
     warp, pitch = torch.rand(2, count, 1, device=frames.device).to(frames.dtype) * 2 - 1
-    centres = (2 * torch.arange(mels, device=frames.device) + 1) / mels - 1
+    centres = _centres(mels, frames.device)
     wanted = (centres + 1) * torch.exp(warp * (_WARP * strength)) + pitch * (2 * _PITCH * strength)
     frames = frames @ _interpolation(wanted - 1, centres).mT
     ripples = torch.cos(

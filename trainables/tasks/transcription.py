@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 from torch import Tensor, nn
@@ -78,7 +77,7 @@ def _ctc(scores: Tensor, lengths: Tensor, targets: Tensor, zero_infinity: bool) 
 
     ``ctc_loss`` has no rule for vmap, so all go in as more clips.
     """
-    shape = torch.broadcast_shapes(scores.shape[:-2], targets.shape[:-1])
+    shape = np.broadcast_shapes(scores.shape[:-2], targets.shape[:-1])
     targets = targets.expand(*shape, -1).flatten(0, -2)
     return functional.ctc_loss(
         scores.expand(*shape, -1, -1).flatten(0, -3).transpose(0, 1),

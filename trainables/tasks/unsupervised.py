@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.models.layers import frames_at, within
+from trainables.models.layers import frames_at, log_shares, within
 from trainables.models.network import ExampleHead, FrameHead, LastFrameHead
 from trainables.tasks.batch import Batch
 
@@ -56,7 +56,7 @@ class SelfLabels(LowerLoss):
             for piece in plain.pieces(pack.shared.micro_batch)
         ]
         offsets = pack.state["buffer/unsupervised.offsets"]
-        chances = (torch.cat(scores, 1) + offsets[:, None]).softmax(-1)
+        chances = log_shares(torch.cat(scores, 1) + offsets[:, None]).exp()
         count = len(known.shares)
         shortfall = (1 - chances.mean(1) / known.shares).clamp(min=-self._MOST_SURPLUS)
         offsets.lerp_(shortfall * pack.scalar("balance")[:, None], self._RATE)
