@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 from torch.nn.functional import cross_entropy, ctc_loss
 
-from tests.support import CPU, assert_close, job_of, pack_of, plain_copy, saved, train
+from tests.support import CPU, SMALL_MLP, assert_close, job_of, pack_of, plain_copy, saved, train
 from tests.test_method_contract import NOISY_MLP, varied
+from tests.test_models import CONFORMER, SMALL
 from trainables.data.dataset import Split
 from trainables.data.shares import label_shares, labels_are_known
 from trainables.errors import InputError
@@ -76,6 +77,21 @@ def test_members_equal_alone_in_pieces_and_resumed(digits, tmp_path, device):
     for size in (None, 20):
         train(job_of("bl-just", params | {"micro_batch": size}), task, tmp_path / f"of-{size}")
     assert_close(saved(tmp_path / "of-None", 0), saved(tmp_path / "of-20", 0), 1e-7)
+
+
+@pytest.mark.parametrize("data", ["digits", "transcribe", "classify"])
+def test_one_pass_over_both_batches_equals_a_pass_each(digits, speech, data):
+    task = digits if data == "digits" else speech[data]
+    model = SMALL_MLP if data == "digits" else CONFORMER | {"dropout": 0}
+    params = OWN | SMALL | {"n1": 0, "n2": 4, "confidence_threshold": 0, "optimizer": "sgd"}
+    job = job_of("bl-just", params, params | {"gamma_max": 5, "noise": 0.1}, model=model)
+    joined, apart = pack_of(job, task), pack_of(job, task)
+    assert joined.layout.joins_batches
+    apart.layout.joins_batches = False
+    for pack in (joined, apart):
+        get_method("bl-just").train_epoch(pack, task, 2)
+    assert_close(joined.state, apart.state)
+    assert_close(joined.take_records(), apart.take_records())
 
 
 def test_an_untrained_head_gives_no_labels(digits):

@@ -206,9 +206,10 @@ class BlJust(Method):
         for penalised in (False, True):
             steps = [p.length("n2") * ((p.penalty(epoch) > 0) == penalised) for p in pack.params]
             for live in pack.phase("joint", epoch, steps):
-                _upper(live, task)
                 if penalised:
-                    _lower(live, task, live.tensor([p.penalty(epoch) for p in live.params]))
+                    _both(live, task, live.tensor([p.penalty(epoch) for p in live.params]))
+                else:
+                    _upper(live, task)
                 live.step(live.scalar("alpha") * decay)
         pack.record("gamma", pack.tensor([p.penalty(epoch) for p in pack.params]))
 
@@ -221,6 +222,19 @@ def _lower(pack: Pack, task: Task, weight: Tensor | None = None) -> None:
     g = task.lower_loss(pack.shared)
     loss = pack.accumulate(lambda p, piece: g.loss(p, task, piece), g.batch(pack, task), weight)
     pack.record("unsupervised_loss", loss)
+
+
+def _both(pack: Pack, task: Task, gamma: Tensor) -> None:
+    """f + γ·g. Where g is f on other targets, one pass may serve both batches."""
+    lower = task.lower_loss(pack.shared)
+    if not (lower.is_supervised and pack.layout.joins_batches) or pack.shared.micro_batch:
+        _upper(pack, task)
+        _lower(pack, task, gamma)
+        return
+    f, g = task.supervised_losses(pack, task.labeled(pack), lower.batch(pack, task))
+    pack.backward(f.addcmul(gamma, g))
+    pack.record("supervised_loss", f)
+    pack.record("unsupervised_loss", g)
 
 
 class Supervised(BlJust):

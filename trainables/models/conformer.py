@@ -41,6 +41,8 @@ class _Frames:
 
 
 class Conformer(nn.Module):
+    keeps_examples_apart = True
+
     def __init__(
         self,
         mels: int,

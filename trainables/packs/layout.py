@@ -28,6 +28,8 @@ class Layout:
         self.tied = len(list(network.parameters())) < len(
             list(network.named_parameters(remove_duplicate=False))
         )
+        self.joins_batches = getattr(network.backbone, "keeps_examples_apart", False)
+        """Whether an example's outputs are known not to depend on the rest of its batch."""
         self.recurrent = any(isinstance(module, nn.RNNBase) for module in network.modules())
         self.estimates_slopes = False
         """Whether a finite difference may stand in for forward mode."""

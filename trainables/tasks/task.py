@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -90,6 +91,19 @@ class Task:
     def supervised_loss(self, pack: Pack, batch: Batch) -> Tensor:
         """f, for each member."""
         return self.objective.losses(pack.forward(batch), batch.labels).mean(1)
+
+    def supervised_losses(self, pack: Pack, first: Batch, second: Batch) -> list[Tensor]:
+        """f on each batch, from one pass over both."""
+        outputs = pack.forward(replace(first, targets=None).join(second))
+        sizes = [len(first), len(second)]
+        if isinstance(outputs, Tensor):
+            parts: Any = outputs.split(sizes, 1)
+        else:
+            parts = zip(outputs[0].split(sizes, 1), outputs[1].split(sizes), strict=True)
+        return [
+            self.objective.losses(part, batch.labels).mean(1)
+            for part, batch in zip(parts, (first, second), strict=True)
+        ]
 
     def lower_loss(self, params: Params) -> LowerLoss:
         """g, for a method that has one."""

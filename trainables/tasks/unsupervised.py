@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 
 class LowerLoss(ABC):
+    is_supervised = False
+    """Whether `loss` is f, on the targets that `batch` makes."""
+
     @abstractmethod
     def head(self, features: int, task: Task, params: Any) -> nn.Module:
         """η."""
@@ -41,6 +44,7 @@ class SelfLabels(LowerLoss):
     a pool with other shares is not bent far. The offsets are all of η, for φ makes the scores.
     """
 
+    is_supervised = True
     _RATE, _MOST_SURPLUS = 0.005, 20
 
     def head(self, features: int, task: Task, params: Any) -> nn.Module:
