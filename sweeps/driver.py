@@ -17,7 +17,7 @@ from sweeps.own_code import worker_files
 from sweeps.prepared import Prepared
 from sweeps.progress import Meter
 from sweeps.record import Record
-from sweeps.reporting import import_ahead, write_report
+from sweeps.reporting import write_report
 from sweeps.scheduler import Scheduler
 from sweeps.standings import leaders
 from sweeps.summary import Status, Summary, SweepFailed
@@ -152,8 +152,6 @@ class Driver:
 
     def _show(self) -> None:
         self._view.show(self._meter.snapshot())
-        if all(search.asked >= search.budget for search in self._scheduler.searches.values()):
-            import_ahead()  # while the last packs train
 
     def _settle(self, status: Status, error: str | None) -> None:
         """Write the folder's files, then the status that vouches for them."""

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+from trainables.collector import collector_stopped
+
 _BOOTSTRAP = "ray_bootstrap_config.yaml"
 _USUAL_START_SECONDS = 10
 
@@ -95,9 +97,15 @@ def ray_session() -> Iterator[bool]:
 
             if private:
                 stack.enter_context(_lean_start())
-            stack.callback(ray.shutdown)
+            stack.callback(_shut_down)
             ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **arguments)
         yield private
+
+
+def _shut_down() -> None:
+    """If another thread collected one of Tune's old references meanwhile, Ray would exit."""
+    with collector_stopped():
+        sys.modules["ray"].shutdown()
 
 
 @contextmanager

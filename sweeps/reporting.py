@@ -1,10 +1,7 @@
 """Hands a sweep's record to the HTML report. It needs neither the data nor users' code."""
 
 import json
-import threading
 from collections.abc import Sequence
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +27,6 @@ def open_source(folder: Folder) -> Source:
     if not folder.summary.exists():
         raise InputError(f"{spec.id}: has not started training, so there is nothing to report.")
     return spec, Record(folder.journal), Summary.model_validate_json(folder.summary.read_bytes())
-
-
-@cache
-def import_ahead() -> None:
-    """Optuna's importances import scikit-learn, which is most of a report's time."""
-    threading.Thread(target=import_module, args=["optuna.importance"]).start()
 
 
 def write_report(sources: Sequence[Source], path: Path) -> None:

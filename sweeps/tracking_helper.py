@@ -13,12 +13,12 @@ from typing import Any
 from filelock import FileLock
 
 from sweeps.folder import Folder
-from trainables.imports import collector_paused
+from trainables.collector import starting_up
 
 # Stopping a job signals all of its processes, and this one has the last word to send.
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
-with collector_paused():
+with starting_up():
     from sweeps.mlflow_runs import Runs, connect
     from sweeps.record import Record
     from sweeps.spec_files import read_stored
@@ -56,7 +56,7 @@ def main(folder: Folder) -> None:
                 if runs is None or not running:
                     due = list(record.trials)
                 if runs is None:
-                    with collector_paused():
+                    with starting_up():
                         runs = Runs(connect(), spec, record, folder)
                     runs.send_sweep(driver_is_running=True)
                     say(

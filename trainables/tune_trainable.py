@@ -7,7 +7,7 @@ from typing import Any
 
 from ray import tune
 
-from trainables.imports import collector_paused
+from trainables.collector import starting_up
 from trainables.jobs import Progress
 from trainables.supplies import Supplies
 
@@ -33,7 +33,7 @@ class PackTrainable(tune.Trainable):
 
     def _equip(self, supplies: Supplies, threads: int, gpus: float) -> None:
         # The driver imports this file too, and has no use for PyTorch.
-        with collector_paused():
+        with starting_up():
             import torch
 
             import trainables.worker  # noqa: F401  # For reset_config, while imports are cheap.

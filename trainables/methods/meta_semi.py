@@ -85,15 +85,11 @@ class MetaSemi(Method):
         logits = (
             pack.predict(plain, averaged=True) / pack.scalar("teacher_temperature")[:, None, None]
         )
-        unlabeled = task.view(pack, plain).with_targets(logits.softmax(-1))
-        # A generator each, so that a member's λ doesn't depend on who shares its pack.
-        seed = pack.rng.integers(2**63)
-        shares = [np.random.default_rng(seed).beta(p.beta, p.beta, 2) for p in pack.params]
+        unlabeled = task.view(pack, plain).with_targets(task.log_shares(logits).exp())
+        shares = pack.tensor(_shares(pack)).T
         first, second = (
             batch.mixup(pack.rng.permutation(len(batch)), share)
-            for batch, share in zip(
-                (labeled, labeled.join(unlabeled)), pack.tensor(shares).T, strict=True
-            )
+            for batch, share in zip((labeled, labeled.join(unlabeled)), shares, strict=True)
         )
         return first, second, unlabeled
 
@@ -106,7 +102,7 @@ class MetaSemi(Method):
         total, start = weights.sum(1), 0
         for piece in everything.pieces(pack.shared.micro_batch):
             logits, slopes = pack.forward_along(direction, piece)
-            log_probabilities = logits.log_softmax(-1)
+            log_probabilities = task.log_shares(logits)
             alignment = ((log_probabilities.detach().exp() - piece.labels) * slopes).sum(-1)
             keep = weights[:, start : start + len(piece)].copy_(alignment >= 0).clone()
             loss = -((log_probabilities * piece.labels).sum(-1) * keep).sum(1)
@@ -114,6 +110,16 @@ class MetaSemi(Method):
             total, start = total + loss.detach(), start + len(piece)
         pack.record("unsupervised_loss", total / weights.sum(1).clamp(min=1))
         return weights
+
+
+def _shares(pack: Pack) -> list[Any]:
+    """Two λ a member, from one state, so that they don't depend on who shares its pack."""
+    rng, shares = np.random.default_rng(pack.rng.integers(2**63)), []
+    start = rng.bit_generator.state
+    for params in pack.params:
+        rng.bit_generator.state = start
+        shares.append(rng.beta(params.beta, params.beta, 2))
+    return shares
 
 
 def _disagreement(pack: Pack, unlabeled: Batch) -> Tensor:

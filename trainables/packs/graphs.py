@@ -8,7 +8,6 @@ random draws are those of the plain pass, so it doesn't matter when a pass begin
 
 from __future__ import annotations
 
-import gc
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from trainables.collector import collector_stopped
 from trainables.packs.stacked import StackedNetwork, Tensors
 from trainables.tasks.batch import Batch
 
@@ -200,12 +200,9 @@ def _aside(device: torch.device) -> Iterator[None]:
 @contextmanager
 def _captured(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
     """Unlike ``torch.cuda.graph``, this keeps the allocator's cache, which is slow to refill."""
-    collects = gc.isenabled()
-    gc.disable()  # destroying an old graph would spoil the capture
-    graph.capture_begin(pool)
-    try:
-        yield
-    finally:
-        graph.capture_end()
-        if collects:
-            gc.enable()
+    with collector_stopped():  # destroying an old graph would spoil the capture
+        graph.capture_begin(pool)
+        try:
+            yield
+        finally:
+            graph.capture_end()

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
+from torch.linalg import vector_norm
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from trainables.packs.derivatives import differentiable_kernels, forward_mode, reverse_twice
@@ -22,7 +23,7 @@ smaller ones drown in rounding; benchmarks/agreement.py measures how often eithe
 
 def norms(parts: Tensors) -> Tensor:
     """Each member's Euclidean norm over all of ``parts``, which are ``[P, D]``."""
-    return torch.stack([part.norm(dim=1) for part in parts.values()]).norm(dim=0)
+    return vector_norm(torch.stack([vector_norm(part, dim=1) for part in parts.values()]), dim=0)
 
 
 class StackedNetwork:

@@ -15,7 +15,7 @@ from trainables.data.dataset import Dataset, Split, column_width
 from trainables.data.shares import label_shares
 from trainables.jobs import Score
 from trainables.methods.base import Params
-from trainables.models import Model
+from trainables.models import Model, layers
 from trainables.models.backbones import build_backbone
 from trainables.models.network import Network
 from trainables.tasks import augment
@@ -36,6 +36,9 @@ class KnownLabels(NamedTuple):
 
 
 class Task:
+    log_shares = staticmethod(layers.log_shares)
+    """For methods, whose files import no PyTorch."""
+
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self.dataset, self.device = dataset, device
         self.feeder = Feeder(dataset.inputs, dataset.offsets, dataset.preprocessing, device)
