@@ -167,6 +167,15 @@ def test_a_small_space_is_exhausted_without_repeats(tmp_path, sampler):
     assert len({identity(t.params) for t in searched(record)}) == len(searched(record)) == 9
 
 
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_a_condition_may_name_a_setting_of_the_model_that_is_not_searched(tmp_path, batch_norm):
+    entry = {"low": 0.1, "high": 0.5, "when": {"model.batch_norm": False}}
+    overrides = {"params.clip_norm": entry, "model.batch_norm": batch_norm}
+    scheduler, record = open_scheduler(tmp_path, overrides, pack=2)
+    drive(scheduler, tmp_path)
+    assert {t.params["clip_norm"] == 0 for t in searched(record)} == {batch_norm}
+
+
 def test_a_conditional_parameter_is_drawn_only_when_it_applies(tmp_path):
     entry = {"low": 0.1, "high": 0.5, "when": {"optimizer": "sgd"}}
     overrides = {

@@ -120,8 +120,8 @@ class ReplayedNetwork(StackedNetwork):
         theirs = [stand_in.state[f"weights/{part}"] for part in self.layout.sizes]
         _copy([*theirs, *stand_in._buffers.values()], [*weights, *own.values()])
         recording.forward.replay()
-        if name != "predict":
-            _copy(list(own.values()), list(stand_in._buffers.values()))
+        if name != "predict":  # unseen by autograd, as when batch norm updates them itself
+            _copy([buffer.data for buffer in own.values()], list(stand_in._buffers.values()))
         first, *rest = (output.clone() for output in recording.outputs)
         if recording.fed is not None:
             recordings.awaited[self] = recording, first.requires_grad_()
