@@ -4,8 +4,10 @@ A pack keeps each part of the network (backbone or head) as one matrix ``[P, D]`
 so the optimiser's cost in calls doesn't grow with the number of layers.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -25,9 +27,14 @@ class Layout:
         self.linear = {name for name, weight in network.named_parameters() if id(weight) in linear}
         self.stacks = getattr(network.backbone, "takes_stacked_weights", False)
         """Whether the network runs a whole pack by itself, without vmap."""
-        self.tied = len(list(network.parameters())) < len(
-            list(network.named_parameters(remove_duplicate=False))
-        )
+        names = {id(t): name for name, t in (*network.named_parameters(), *network.named_buffers())}
+        self._holders: list[tuple[dict[str, Any], str, str, Tensor]] = [
+            (holder, key, names[id(tensor)], tensor)
+            for module in network.modules()
+            for holder in (module._parameters, module._buffers)
+            for key, tensor in holder.items()
+            if tensor is not None
+        ]
         self.joins_batches = getattr(network.backbone, "keeps_examples_apart", False)
         """Whether an example's outputs are known not to depend on the rest of its batch."""
         self.recurrent = any(isinstance(module, nn.RNNBase) for module in network.modules())
@@ -50,6 +57,18 @@ class Layout:
             start = self.sizes.get(part, 0)
             self.slots[name] = _Slot(part, start, tuple(weight.shape), strides)
             self.sizes[part] = start + weight.numel()
+
+    @contextmanager
+    def bound(self, tensors: Mapping[str, Tensor]) -> Iterator[None]:
+        """The network with ``tensors`` for its own. ``functional_call`` does the same, but finds
+        each one's place anew, which costs a small model's pass a tenth of its time."""
+        for holder, key, name, own in self._holders:
+            holder[key] = tensors.get(name, own)
+        try:
+            yield
+        finally:
+            for holder, key, _, own in self._holders:
+                holder[key] = own
 
     def views(self, rows: Mapping[str, Tensor], kind: str) -> dict[str, Tensor]:
         """Each weight as a view ``[P, ...]`` of ``rows[f"{kind}/{part}"]``.

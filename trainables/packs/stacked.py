@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
+from torch.func import vmap
 from torch.linalg import vector_norm
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -210,9 +210,8 @@ class StackedNetwork:
             self.network.train(training)
 
         def one_member(own: Tensors, inputs: Tensor) -> tuple[Tensor, ...]:
-            outputs = functional_call(
-                self.network, own, (inputs, batch.lengths, head), tie_weights=self.layout.tied
-            )
+            with self.layout.bound(own):
+                outputs = self.network(inputs, batch.lengths, head)
             return outputs if isinstance(outputs, tuple) else (outputs,)
 
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._autocast):
