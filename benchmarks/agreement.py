@@ -16,9 +16,9 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from sweeps.prepared import prepare
 from sweeps.spec_files import load_spec
-from trainables.cpu import use_cores
 from trainables.jobs import Job
 from trainables.methods.meta_semi import MetaSemi
+from trainables.process import become_a_worker
 from trainables.tasks.task import Task
 from trainables.worker import start_pack
 
@@ -75,7 +75,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", choices=CASES, default=list(CASES))
     options = parser.parse_args()
-    use_cores(1)
+    become_a_worker(1)
     print("| Data | Model | Decisions checked | Same |\n| --- | --- | --- | --- |")
     for name in options.sets:
         data = CASES[name]

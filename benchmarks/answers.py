@@ -23,7 +23,7 @@ import sweeps
 from sweeps.prepared import prepare
 from sweeps.spec_files import load_spec
 from tests.sweeping import semisweep
-from trainables.cpu import as_a_worker
+from trainables.process import as_a_worker
 from trainables.serving.predictor import Predictor
 from trainables.tasks.feeder import Feeder
 

@@ -22,8 +22,8 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from benchmarks.tables import METHODS, SETS, table_spec
 from sweeps.prepared import prepare
 from sweeps.sampling import suggest
-from trainables.cpu import use_cores
 from trainables.jobs import Job
+from trainables.process import become_a_worker
 from trainables.tasks.task import Task
 from trainables.worker import run_job
 
@@ -31,7 +31,7 @@ EPOCHS = (1, 2, 3, 4, 6, 9, 12)
 
 
 def curves(root, name, method, seed):
-    use_cores(1)
+    become_a_worker(1)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     prepared = prepare(table_spec(root, name, method, {"data.seed": seed}))
     space, task = prepared.spaces[method], Task(prepared.dataset, torch.device("cpu"))

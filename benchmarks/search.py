@@ -27,8 +27,8 @@ from sweeps.scheduler import Scheduler
 from sweeps.standings import leaders
 from sweeps.summarising import summarise
 from tests.support import train_here
-from trainables.cpu import use_cores
 from trainables.jobs import Job
+from trainables.process import become_a_worker
 from trainables.storage import Place
 from trainables.tasks.task import Task
 from trainables.worker import run_job, start_pack
@@ -118,7 +118,7 @@ def ours(prepared, task):
 
 def contend(case):
     root, path, (seed, name, method, kind) = case
-    use_cores(1)
+    become_a_worker(1)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     overrides = {"id": "benchmark", "seed": 10 * seed, "search.seed": seed, "search.baselines": []}
     prepared = prepare(table_spec(root, name, method, overrides))

@@ -11,9 +11,11 @@ import statistics
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import torch
+from torch.backends import cudnn
 from torch.utils.flop_counter import FlopCounterMode
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -22,10 +24,11 @@ from benchmarks.plain import LOOPS
 from benchmarks.plain_data import Resident, arrays_of
 from benchmarks.random_data import random_data
 from benchmarks.spaces import drawn
-from trainables.cpu import use_cores
+from trainables.cuda import GRAPHS
 from trainables.jobs import Job
 from trainables.methods import get_method
 from trainables.models import parse_model
+from trainables.process import become_a_worker
 from trainables.tasks.task import Task
 from trainables.worker import start_pack
 
@@ -43,6 +46,10 @@ SHORTENED = {
     "cuda": {"conformer": 0.5, "wrn-28-2": 0.2, "cnn-13": 0.2},
 }
 """The share of a default epoch's steps that slow models take."""
+USUAL_PACKS = {"cpu": (8, 1), "cuda": (16, 4)}
+"""For tables and for the rest: of their default sweeps, on 2 cores or on one GPU."""
+ROUNDS = {"cpu": (1, 3), "cuda": (3, 5)}
+"""Epochs that warm up, and epochs that are timed."""
 
 
 def now(device):
@@ -75,22 +82,17 @@ def plain_epochs(name, model, members, task):
     epochs = LOOPS[name](members[0] | lengths | {"model": model, "epochs": 18}, data)
     for epoch in range(17):
         # cuDNN's search for the quickest kernels pays where shapes are fixed.
-        torch.backends.cudnn.benchmark = data.kind == "image"
+        cudnn.benchmark, cudnn.deterministic = data.kind == "image", False
         next(epochs)
-        torch.backends.cudnn.benchmark = False
+        cudnn.benchmark, cudnn.deterministic = False, True
         if epoch:
             yield sum(lengths.values())
 
 
-def peak_flops(device):
-    """Of a large float32 matrix product."""
-    size = 8192 if device.type == "cuda" else 1024
-    matrix, seconds = torch.randn(size, size, device=device), []
-    for _ in range(10):
-        started = now(device)
-        matrix @ matrix
-        seconds.append(now(device) - started)
-    return 2 * size**3 / min(seconds)
+def peak_flops():
+    """Of a large float32 matrix product on this core."""
+    matrix = torch.randn(1024, 1024)
+    return 2 * 1024**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=20))
 
 
 def flops_a_step(epochs):
@@ -99,24 +101,23 @@ def flops_a_step(epochs):
     return counter.get_total_flops() / steps
 
 
-def measure(kind, shape, model, name, size, options, folder):
-    """Milliseconds a trial-step: ours, the peer's and, on a CPU, our arithmetic's alone."""
-    device, share = options.device, SHORTENED[options.device.type].get(model, 1)
+def measure(kind, shape, model, name, sizes, device, folder):
+    """Yields for each size of pack: seconds a trial-step, the peer's, and the arithmetic's."""
+    share, (warm_up, timed) = SHORTENED[device.type].get(model, 1), ROUNDS[device.type]
     labels = 4 if share < 0.1 else 200  # scoring stays as small a part as in a whole epoch
     dataset = random_data(kind, shape, kind == "audio" and name == "bl-just", folder, labels)
     task = Task(dataset, device)
-    members = members_of(get_method(name), dataset, size, share)
-    contenders = [epochs(name, model, members, task) for epochs in (our_epochs, plain_epochs)]
-    seconds = [], []
-    for _ in range(options.warm_up + options.rounds):  # in turn, so that both meet the same noise
-        for epochs, times in zip(contenders, seconds, strict=True):
+    members = members_of(get_method(name), dataset, max(sizes), share)
+    packs = [our_epochs(name, model, members[:size], task) for size in sizes]
+    seconds = {epochs: [] for epochs in (plain_epochs(name, model, members, task), *packs)}
+    for _ in range(warm_up + timed):  # in turn, so that all meet the same noise
+        for epochs, times in seconds.items():
             started = now(device)
             steps = next(epochs)
             times.append((now(device) - started) / steps)
-    ours, plain = (1000 * statistics.median(times[options.warm_up :]) for times in seconds)
-    if device.type == "cuda":
-        return ours, plain, None
-    return ours, plain, 1000 * flops_a_step(contenders[0]) / peak_flops(device)
+    plain, *ours = (statistics.median(times[warm_up:]) for times in seconds.values())
+    for epochs, own in zip(packs, ours, strict=True):
+        yield own, plain, flops_a_step(epochs) / peak_flops() if device.type == "cpu" else None
 
 
 def main():
@@ -124,24 +125,22 @@ def main():
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--models", nargs="+", default=[case[2] for case in CASES])
     parser.add_argument("--methods", nargs="+", choices=LOOPS, default=list(LOOPS))
-    parser.add_argument("--packs", nargs="+", type=int, help="by default, each model's largest")
-    parser.add_argument("--warm-up", type=int, default=1, help="epochs before the timed ones")
-    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    use_cores(1)
+    device = options.device
+    become_a_worker(1)
     print("| Data | Model | Method | Pack | ms a trial-step | Plain | Speed-up | Arithmetic |")
     print("| --- | --- | --- | --- | --- | --- | --- | --- |")
     for kind, shape, model in (case for case in CASES if case[2] in options.models):
-        largest = parse_model({"name": model}).pack_limit(shape, options.device.type == "cuda")
+        largest = parse_model({"name": model}).pack_limit(shape, device.type == "cuda")
+        sizes = sorted({min(USUAL_PACKS[device.type][kind != "table"], largest), largest})
         for name in options.methods:
-            for size in options.packs or [largest]:
-                with tempfile.TemporaryDirectory() as folder:
-                    ours, plain, floor = measure(
-                        kind, shape, model, name, size, options, Path(folder)
-                    )
+            GRAPHS.__init__()  # each case starts as a new worker does
+            with tempfile.TemporaryDirectory() as folder:
+                found = list(measure(kind, shape, model, name, sizes, device, Path(folder)))
+            for size, (ours, plain, floor) in zip(sizes, found, strict=True):
                 print(
                     f"| {kind} {'x'.join(map(str, shape))} | {model} | {name} | {size} "
-                    f"| {ours:.3g} | {plain:.3g} | {plain / ours:.2f}x "
+                    f"| {1000 * ours:.4g} | {1000 * plain:.4g} | {plain / ours:.2f}x "
                     f"| {f'{floor / ours:.0%}' if floor else ''} |",
                     flush=True,
                 )

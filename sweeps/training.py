@@ -127,7 +127,7 @@ def train_config(
     prepared: Prepared, config: Mapping[str, Any], checkpoints: Path, view: View, test: bool
 ) -> tuple[Progress, bytes]:
     """Its last report, with the whole curve, and its weights. Its checkpoint is trial 0's."""
-    from trainables.cpu import as_a_worker
+    from trainables.process import as_a_worker
     from trainables.tasks.batch import default_device
     from trainables.tasks.task import Task
     from trainables.worker import run_job

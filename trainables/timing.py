@@ -4,10 +4,10 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
-from trainables.cpu import as_a_worker
 from trainables.jobs import Job
 from trainables.methods import get_method
 from trainables.packs.pack import Pack
+from trainables.process import as_a_worker
 from trainables.tasks.task import Task
 from trainables.worker import start_pack
 
@@ -30,6 +30,7 @@ class _ShortPhases:
         few = [min(count, math.ceil(count * self._limit / max(steps))) for count in steps]
         started = time.perf_counter()
         yield from Pack.phase(self._pack, name, epoch, few)
+        self._pack.finite()  # waits for a GPU
         self.seconds_skipped += (time.perf_counter() - started) * (sum(steps) / sum(few) - 1)
         self.steps += sum(steps)
 

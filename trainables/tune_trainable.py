@@ -37,11 +37,11 @@ class PackTrainable(tune.Trainable):
             import torch
 
             import trainables.worker  # noqa: F401  # For reset_config, while imports are cheap.
-            from trainables.cpu import use_cores
+            from trainables.process import become_a_worker
             from trainables.tasks.batch import default_device
             from trainables.tasks.task import Task
 
-        use_cores(threads)
+        become_a_worker(threads)
         # A worker that asked for no GPU can still see one.
         device = default_device() if gpus else torch.device("cpu")
         if device.type == "cuda":

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from trainables import checkpoints
+from trainables.cuda import GRAPHS
 from trainables.jobs import Job, Progress, checkpoint_path
 from trainables.methods import get_method
 from trainables.models import Factory, parse_model
@@ -77,7 +78,9 @@ def run_job(
             raise
         except Exception as error:
             left = list(training.histories)
-            if len(left) == 1:
+            if _is_out_of_memory(error) and GRAPHS.give_up():
+                waiting.append(left)
+            elif len(left) == 1:
                 reason = _reason(error)
                 yield [Progress(left[0], "raised", reason=reason, traceback=traceback.format_exc())]
             elif _is_out_of_memory(error):

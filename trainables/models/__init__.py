@@ -135,7 +135,7 @@ class Conformer(Model):
         return conformer.Conformer(input_shape[0], **self.model_dump(exclude={"name", "init"}))
 
     def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
-        return 8 if on_gpu and self.width * self.blocks <= 512 else 1
+        return 32 if on_gpu and self.width * self.blocks <= 512 else 1
 
 
 class Factory(Model):

@@ -13,9 +13,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from trainables.packs.graphs import ReplayedNetwork
 from trainables.packs.layout import Layout
 from trainables.packs.optimizer import OPTIMIZERS, Step
+from trainables.packs.replaying import ReplayedNetwork
 from trainables.packs.stacked import Tensors, norms
 from trainables.tasks.batch import Batch, to_device
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import torch
 
-from trainables.cpu import as_a_worker
+from trainables.process import as_a_worker
 
 T = TypeVar("T")
 _MOST_AT_ONCE = 8

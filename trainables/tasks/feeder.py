@@ -18,8 +18,8 @@ _MOST_BUCKETS = 32
 
 
 def _few_lengths(frames: int) -> int:
-    """The next of 32, 48, 64, 96, 128 and so on, since each shape needs a CUDA graph of its own."""
-    step = max(1 << frames.bit_length() >> 2, 16)
+    """The next of 32, 48, 64, 96, 128 and then every 64, as each shape needs its own graph."""
+    step = min(max(1 << frames.bit_length() >> 2, 16), 64)
     return -(-frames // step) * step
 
 

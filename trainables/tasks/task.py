@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from trainables.cuda import replayed
 from trainables.data.dataset import Dataset, Split, column_width
 from trainables.data.shares import label_shares
 from trainables.jobs import Score
@@ -82,10 +83,11 @@ class Task:
         if not strength:
             return batch
         if batch.lengths is not None:
-            frames, lengths = augment.clip_view(batch.inputs, batch.lengths, strength)
+            frames, lengths = replayed(augment.clip_view, batch.inputs, batch.lengths, strength)
             return Batch(frames, batch.targets, lengths)
         if self.dataset.kind == "image":
-            return batch.with_inputs(augment.image_view(batch.inputs, strength, pack.shared.flip))
+            images = replayed(augment.image_view, batch.inputs, strength, pack.shared.flip)
+            return batch.with_inputs(images)
         differ = any(params.noise != pack.shared.noise for params in pack.params)
         noise = pack.scalar("noise")[:, None, None] if differ else pack.scalar("noise")[0]
         rows = augment.table_view(batch.inputs, self._owners, noise * strength)

@@ -1,4 +1,4 @@
-"""Sets a worker process up for quick training on a CPU."""
+"""Sets a process up for quick and repeatable training."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 
-def use_cores(threads: int) -> None:
+def become_a_worker(threads: int) -> None:
     torch.set_num_threads(threads)
+    torch.backends.cudnn.deterministic = True  # it costs a twentieth at most
     if _onednn_keeps_float32():
         # The only switch that sends float32 matmuls to oneDNN. On AMD's AVX-512 cores they run
         # twice as fast there as in MKL.
@@ -20,13 +21,14 @@ def as_a_worker(threads: int | None) -> Iterator[None]:
     """For training in a caller's process, whose settings and random state are put back after."""
     matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, precision = torch.get_num_threads(), matmul.fp32_precision
-    use_cores(threads or before)
+    deterministic = torch.backends.cudnn.deterministic
+    become_a_worker(threads or before)
     try:
         with torch.random.fork_rng(range(torch.cuda.device_count())):
             yield
     finally:
         torch.set_num_threads(before)
-        matmul.fp32_precision = precision
+        matmul.fp32_precision, torch.backends.cudnn.deterministic = precision, deterministic
 
 
 def _onednn_keeps_float32() -> bool:

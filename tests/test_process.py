@@ -3,9 +3,9 @@ import sys
 
 PROGRAM = """
 import torch
-from trainables.cpu import use_cores
+from trainables.process import become_a_worker
 
-use_cores(1)
+become_a_worker(1)
 a, b = torch.randn(2, 8, 256, 256)
 print(((a @ b).double() - a.double() @ b.double()).abs().max().item())
 """

@@ -1,13 +1,20 @@
 """CUDA graphs change no result, and a GPU trains as a CPU does."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
 from tests.support import assert_close, job_of, pack_of, saved, train
 from tests.test_method_contract import NOISY_MLP
 from tests.test_models import BUILT_IN, CONFORMER, SMALL
-from trainables.packs import graphs
+from trainables import cuda
+from trainables.cuda import GRAPHS
+from trainables.process import as_a_worker
+from trainables.serving.predictor import Predictor
 from trainables.tasks.task import Task
+from trainables.timing import seconds_per_step
+from trainables.worker import run_job
 
 pytestmark = pytest.mark.gpu
 MODELS = BUILT_IN | {"noisy-mlp": ("digits", NOISY_MLP), "ctc": ("transcribe", CONFORMER)}
@@ -22,8 +29,9 @@ MEMBERS = {
 
 
 @pytest.fixture
-def on_gpu(digits, pictures, speech):
-    graphs.recordings_of.cache_clear()
+def on_gpu(digits, pictures, speech, monkeypatch):
+    GRAPHS.__init__()
+    monkeypatch.setattr(cuda, "_PLAIN_CALLS", 3)
     tasks = {"digits": digits, "pictures": pictures} | speech
     return lambda name: Task(tasks[name].dataset, torch.device("cuda"))
 
@@ -32,16 +40,16 @@ def on_gpu(digits, pictures, speech):
     ("name", "method"),
     [(n, m) for n in MODELS for m in MEMBERS if (n, m) != ("ctc", "meta-semi")],
 )
-def test_replayed_passes_equal_plain_ones(on_gpu, tmp_path, monkeypatch, name, method):
+def test_replayed_passes_equal_plain_ones(on_gpu, tmp_path, name, method):
     data, model = MODELS[name]
     task, metric = on_gpu(data), "cer" if name == "ctc" else "error"
     job = job_of(method, *MEMBERS[method], model=model, metric=metric)
     for folder in ("recorded", "replayed"):  # the second job finds the first one's graphs
         last, _ = train(job, task, tmp_path / folder)
         assert [progress.state for progress in last.values()] == ["done"] * 2, last[0].traceback
-    recorded = pack_of(job, task).recordings.passes
-    assert {("predict", 2), ("supervised", 2)} <= {key[:2] for key in recorded}
-    monkeypatch.setattr(graphs, "recordings_of", lambda _: None)
+    assert {(2, "predict"), (2, "supervised")} <= {key[1:3] for key in GRAPHS.kept}
+    assert any(callable(key[0]) for key in GRAPHS.kept) == (data != "digits")  # the views
+    GRAPHS.give_up()
     train(job, task, tmp_path / "plain")
     for folder in ("recorded", "replayed"):
         for trial in (0, 1):
@@ -51,13 +59,13 @@ def test_replayed_passes_equal_plain_ones(on_gpu, tmp_path, monkeypatch, name, m
 def test_two_passes_may_await_one_loss(on_gpu):
     task = on_gpu("digits")
     replayed, plain = (pack_of(job_of("supervised", SMALL, model=NOISY_MLP), task) for _ in "ab")
-    plain.recordings = None
+    plain.layout.architecture = None
     for pack in (replayed, plain):
         for live in pack.phase("test", 1, [10]):
             first, second = (live.forward(task.labeled(live)) for _ in range(2))
             live.backward((first - second.tanh()).square().mean((1, 2)))
             live.step(live.scalar("alpha"))
-    assert replayed.recordings.passes
+    assert GRAPHS.kept
     assert_close(replayed.state, plain.state)
 
 
@@ -72,3 +80,45 @@ def test_packs_learn(on_gpu, tmp_path, data, model, method, precision):
     job = job_of(method, params, params | {"weight_decay": 0}, model=model, test=True)
     last, _ = train(job, on_gpu(data), tmp_path)
     assert max(progress.test.value for progress in last.values()) < 0.25
+
+
+@pytest.mark.parametrize("method", MEMBERS)
+@pytest.mark.parametrize("name", ["noisy-mlp", "cnn", "wrn"])
+def test_a_seed_repeats_to_the_bit_in_float32(on_gpu, tmp_path, name, method):
+    data, model = MODELS[name]
+    members = [member | {"precision": "float32"} for member in MEMBERS[method]]
+    with as_a_worker(1):
+        for folder in "ab":  # the second replays what the first ran plainly
+            train(job_of(method, *members, model=model), on_gpu(data), tmp_path / folder)
+    assert_close(saved(tmp_path / "a", 1), saved(tmp_path / "b", 1), 0)
+
+
+def test_a_pack_that_outgrows_its_share_drops_the_graphs_and_is_split(on_gpu, tmp_path):
+    task, fitting, (_, total) = on_gpu("digits"), {}, torch.cuda.mem_get_info()
+    train(job_of("supervised", {"epochs": 1}), task, tmp_path / "small")
+    assert GRAPHS.kept
+    members = [{"epochs": 1, "n2": 5, "n3": 0}] * 8
+    job = job_of("supervised", *members, model={"name": "mlp", "hidden": [2048, 2048]})
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 4e8) / total)
+    try:
+        states = [p.state for reports in run_job(job, task, tmp_path, fitting) for p in reports]
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert states.count("done") == 8 and not GRAPHS.kept
+    assert 1 <= max(fitting.values()) < 8
+
+
+def test_an_export_predicts_as_on_a_cpu(digits, monkeypatch):
+    data, rows = Path(__file__).parent / "stored/format-1/best/model/data", digits.dataset.inputs
+    on_cuda = Predictor(data)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    found, expected = (each.run(rows).to_pydict() for each in (on_cuda, Predictor(data)))
+    assert next(on_cuda.network.parameters()).is_cuda
+    assert found.pop("prediction") == expected.pop("prediction")
+    assert_close(found, expected, 1e-5)
+
+
+def test_steps_can_be_timed(on_gpu):
+    job = job_of("bl-just", *MEMBERS["bl-just"], model=MODELS["cnn"][1])
+    assert seconds_per_step(job, on_gpu("pictures"), 1) > 0
