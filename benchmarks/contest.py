@@ -44,9 +44,11 @@ def lay_out(folder, spec):
         prepared = prepare(load_spec(spec))
     filled, space = prepared.spec, prepared.spaces[spec["method"]]
     typical, halves = space.parse(space.nearest({})), filled.search.early_stopping == "asha"
-    fixed = {"method": filled.method, "model": filled.model["name"], "seed": filled.seed}
     plan = {
-        "space": filled.params | fixed,
+        "method": filled.method,
+        "model": filled.model["name"],
+        "seed": filled.seed,
+        "space": filled.params,
         "trials": filled.search.trials,
         "last_epoch": space.method.last_epoch(typical),
         "first_rung": space.method.rungs(typical)[0].epoch if halves else None,

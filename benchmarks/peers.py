@@ -19,12 +19,12 @@ from benchmarks.plain_data import Loaded, Resident
 from benchmarks.spaces import drawn
 
 
-def curve(config, folder):
+def curve(config, plan, folder):
     """Tables are indexed as they lie, and images and clips go through a ``DataLoader``."""
     torch.set_num_threads(1)
     arrays = dict(np.load(folder / "data.npz"))
     data = (Resident if arrays["kind"] == "table" else Loaded)(arrays)
-    return LOOPS[config["method"]](config, data)
+    return LOOPS[plan["method"]](config | {key: plan[key] for key in ("model", "seed")}, data)
 
 
 def stock(plan, folder, reuse):
@@ -38,7 +38,7 @@ def stock(plan, folder, reuse):
     from ray.tune.search.optuna import OptunaSearch
 
     def trainable(config):
-        for point in curve(config, folder):
+        for point in curve(config, plan, folder):
             tune.report(point)
 
     def domain(entry):
@@ -57,7 +57,7 @@ def stock(plan, folder, reuse):
         tune_config=tune.TuneConfig(
             metric="validation",
             mode="min",
-            search_alg=OptunaSearch(seed=plan["space"]["seed"]),
+            search_alg=OptunaSearch(seed=plan["seed"]),
             scheduler=ASHAScheduler(max_t=last, grace_period=rung) if rung else None,
             num_samples=plan["trials"],
             max_concurrent_trials=os.cpu_count(),
@@ -70,15 +70,15 @@ def stock(plan, folder, reuse):
     return [(end["timestamp"], end["validation"]) for end in ends]
 
 
-def last_score(config, folder):
-    *_, last = curve(config, folder)
+def last_score(config, plan, folder):
+    *_, last = curve(config, plan, folder)
     return time.time(), last["validation"]
 
 
 def bare(plan, folder):
     """Random settings over a process a core. No Ray, no sampler and no tracking."""
     rng = random.Random(0)
-    jobs = [(drawn(plan["space"], rng), folder) for _ in range(plan["trials"])]
+    jobs = [(drawn(plan["space"], rng), plan, folder) for _ in range(plan["trials"])]
     with multiprocessing.get_context("fork").Pool() as pool:
         return pool.starmap(last_score, jobs, chunksize=1)
 
