@@ -8,7 +8,7 @@ from trainables.data.store import Store
 ROWS = 4000
 
 
-def random_data(kind, shape, transcribe, folder, labels=200):
+def random_data(kind, shape, transcribe, folder, scored):
     rng, offsets, count = np.random.default_rng(0), None, ROWS
     targets = rng.integers(10, size=ROWS)
     preprocessing = {"mean": [127.0] * shape[0], "scale": [74.0] * shape[0]}
@@ -25,12 +25,12 @@ def random_data(kind, shape, transcribe, folder, labels=200):
     if transcribe:
         targets = np.array([str(label) * 2 + "01" for label in targets], dtype=object)
     rows = np.arange(ROWS)
-    few = Split(rows[:: ROWS // labels], targets[:: ROWS // labels])
+    labeled, few = (Split(rows[::n], targets[::n]) for n in (20, ROWS // scored))
     return Dataset(
         kind,
         inputs,
         shape,
-        labeled=few,
+        labeled=labeled,
         unlabeled=rows,
         validation=few,
         test=few,

@@ -104,8 +104,8 @@ def flops_a_step(epochs):
 def measure(kind, shape, model, name, sizes, device, folder):
     """Yields for each size of pack: seconds a trial-step, the peer's, and the arithmetic's."""
     share, (warm_up, timed) = SHORTENED[device.type].get(model, 1), ROUNDS[device.type]
-    labels = 4 if share < 0.1 else 200  # scoring stays as small a part as in a whole epoch
-    dataset = random_data(kind, shape, kind == "audio" and name == "bl-just", folder, labels)
+    scored = round(200 * share) if device.type == "cpu" else 200  # or it would outweigh the steps
+    dataset = random_data(kind, shape, kind == "audio" and name == "bl-just", folder, scored)
     task = Task(dataset, device)
     members = members_of(get_method(name), dataset, max(sizes), share)
     packs = [our_epochs(name, model, members[:size], task) for size in sizes]

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.support import assert_close, job_of, pack_of, saved, train
+from tests.support import CPU, assert_close, job_of, pack_of, saved, train
 from tests.test_method_contract import NOISY_MLP
 from tests.test_models import BUILT_IN, CONFORMER, SMALL
 from trainables import cuda
 from trainables.cuda import GRAPHS
 from trainables.process import as_a_worker
-from trainables.serving.predictor import Predictor
+from trainables.serving import predictor
 from trainables.tasks.task import Task
 from trainables.timing import seconds_per_step
 from trainables.worker import run_job
@@ -111,9 +111,9 @@ def test_a_pack_that_outgrows_its_share_drops_the_graphs_and_is_split(on_gpu, tm
 
 def test_an_export_predicts_as_on_a_cpu(digits, monkeypatch):
     data, rows = Path(__file__).parent / "stored/format-1/best/model/data", digits.dataset.inputs
-    on_cuda = Predictor(data)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    found, expected = (each.run(rows).to_pydict() for each in (on_cuda, Predictor(data)))
+    on_cuda = predictor.Predictor(data)
+    monkeypatch.setattr(predictor, "default_device", lambda: CPU)
+    found, expected = (each.run(rows).to_pydict() for each in (on_cuda, predictor.Predictor(data)))
     assert next(on_cuda.network.parameters()).is_cuda
     assert found.pop("prediction") == expected.pop("prediction")
     assert_close(found, expected, 1e-5)
