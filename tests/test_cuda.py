@@ -7,7 +7,7 @@ import torch
 
 from tests.support import CPU, assert_close, job_of, pack_of, saved, train
 from tests.test_method_contract import NOISY_MLP
-from tests.test_models import BUILT_IN, CONFORMER, SMALL
+from tests.test_models import BUILT_IN, CONFORMER, OWN, SMALL
 from trainables import cuda
 from trainables.cuda import GRAPHS
 from trainables.process import as_a_worker
@@ -122,3 +122,23 @@ def test_an_export_predicts_as_on_a_cpu(digits, monkeypatch):
 def test_steps_can_be_timed(on_gpu):
     job = job_of("bl-just", *MEMBERS["bl-just"], model=MODELS["cnn"][1])
     assert seconds_per_step(job, on_gpu("pictures"), 1) > 0
+
+
+@pytest.mark.parametrize("loss", ["best-rq", "cpc", "infonce", "self-labels"])
+def test_each_lower_loss_in_pieces_equals_plain_passes(on_gpu, tmp_path, loss):
+    members = [m | {"unsupervised_loss": loss, "micro_batch": 3} for m in MEMBERS["bl-just"]]
+    job = job_of("bl-just", *members, model=CONFORMER, metric="cer")
+    for folder in ("replayed", "plain"):
+        last, _ = train(job, on_gpu("transcribe"), tmp_path / folder)
+        assert [progress.state for progress in last.values()] == ["done"] * 2, last[0].traceback
+        assert GRAPHS.give_up() == (folder == "replayed")
+    assert_close(saved(tmp_path / "replayed", 1), saved(tmp_path / "plain", 1), 1e-7)
+
+
+@pytest.mark.parametrize("method", MEMBERS)
+@pytest.mark.parametrize("name", OWN)
+def test_users_models_train_and_are_never_recorded(on_gpu, tmp_path, name, method):
+    data, model = OWN[name]
+    last, _ = train(job_of(method, *MEMBERS[method], model=model), on_gpu(data), tmp_path)
+    assert [progress.state for progress in last.values()] == ["done"] * 2, last[0].traceback
+    assert all(callable(key[0]) for key in GRAPHS.kept)  # the views alone
