@@ -143,7 +143,7 @@ _BY_KIND: dict[str, dict[str, Any]] = {
 
 class BlJust(Method):
     params: ClassVar[type[Params]] = BlJustParams
-    # An early epoch has seen little of γm, and says nothing about the last until the 4th of 18.
+    # An early epoch has seen little of γm, and can say little about the last until the 4th of 18.
     halving: ClassVar[tuple[tuple[float, float], ...]] = ((2 / 9, 1 / 5),)
     late: ClassVar[tuple[str, ...]] = ("tau", "n3")
 
