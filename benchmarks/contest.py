@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.measure import timed
 from benchmarks.plain_data import arrays_of
 from sweeps.embedded_ray import environment
+from sweeps.folder import Folder
 from sweeps.prepared import prepare
 from sweeps.record import Record
 from sweeps.spec_files import load_spec
@@ -69,7 +70,7 @@ def contend(name, spec):
         variables, started = {"SEMISWEEP_HOME": scratch, "MLFLOW_TRACKING_URI": ""}, time.time()
         seconds, memory = timed([sys.executable, "-m", *command], folder, variables)
         if name == "semisweep":
-            trials = Record(folder / "sweep" / "journal.log").trials.values()
+            trials = Record(Folder(folder / "sweep").journal).trials.values()
             assert len(trials) == plan["trials"] and all(t.state != "failed" for t in trials)
             ends = [(t.ended, t.value) for t in trials if t.state == "complete"]
             steps = sum(trial.steps for trial in trials)

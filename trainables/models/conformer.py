@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.models.layers import Dropout, within
+from trainables.models.layers import SOFTMAX_LANES, Dropout, within
 
-_SHORT, _VECTOR = 128, 16
+_SHORT = 128
 _ROWS_STEP = 32
 """oneDNN builds a kernel for each new shape, so rows come in multiples of this."""
 
@@ -112,7 +112,7 @@ def _attend(projected: Tensor, real: Tensor, heads: int) -> Tensor:
         return mixed.transpose(1, 2).flatten(2)
     # On short clips a CPU's fused kernel takes several times as long as plain products.
     hidden, scale = real.to(query.dtype).log()[:, None, None], query.shape[3] ** -0.5
-    if real.shape[1] < _VECTOR:  # a softmax along so short a last dimension is not vectorised
+    if real.shape[1] < SOFTMAX_LANES:
         shares = hidden.mT.add(key @ query.mT, alpha=scale).softmax(2).mT
     else:
         shares = hidden.add(query @ key.mT, alpha=scale).softmax(3)

@@ -1,9 +1,10 @@
 """Layers that the built-in models share."""
 
-from math import prod
-
 import torch
 from torch import Tensor, nn
+
+SOFTMAX_LANES = 16
+"""A CPU vectorises a softmax along the last dimension only if that is at least this long."""
 
 
 class Linear(nn.Linear):
@@ -30,7 +31,8 @@ class Dropout(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.training or not self.share:
             return inputs
-        shape, count = inputs.shape[-self.dims :], prod(inputs.shape[-self.dims :])
+        shape = inputs.shape[-self.dims :]
+        count = shape.numel()
         # Four draws of 16 bits from each number: the generator is most of dropout's cost.
         bits = torch.randint(-(2**63), 2**63 - 1, [-(-count // 4)], device=inputs.device)
         draws = bits.view(torch.int16)[:count].view(shape).float()
@@ -39,8 +41,8 @@ class Dropout(nn.Module):
 
 
 def log_shares(scores: Tensor) -> Tensor:
-    """A log-softmax along the last dimension. A CPU vectorises that only if it is 16 or more."""
-    if scores.is_cpu and scores.shape[-1] < 16:
+    """A log-softmax along the last dimension, which is quick where that is short too."""
+    if scores.is_cpu and scores.shape[-1] < SOFTMAX_LANES:
         return scores.mT.log_softmax(-2).mT
     return scores.log_softmax(-1)
 

@@ -83,7 +83,7 @@ class ReplayedNetwork(StackedNetwork):
         if not recorded:
             return call(self, batch, direction)
         stand_in, kind = recorded.stand_in, "average" if averaged else "weights"
-        own = self._named("average_buffer/") if averaged else self._buffers
+        own = self._average_buffers if averaged else self._buffers
         weights = [self.state[f"{kind}/{part}"] for part in self.layout.sizes]
         theirs = [stand_in.state[f"weights/{part}"] for part in self.layout.sizes]
         copy_all(recorded.given, _given(batch, direction))

@@ -186,7 +186,11 @@ class StackedNetwork:
 
     @cached_property
     def _average(self) -> Tensors:
-        return self.layout.views(self.state, "average") | self._named("average_buffer/")
+        return self.layout.views(self.state, "average") | self._average_buffers
+
+    @cached_property
+    def _average_buffers(self) -> Tensors:
+        return self._named("average_buffer/")
 
     @cached_property
     def _gradient(self) -> Tensors:
