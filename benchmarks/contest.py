@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import timed
-from benchmarks.plain_data import arrays_of
-from sweeps.embedded_ray import environment
-from sweeps.folder import Folder
-from sweeps.prepared import prepare
-from sweeps.record import Record
-from sweeps.spec_files import load_spec
+from benchmarks.peers.plain_data import arrays_of
+from sweeps.environment import environment
+from sweeps.spec.loading import load_spec
+from sweeps.spec.preparing import prepare
+from sweeps.store.folder import Folder
+from sweeps.store.record import Record
 
 SEARCH_ALONE = {"confirm": False, "baselines": []}
 """The peers confirm nothing and tune no baseline."""
@@ -64,7 +64,7 @@ def contend(name, spec):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         plan = lay_out(folder, spec)
-        command = ["benchmarks.peers", name, scratch]
+        command = ["benchmarks.peers.stock", name, scratch]
         if name == "semisweep":
             command = ["sweeps", "run", "spec.json", "--out", "sweep"]
         variables, started = {"SEMISWEEP_HOME": scratch, "MLFLOW_TRACKING_URI": ""}, time.time()

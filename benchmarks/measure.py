@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from sweeps.embedded_ray import private_settings
-from sweeps.tracking import PRIVACY
+from sweeps.execution.embedded_ray import private_settings
+from sweeps.tracking.tracker import PRIVACY
 
 ROOT = Path(__file__).parent.parent
 

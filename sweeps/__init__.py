@@ -10,22 +10,20 @@ from typing import TYPE_CHECKING, Any
 from trainables.errors import InputError, TrainingFailed
 
 if TYPE_CHECKING:
-    from sweeps.managing import (
-        delete,
-        export,
-        list_sweeps,
-        logs,
-        report,
-        resume,
-        status,
-        stop,
-        submit,
-    )
-    from sweeps.preflight import check
-    from sweeps.runner import run
-    from sweeps.starter import init
-    from sweeps.summary import Summary, SweepFailed
-    from sweeps.training import train
+    from sweeps.commands.check import check
+    from sweeps.commands.delete import delete
+    from sweeps.commands.export import export
+    from sweeps.commands.init import init
+    from sweeps.commands.list_sweeps import list_sweeps
+    from sweeps.commands.logs import logs
+    from sweeps.commands.report import report
+    from sweeps.commands.resume import resume
+    from sweeps.commands.run import run
+    from sweeps.commands.status import status
+    from sweeps.commands.stop import stop
+    from sweeps.commands.submit import submit
+    from sweeps.commands.train import train
+    from sweeps.results.summary import Summary, SweepFailed
     from trainables.serving.files import predict
 
 __all__ = [
@@ -49,18 +47,14 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {
-    "check": "sweeps.preflight",
-    "init": "sweeps.starter",
+_NOT_IN_COMMANDS = {
     "predict": "trainables.serving.files",
-    "run": "sweeps.runner",
-    "train": "sweeps.training",
-    "Summary": "sweeps.summary",
-    "SweepFailed": "sweeps.summary",
+    "Summary": "sweeps.results.summary",
+    "SweepFailed": "sweeps.results.summary",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'sweeps' has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "sweeps.managing")), name)
+    return getattr(import_module(_NOT_IN_COMMANDS.get(name, f"sweeps.commands.{name}")), name)

@@ -13,7 +13,7 @@ from dashboards.text import describe_list, describe_plan, describe_state
 from sweeps.exits import exit_with_outcome
 
 if TYPE_CHECKING:
-    from sweeps.summary import Summary
+    from sweeps.results.summary import Summary
 
 app = typer.Typer(
     help="Hyperparameter sweeps for semi-supervised training.",
@@ -48,7 +48,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run a sweep here, on an embedded Ray."""
-    from sweeps.spec_files import load_spec
+    from sweeps.spec.loading import load_spec
 
     overrides = _overrides(assignments)
     load_spec(spec, overrides)  # a typo is reported before the runner's imports
@@ -161,7 +161,7 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
 ) -> None:
     """Serve the MLflow UI on the store that sweeps write to."""
-    from sweeps.browsing import browse
+    from sweeps.commands.ui import browse
 
     browse(sweep, port)
 
@@ -228,7 +228,7 @@ def predict(
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:
     if not assignments:
         return {}
-    from sweeps.spec_files import parse_overrides
+    from sweeps.spec.loading import parse_overrides
 
     return parse_overrides(assignments)
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests import samples
-from tests.support import CPU
+from tests.helpers import samples
+from tests.helpers.training import CPU
 from trainables.data.cache import Cache
 from trainables.data.load import load_dataset
 from trainables.data.settings import DataSettings

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from trainables.jobs import Curve
-from trainables.storage import Place
+from trainables.storage import StoragePath
 
 
 @dataclass
@@ -37,7 +37,7 @@ class History:
         self.state = {}
 
 
-def save(place: Place, tensors: Mapping[str, Tensor], history: History, config: Any) -> None:
+def save(place: StoragePath, tensors: Mapping[str, Tensor], history: History, config: Any) -> None:
     notes = json.dumps([json.dumps(config, sort_keys=True), history.curve, history.seconds])
     own = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
     # A tensor, for safetensors gives no metadata when it loads from bytes.
@@ -45,7 +45,7 @@ def save(place: Place, tensors: Mapping[str, Tensor], history: History, config: 
     place.write(safetensors.torch.save(own))
 
 
-def read(place: Place, config_at: Callable[[int], Any]) -> History:
+def read(place: StoragePath, config_at: Callable[[int], Any]) -> History:
     """Empty if the file is missing, damaged or another config's: training then starts over."""
     try:
         tensors = safetensors.torch.load(place.read())

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from trainables.collector import collector_stopped
+from trainables.garbage import gc_paused
 
 T = TypeVar("T")
 _PLAIN_CALLS = 16
@@ -31,7 +31,7 @@ class Graphs:
         self.kept: dict[Hashable, Any] = {}
         self._asked: Counter[Hashable] = Counter()
 
-    def find(self, key: Hashable, record: Callable[[], T]) -> T | None:
+    def get_or_record(self, key: Hashable, record: Callable[[], T]) -> T | None:
         """What ``record`` made for this key, once the key has recurred and if there is room."""
         if self.enabled and key not in self.kept:
             self._asked[key] += 1
@@ -72,7 +72,7 @@ def replayed(function: Callable[..., T], *arguments: Any) -> T:
         return graph, [each for each in fixed if isinstance(each, Tensor)], outputs
 
     forms = ((each.shape, each.dtype) if isinstance(each, Tensor) else each for each in arguments)
-    if not (found := GRAPHS.find((function, *forms), record)):
+    if not (found := GRAPHS.get_or_record((function, *forms), record)):
         return function(*arguments)
     graph, inputs, outputs = found
     copy_all(inputs, given)
@@ -100,7 +100,7 @@ def captured(graph: torch.cuda.CUDAGraph, pool: Any = None) -> Iterator[None]:
 
     Unlike ``torch.cuda.graph``, it keeps the allocator's cache, which is slow to refill.
     """
-    with collector_stopped():  # destroying an old graph would spoil the capture
+    with gc_paused():  # destroying an old graph would spoil the capture
         graph.capture_begin(pool)
         try:
             yield

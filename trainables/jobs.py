@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeVar
 
 from numpy.typing import NDArray
 
-from trainables.storage import Place
+from trainables.storage import StoragePath
 
 Curve = dict[int, dict[str, float]]
 """Named values by epoch."""
-AnyFolder = TypeVar("AnyFolder", Path, Place)
+AnyFolder = TypeVar("AnyFolder", Path, StoragePath)
 
 
 @dataclass(frozen=True)

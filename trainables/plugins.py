@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from importlib import import_module, invalidate_caches
 from typing import Any
 
-from trainables.data.carried import local
+from trainables.data.overlay import local_path
 from trainables.errors import InputError, shown
 
 
 def extend_import_path(folders: Iterable[str]) -> None:
     """At the end, so that nothing in them can hide an installed package."""
-    sys.path += [folder for folder in map(local, folders) if folder not in sys.path]
+    sys.path += [folder for folder in map(local_path, folders) if folder not in sys.path]
     invalidate_caches()
 
 

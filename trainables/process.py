@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 
-def become_a_worker(threads: int) -> None:
+def configure_torch(threads: int) -> None:
     torch.set_num_threads(threads)
     torch.backends.cudnn.deterministic = True  # it costs a twentieth at most
     if _onednn_keeps_float32():
@@ -17,12 +17,12 @@ def become_a_worker(threads: int) -> None:
 
 
 @contextmanager
-def as_a_worker(threads: int | None) -> Iterator[None]:
+def configured_torch(threads: int | None) -> Iterator[None]:
     """For training in a caller's process, whose settings and random state are put back after."""
     matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, precision = torch.get_num_threads(), matmul.fp32_precision
     deterministic = torch.backends.cudnn.deterministic
-    become_a_worker(threads or before)
+    configure_torch(threads or before)
     try:
         with torch.random.fork_rng(range(torch.cuda.device_count())):
             yield

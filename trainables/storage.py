@@ -13,7 +13,7 @@ from urllib.parse import quote
 import pyarrow as pa
 import pyarrow.fs
 
-from trainables.replacing import replacing
+from trainables.atomic import atomic_write
 
 PATIENCE_SECONDS = 120.0
 """How long a store that has answered before may be away. One that never has fails at once."""
@@ -32,18 +32,18 @@ def _connect(root: str) -> tuple[Any, str]:
 
 
 @dataclass(frozen=True)
-class Place:
+class StoragePath:
     """A file or folder under ``root``, a path or a URI. A file is written whole or not at all."""
 
     root: str
     parts: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, location: "Place | Path | str") -> "Place":
-        return location if isinstance(location, Place) else cls(os.fspath(location))
+    def of(cls, location: "StoragePath | Path | str") -> "StoragePath":
+        return location if isinstance(location, StoragePath) else cls(os.fspath(location))
 
-    def __truediv__(self, name: str) -> "Place":
-        return Place(self.root, (*self.parts, name))
+    def __truediv__(self, name: str) -> "StoragePath":
+        return StoragePath(self.root, (*self.parts, name))
 
     def __str__(self) -> str:
         if "://" not in self.root:
@@ -85,7 +85,7 @@ class Place:
                 return
             target = Path(path)
             target.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(target, one_writer=False) as partial, partial.open("wb") as file:
+            with atomic_write(target, one_writer=False) as partial, partial.open("wb") as file:
                 file.write(content)
                 if durably:
                     file.flush()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from trainables.jobs import Job
 from trainables.methods import get_method
 from trainables.packs.pack import Pack
-from trainables.process import as_a_worker
+from trainables.process import configured_torch
 from trainables.tasks.task import Task
 from trainables.worker import start_pack
 
@@ -38,7 +38,7 @@ class _ShortPhases:
 def seconds_per_step(job: Job, task: Task, threads: int) -> float:
     """What a step of one of the job's trials takes, with its share of the scoring."""
     method = get_method(job.method)
-    with as_a_worker(threads):
+    with configured_torch(threads):
         pack = start_pack(job, task, job.members)
         epochs = method.last_epoch(pack.shared)
         # The first round warms up. Epoch 2 is typical, where BL-JUST's first skips g.

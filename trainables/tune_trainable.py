@@ -7,9 +7,9 @@ from typing import Any
 
 from ray import tune
 
-from trainables.collector import starting_up
+from trainables.garbage import gc_frozen_imports
 from trainables.jobs import Progress
-from trainables.supplies import Supplies
+from trainables.worker_context import WorkerContext
 
 
 class PackTrainable(tune.Trainable):
@@ -21,27 +21,27 @@ class PackTrainable(tune.Trainable):
     """
 
     def setup(  # type: ignore[override]
-        self, config: dict[str, Any], supplies: Supplies, threads: int, gpus: float
+        self, config: dict[str, Any], context: WorkerContext, threads: int, gpus: float
     ) -> None:
         self._stack, self._notes = ExitStack(), dict[str, str]()
-        self._checkpoints, self._fitting = supplies.probe.checkpoints, dict[str, int]()
+        self._checkpoints, self._fitting = context.probe.checkpoints, dict[str, int]()
         try:
-            self._equip(supplies, threads, gpus)
+            self._equip(context, threads, gpus)
         except OSError as error:
             self._notes["storage_error"] = f"The node {socket.gethostname()} {error}"
         self.reset_config(config)
 
-    def _equip(self, supplies: Supplies, threads: int, gpus: float) -> None:
+    def _equip(self, context: WorkerContext, threads: int, gpus: float) -> None:
         # The driver imports this file too, and has no use for PyTorch.
-        with starting_up():
+        with gc_frozen_imports():
             import torch
 
             import trainables.worker  # noqa: F401  # For reset_config, while imports are cheap.
-            from trainables.process import become_a_worker
-            from trainables.tasks.batch import default_device
+            from trainables.packs.batch import default_device
+            from trainables.process import configure_torch
             from trainables.tasks.task import Task
 
-        become_a_worker(threads)
+        configure_torch(threads)
         # A worker that asked for no GPU can still see one.
         device = default_device() if gpus else torch.device("cpu")
         if device.type == "cuda":
@@ -52,7 +52,7 @@ class PackTrainable(tune.Trainable):
                 f"PyTorch {torch.__version__} can't use the GPU of the node "
                 f"{socket.gethostname()}, which trains on its cores instead."
             )
-        self._task = Task(self._stack.enter_context(supplies.received()), device)
+        self._task = Task(self._stack.enter_context(context.received()), device)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         from trainables.worker import run_job

@@ -18,7 +18,7 @@ from trainables.jobs import Job, Progress, checkpoint_path
 from trainables.methods import get_method
 from trainables.models import Factory, parse_model
 from trainables.packs.pack import Pack
-from trainables.storage import Place
+from trainables.storage import StoragePath
 from trainables.tasks.task import Task
 
 CHECKPOINT_SECONDS = 10.0
@@ -41,7 +41,7 @@ def start_pack(job: Job, task: Task, members: Mapping[int, Mapping[str, Any]]) -
     pack = Pack.start(network, job.seed, params, method.keeps_average)
     # Only where it has been measured to agree: a GPU's float32 convolutions round to 10 bits.
     true_float32 = task.device.type == "cpu" and shared.precision == "float32"
-    pack.layout.estimates_slopes = true_float32 and model.slopes_may_be_estimated
+    pack.layout.uses_finite_difference = true_float32 and model.allows_finite_difference
     # A user's module may wait on the device or keep state in Python, which a graph would miss.
     if task.device.type == "cuda" and not isinstance(model, Factory):
         pack.layout.architecture = repr(
@@ -51,7 +51,7 @@ def start_pack(job: Job, task: Task, members: Mapping[int, Mapping[str, Any]]) -
 
 
 def run_job(
-    job: Job, task: Task, folder: Place | Path, fitting: dict[str, int] | None = None
+    job: Job, task: Task, folder: StoragePath | Path, fitting: dict[str, int] | None = None
 ) -> Reports:
     """Yield progress after each epoch. Closing the generator leaves checkpoints in ``folder``.
 
@@ -65,7 +65,7 @@ def run_job(
         if len(trials) > (most := fitting.get(kind, len(trials))):
             waiting += [trials[most:], trials[:most]]
             continue
-        training = _Training(job, task, Place.of(folder), trials)
+        training = _Training(job, task, StoragePath.of(folder), trials)
         by_epoch = defaultdict(list)
         for trial, history in training.histories.items():
             by_epoch[history.epoch].append(trial)
@@ -112,7 +112,7 @@ def _reason(error: Exception) -> str:
 class _Training:
     """Trials at the same epoch. ``histories`` holds those that have not ended."""
 
-    def __init__(self, job: Job, task: Task, folder: Place, trials: list[int]) -> None:
+    def __init__(self, job: Job, task: Task, folder: StoragePath, trials: list[int]) -> None:
         self._job, self._task, self._folder = job, task, folder
         self.histories = {
             trial: checkpoints.read(checkpoint_path(folder, trial), partial(self._config, trial))

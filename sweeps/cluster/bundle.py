@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sweeps import folder as folders
-from sweeps.own_code import worker_files
-from sweeps.prepared import prepare
-from sweeps.spec import Spec
-from sweeps.warm_start import earlier_winners
-from trainables.data import carried
+from sweeps.exports.user_code import worker_files
+from sweeps.search.warm_start import earlier_winners
+from sweeps.spec.preparing import prepare
+from sweeps.spec.schema import Spec
+from sweeps.store import folder as folders
+from trainables.data.bundles import zip_files
 from trainables.data.files import File
 from trainables.data.settings import DIGITS
-from trainables.data.sources import find, read_sheet
+from trainables.data.sources import read_sheet, require_file
 from trainables.errors import InputError
 
 MAX_BYTES = 95_000_000
@@ -42,14 +42,14 @@ def bundle(spec: Spec, quiet: bool) -> tuple[dict[str, Any], bytes | None]:
     request: dict[str, Any] = {"spec": spec.as_given()}
     if _is_here(spec.search.warm_start):
         request["starts"] = earlier_winners(spec)
-    return request, carried.pack(sizes) if sizes else None
+    return request, zip_files(sizes) if sizes else None
 
 
 def _files(spec: Spec) -> Iterator[File]:
-    yield from map(find, worker_files(spec))
+    yield from map(require_file, worker_files(spec))
     for key, place in spec.data.locations():
         if place != DIGITS and "://" not in place:
-            if not (file := find(place)).is_folder:
+            if not (file := require_file(place)).is_folder:
                 yield file  # before it is read, which a huge one must not be
             sheet = read_sheet(place, spec.data, key != "unlabeled")
             yield from sheet.media.files if sheet.media else ()
@@ -63,5 +63,5 @@ def _files(spec: Spec) -> Iterator[File]:
 def _is_here(warm_start: str | None) -> bool:
     """Otherwise it names a sweep on the cluster."""
     with suppress(InputError):
-        return bool(warm_start and (Path(warm_start).exists() or folders.find(warm_start)))
+        return bool(warm_start and (Path(warm_start).exists() or folders.find_folder(warm_start)))
     return False

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from dashboards.live import PlainView
-from sweeps import folder as folders
+from sweeps.environment import cache_folder
 from sweeps.exits import exit_with_outcome
-from sweeps.folder import Folder
-from sweeps.home import cache_folder
-from sweeps.states import local_state
+from sweeps.store import folder as folders
+from sweeps.store.folder import Folder
+from sweeps.store.state import local_state
 from trainables.errors import InputError
 
 _ANSWER_SECONDS = 3600
@@ -51,10 +51,10 @@ def main(client: str) -> None:
 
 
 def _sweep(request: dict[str, Any], carried: bytes | None, link: Path) -> None:
-    from sweeps.runner import begin, resume_here
-    from sweeps.spec_files import load_spec
-    from sweeps.stored import locate
-    from trainables.data.carried import unpacked
+    from sweeps.execution.runner import resume_sweep, start_sweep
+    from sweeps.spec.loading import load_spec
+    from sweeps.store.remote_storage import locate
+    from trainables.data.bundles import unzipped
 
     is_new = request["action"] == "run"
     folder = (
@@ -65,14 +65,14 @@ def _sweep(request: dict[str, Any], carried: bytes | None, link: Path) -> None:
     link.unlink(missing_ok=True)
     link.symlink_to(folder.summary)
     if not is_new:
-        resume_here(folder, request["changes"], quiet=False)
+        resume_sweep(folder, request["changes"], quiet=False)
         return
-    with unpacked(carried, cache_folder()):
-        begin(load_spec(request["spec"]), folder, False, request.get("starts"), carried)
+    with unzipped(carried, cache_folder()):
+        start_sweep(load_spec(request["spec"]), folder, False, request.get("starts"), carried)
 
 
 def _errand(request: dict[str, Any], answer: Path) -> None:
-    from sweeps.stored import locate
+    from sweeps.store.remote_storage import locate
 
     action = request["action"]
     try:
@@ -89,13 +89,13 @@ def _errand(request: dict[str, Any], answer: Path) -> None:
             if (folder.path / name).exists():
                 shutil.copy(folder.path / name, answer)
     elif action == "export":
-        from sweeps.exporting import export_here
+        from sweeps.exports.trial import export_trial
 
-        export_here(folder, answer, request["trial"], request["register"], PlainView())
+        export_trial(folder, answer, request["trial"], request["register"], PlainView())
     else:
-        from sweeps.deleting import delete_here
+        from sweeps.execution.deletion import delete_sweep
 
-        delete_here(folder, PlainView())
+        delete_sweep(folder, PlainView())
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import requests
 
 from trainables.errors import InputError, shown
 
-Job = dict[str, Any]
+RayJob = dict[str, Any]
 
 
 class Unreachable(OSError):
@@ -49,11 +49,11 @@ class Cluster:
     def ray_version(self) -> str:
         return str(self._json("/api/version")["ray_version"])
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[RayJob]:
         """Oldest first."""
         return sorted(self._json("/api/jobs/"), key=lambda job: job.get("start_time") or 0)
 
-    def job(self, job_id: str) -> Job:
+    def job(self, job_id: str) -> RayJob:
         return self._json(f"/api/jobs/{quote(job_id)}")
 
     def logs(self, job_id: str) -> str:
@@ -80,7 +80,7 @@ class Cluster:
     def delete(self, job_id: str) -> None:
         self._call("DELETE", f"/api/jobs/{quote(job_id)}")
 
-    def log_file(self, job: Job, name: str) -> Iterator[bytes]:
+    def log_file(self, job: RayJob, name: str) -> Iterator[bytes]:
         """A file in the log folder of the job's node: the one way that Ray has to fetch any."""
         query = {"node_id": job["driver_node_id"], "filename": name, "lines": -1}
         with self._call("GET", "/api/v0/logs/file", params=query, stream=True) as response:

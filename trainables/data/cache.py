@@ -54,7 +54,7 @@ class Cache:
             memo.write_text(key)
         return key
 
-    def find(self, key: str) -> Path | None:
+    def get(self, key: str) -> Path | None:
         with suppress(FileNotFoundError):
             key = self._alias_path(key).read_text() or key
         return self._path(key) if self._path(key).exists() else None
@@ -74,7 +74,7 @@ class Cache:
             try:
                 entry.rename(self._path(key))
             except OSError:
-                if not self.find(key):
+                if not self.get(key):
                     raise
         return self._path(key)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.data.store import Store
+from trainables.data.mapped import MappedArray
 
 Kind = Literal["table", "image", "audio"]
 
@@ -34,7 +34,7 @@ class Dataset:
     """The unlabelled pool is row numbers alone, so hidden labels can't reach training."""
 
     kind: Kind
-    inputs: NDArray[Any] | Store
+    inputs: NDArray[Any] | MappedArray
     input_shape: tuple[int, ...]
     """Of a row, an image ``(C, H, W)`` or one frame of a clip."""
     labeled: Split

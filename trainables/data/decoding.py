@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from trainables.data.cache import Cache, digest
+from trainables.data.mapped import MappedArray
 from trainables.data.media import Item
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet
-from trainables.data.store import Store
 from trainables.errors import InputError
 
 _SAMPLED_ITEMS = 2_000_000
@@ -33,7 +33,7 @@ _SLOW_SECONDS = 1e-3
 
 @dataclass(frozen=True)
 class Decoded:
-    store: Store
+    store: MappedArray
     offsets: NDArray[Any] | None
     """For clips: row ``r`` is the frames from ``offsets[r]`` up to ``offsets[r + 1]``."""
     form: dict[str, Any]
@@ -62,12 +62,14 @@ def decode_sheets(sheets: Sequence[Sheet], settings: DataSettings, cache: Cache)
         assert sheet.media is not None
         asked = form or [settings.image_size, settings.sample_rate]
         key = digest(cache.content_key(sheet.media.files), sheet.media.recipe, asked)
-        entry = cache.find(key) or cache.add(key, _filler(sheet, codec, form, settings, cache))
+        entry = cache.get(key) or cache.add(key, _filler(sheet, codec, form, settings, cache))
         form = json.loads((entry / "form.json").read_text())
         entries.append(entry)
         keys.append(key)
     assert form is not None
-    store = Store(tuple(entry / "values" for entry in entries), tuple(form["shape"]), codec.DTYPE)
+    store = MappedArray(
+        tuple(entry / "values" for entry in entries), tuple(form["shape"]), codec.DTYPE
+    )
     offsets = None
     if kind == "audio":
         offsets = np.concatenate([[0], *(np.load(e / "lengths.npy") for e in entries)]).cumsum()

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow.fs
 
-from trainables.data.carried import local
+from trainables.data.overlay import local_path
 
 IMAGES = frozenset(
     {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
@@ -60,7 +60,7 @@ class File:
             return file_at(location)
         path = str(PurePosixPath(self.path).parent / location.replace("\\", "/"))
         if location.startswith("/") and self.filesystem.type_name == "local":
-            path = local(path)
+            path = local_path(path)
         return File(self.filesystem, self.filesystem.get_file_info(path))
 
     def contents(self) -> dict[str, "File"]:
@@ -79,7 +79,7 @@ def file_at(location: str) -> File:
     if "://" in location:
         filesystem, path = pyarrow.fs.FileSystem.from_uri(location)
     else:
-        filesystem, path = pyarrow.fs.LocalFileSystem(), local(str(Path(location).absolute()))
+        filesystem, path = pyarrow.fs.LocalFileSystem(), local_path(str(Path(location).absolute()))
     return File(filesystem, filesystem.get_file_info(path))
 
 

@@ -20,7 +20,7 @@ from trainables.data.labels import NO_CLASS, check_classes, read_classes
 from trainables.data.rows import Rows
 from trainables.data.saved_tables import open_table, save_table
 from trainables.data.settings import DIGITS, DataSettings
-from trainables.data.sources import find, read_sheet, reading
+from trainables.data.sources import read_sheet, reading, require_file
 from trainables.data.splits import Splits, split_rows
 from trainables.errors import InputError, shown
 
@@ -44,14 +44,14 @@ class Outline:
 def load_dataset(settings: DataSettings, cache: Cache, stride: Stride = lambda _: 1) -> Dataset:
     _refuse_overlap(settings.locations())
     contents = _contents(settings, cache)
-    if contents and (entry := cache.find(_table_key(contents, settings))):
+    if contents and (entry := cache.get(_table_key(contents, settings))):
         return open_table(entry)
     dataset = _build(read_outline(settings), settings, cache, stride)
     if not contents or dataset.kind != "table":
         return dataset
     # Stored specs and exports name the same table by its settled settings.
     key = _table_key(contents, settled(settings, dataset))
-    entry = cache.find(key) or cache.add(key, lambda entry: save_table(dataset, entry))
+    entry = cache.get(key) or cache.add(key, lambda entry: save_table(dataset, entry))
     cache.alias(_table_key(contents, settings), key)
     return open_table(entry)
 
@@ -80,7 +80,7 @@ def _contents(settings: DataSettings, cache: Cache) -> list[list[str]] | None:
     located = settings.locations()
     if any(place == DIGITS for _, place in located):
         return None
-    files = [find(place) for _, place in located]
+    files = [require_file(place) for _, place in located]
     if any(file.is_folder for file in files):
         return None
     contents = []
@@ -136,7 +136,7 @@ def _build(outline: Outline, settings: DataSettings, cache: Cache, stride: Strid
             f"The transcripts' {shown(''.join(marks))} are learned and scored like letters."
         )
     if kind == "table":
-        reserved = {rows.target, rows.sheets[0].find(settings.group or rows.target)}
+        reserved = {rows.target, rows.sheets[0].match_column(settings.group or rows.target)}
         inputs, columns, left_out = encode_tables(rows.sheets, settings, reserved, splits.training)
         notes += [*left_out, *_repeats(inputs, splits)]
         shape, content = inputs.shape[1:], hashlib.sha256(inputs.data).hexdigest()

@@ -50,10 +50,10 @@ def with_listed_files(sheet: Sheet, file: File, settings: DataSettings) -> Sheet
         return sheet
     column, kind = found
     starts = seconds = np.full(len(sheet), np.nan)
-    if kind == "audio" and (offset := sheet.find("offset")):
+    if kind == "audio" and (offset := sheet.match_column("offset")):
         numbers = Numbers(sheet, settings.decimal)
         starts = numbers.require(offset)
-        if duration := sheet.find("duration"):
+        if duration := sheet.match_column("duration"):
             seconds = numbers.require(duration)
     items = []
     for row, path in enumerate(sheet.table[column].to_pylist()):

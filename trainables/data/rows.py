@@ -88,7 +88,7 @@ class Rows:
     def _column(self, name: str, wanted_by: str, read_unlabeled: bool) -> pa.ChunkedArray:
         chunks = []
         for key, sheet in self._keyed:
-            if key == "unlabeled" and not (read_unlabeled and sheet.find(name)):
+            if key == "unlabeled" and not (read_unlabeled and sheet.match_column(name)):
                 chunks.append(pa.nulls(len(sheet), pa.string()))
                 continue
             # A folder's one column serves under whatever name the source has for it.
@@ -113,7 +113,9 @@ class Rows:
             + USUAL_NAMES * (sheet.kind == "audio")
             + ("y",) * sheet.name.endswith(".npz")
         )
-        found = [name for name in map(sheet.find, usual) if name] or names * (len(names) == 1)
+        found = [name for name in map(sheet.match_column, usual) if name] or names * (
+            len(names) == 1
+        )
         if len(found) != 1:
             raise InputError(
                 f"data.target: is required to say which column of {sheet.name} holds the labels. "

@@ -41,7 +41,7 @@ class Sheet:
         separator = "/" if isinstance(self.origins, list) else ", row "
         return f"{self.name}{separator}{self.origins[row]}"
 
-    def find(self, column: str) -> str | None:
+    def match_column(self, column: str) -> str | None:
         """This sheet's spelling of ``column``, if it has one."""
         names: list[str] = self.table.column_names
         if column in names:
@@ -49,7 +49,7 @@ class Sheet:
         return next((name for name in names if column_key(name) == column_key(column)), None)
 
     def require(self, column: str, wanted_by: str) -> str:
-        found = self.find(column)
+        found = self.match_column(column)
         if found is None:
             raise InputError(
                 f"{self.name}: no column {shown(column)}, which {wanted_by} names. "

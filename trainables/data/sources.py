@@ -34,7 +34,7 @@ def reading(location: str) -> Iterator[None]:
         raise InputError(f"{location}: can't be read: {error}") from None
 
 
-def find(location: str) -> File:
+def require_file(location: str) -> File:
     with reading(location):
         file = file_at(location)
     if not file.exists:
@@ -46,12 +46,15 @@ def read_sheet(location: str, settings: DataSettings, labeled: bool = True) -> S
     if location == DIGITS:
         return _digits()
     with reading(location):
-        return _read(location, find(location), settings, labeled)
+        return _read(location, require_file(location), settings, labeled)
 
 
 def stream_table(location: str, settings: DataSettings, columns: int) -> Iterator[Sheet]:
     """A table of about so many ``columns``, in parts where its format allows."""
-    file, rows = None if location == DIGITS else find(location), max(_CELLS_AT_ONCE // columns, 1)
+    file, rows = (
+        None if location == DIGITS else require_file(location),
+        max(_CELLS_AT_ONCE // columns, 1),
+    )
     if file is None or file.is_folder or file.suffix not in (*_PARQUET, *_CSV, *_JSON_LINES):
         yield read_sheet(location, settings, labeled=False)
         return

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from trainables.data.shares import labels_are_known
+from trainables.data.label_prior import labels_are_known
 from trainables.methods.base import (
     Method,
     Params,
@@ -227,7 +227,7 @@ def _lower(pack: Pack, task: Task, weight: Tensor | None = None) -> None:
 def _both(pack: Pack, task: Task, gamma: Tensor) -> None:
     """f + γ·g. Where g is f on other targets, one pass may serve both batches."""
     lower = task.lower_loss(pack.shared)
-    if not (lower.is_supervised and pack.layout.joins_batches) or pack.shared.micro_batch:
+    if not (lower.is_supervised and pack.layout.independent_examples) or pack.shared.micro_batch:
         _upper(pack, task)
         _lower(pack, task, gamma)
         return

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from trainables.data.dataset import Dataset
+    from trainables.packs.batch import Batch
     from trainables.packs.pack import Pack
-    from trainables.tasks.batch import Batch
     from trainables.tasks.task import Task
 
 _STRONG = 3.0

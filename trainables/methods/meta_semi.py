@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from trainables.data.dataset import Dataset
+    from trainables.packs.batch import Batch
     from trainables.packs.pack import Pack
-    from trainables.tasks.batch import Batch
     from trainables.tasks.task import Task
 
 
@@ -85,7 +85,7 @@ class MetaSemi(Method):
         logits = (
             pack.predict(plain, averaged=True) / pack.scalar("teacher_temperature")[:, None, None]
         )
-        unlabeled = task.view(pack, plain).with_targets(task.log_shares(logits).exp())
+        unlabeled = task.view(pack, plain).with_targets(task.log_softmax(logits).exp())
         shares = pack.tensor(_shares(pack)).T
         first, second = (
             batch.mixup(pack.rng.permutation(len(batch)), share)
@@ -95,15 +95,15 @@ class MetaSemi(Method):
 
     def weigh(self, pack: Pack, task: Task, labeled: Batch, everything: Batch) -> Tensor:
         """The weights w ``[P, B]`` of Ũ. Leaves the gradient of Σ w_j·ℓ_j in the pack."""
-        with pack.statistics_held():
+        with pack.frozen_batch_norm():
             pack.record("supervised_loss", pack.accumulate(task.supervised_loss, labeled))
         direction = pack.take_gradient()
         weights = pack.tensor(np.zeros((len(pack), len(everything))))
         total, start = weights.sum(1), 0
         for piece in everything.pieces(pack.shared.micro_batch):
-            logits, slopes = pack.forward_along(direction, piece)
-            log_probabilities = task.log_shares(logits)
-            alignment = ((log_probabilities.detach().exp() - piece.labels) * slopes).sum(-1)
+            logits, jvp = pack.forward_with_jvp(direction, piece)
+            log_probabilities = task.log_softmax(logits)
+            alignment = ((log_probabilities.detach().exp() - piece.labels) * jvp).sum(-1)
             keep = weights[:, start : start + len(piece)].copy_(alignment >= 0).clone()
             loss = -((log_probabilities * piece.labels).sum(-1) * keep).sum(1)
             pack.backward(loss)
@@ -124,5 +124,5 @@ def _shares(pack: Pack) -> list[Any]:
 
 def _disagreement(pack: Pack, unlabeled: Batch) -> Tensor:
     """The squared distance from the teacher's class probabilities, as in Mean Teacher."""
-    with pack.statistics_held():
+    with pack.frozen_batch_norm():
         return (pack.forward(unlabeled).softmax(-1) - unlabeled.labels).square().sum(-1).mean(1)

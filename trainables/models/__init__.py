@@ -30,8 +30,8 @@ class Model(Settings):
     """The kinds of data that it takes."""
     smallest_image: ClassVar[int] = 1
     gpu_pack: ClassVar[int] = 1
-    slopes_may_be_estimated: ClassVar[bool] = False
-    """Whether Meta-Semi's finite difference has passed benchmarks/agreement.py on this model."""
+    allows_finite_difference: ClassVar[bool] = False
+    """Whether Meta-Semi's finite difference has passed benchmarks/methods/agreement.py on this model."""
 
     init: str | None = None
 
@@ -51,7 +51,7 @@ def _dense_pack_limit(weights: int, on_gpu: bool) -> int:
 
 class Mlp(Model):
     kinds = ("table", "image")
-    slopes_may_be_estimated = True
+    allows_finite_difference = True
 
     name: Literal["mlp"] = "mlp"
     hidden: Widths = (128, 128)
@@ -70,7 +70,7 @@ class Mlp(Model):
 
 class Cnn(Model):
     gpu_pack = 16
-    slopes_may_be_estimated = True
+    allows_finite_difference = True
 
     name: Literal["cnn"] = "cnn"
     channels: Widths = (16, 32, 64)
@@ -110,7 +110,7 @@ class WideResnet(Model):
 
 class Conformer(Model):
     kinds = ("audio",)
-    slopes_may_be_estimated = True
+    allows_finite_difference = True
 
     name: Literal["conformer"] = "conformer"
     width: Width = 64

@@ -41,7 +41,7 @@ class _Frames:
 
 
 class Conformer(nn.Module):
-    keeps_examples_apart = True
+    independent_examples = True
 
     def __init__(
         self,

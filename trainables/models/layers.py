@@ -40,7 +40,7 @@ class Dropout(nn.Module):
         return inputs * kept.to(inputs.dtype)
 
 
-def log_shares(scores: Tensor) -> Tensor:
+def log_softmax(scores: Tensor) -> Tensor:
     """A log-softmax along the last dimension, which is quick where that is short too."""
     if scores.is_cpu and scores.shape[-1] < SOFTMAX_LANES:
         return scores.mT.log_softmax(-2).mT

@@ -19,6 +19,6 @@ class Mlp(nn.Sequential):
             if batch_norm:
                 self.append(nn.BatchNorm1d(after))
             self.extend(nn.Sequential(nn.ReLU(inplace=True), Dropout(dropout, dims=2)))
-        self.keeps_examples_apart = not batch_norm
+        self.independent_examples = not batch_norm
         self.takes_stacked_weights = not batch_norm
         """Its steps are so short that vmap's own overhead is worth avoiding."""

@@ -19,9 +19,9 @@ def forward_mode(function: Function, weights: Tensors, direction: Tensors) -> tu
         # PyTorch's first dual number loads code of its own that it has deprecated.
         warnings.simplefilter("ignore", DeprecationWarning)
         duals = {name: forward_ad.make_dual(w, direction[name]) for name, w in weights.items()}
-        outputs, slopes = forward_ad.unpack_dual(function(duals))
-        assert slopes is not None
-        return outputs, slopes.detach()
+        outputs, jvp = forward_ad.unpack_dual(function(duals))
+        assert jvp is not None
+        return outputs, jvp.detach()
 
 
 def reverse_twice(

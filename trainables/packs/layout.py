@@ -35,10 +35,10 @@ class Layout:
             for key, tensor in holder.items()
             if tensor is not None
         ]
-        self.joins_batches = getattr(network.backbone, "keeps_examples_apart", False)
+        self.independent_examples = getattr(network.backbone, "independent_examples", False)
         """Whether an example's outputs are known not to depend on the rest of its batch."""
         self.recurrent = any(isinstance(module, nn.RNNBase) for module in network.modules())
-        self.estimates_slopes = False
+        self.uses_finite_difference = False
         """Whether a finite difference may stand in for forward mode."""
         self.has_forward_mode: bool | None = None
         """Unknown until it has been tried."""

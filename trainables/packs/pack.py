@@ -13,11 +13,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from trainables.packs.batch import Batch, to_device
+from trainables.packs.graphed import GraphedNetwork
 from trainables.packs.layout import Layout
 from trainables.packs.optimizer import OPTIMIZERS, Step
-from trainables.packs.replaying import ReplayedNetwork
 from trainables.packs.stacked import Tensors, norms
-from trainables.tasks.batch import Batch, to_device
 
 _STEPS_BETWEEN_CHECKS = 64
 """Looking for NaN waits on the device, so a phase does it only this often."""
@@ -35,7 +35,7 @@ class _Common:
     )
 
 
-class Pack(ReplayedNetwork):
+class Pack(GraphedNetwork):
     """What a method trains. Losses and rates are tensors ``[P]``, a value for each member."""
 
     rng: np.random.Generator

@@ -11,14 +11,14 @@ from torch.func import vmap
 from torch.linalg import vector_norm
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from trainables.packs.batch import Batch
 from trainables.packs.derivatives import differentiable_kernels, forward_mode, reverse_twice
 from trainables.packs.layout import Layout
-from trainables.tasks.batch import Batch
 
 Tensors = dict[str, Tensor]
 _NUDGE = 1e-5
 """A finite difference's step, as a share of the weights' norm. Larger ones cross ReLUs' kinks and
-smaller ones drown in rounding; benchmarks/agreement.py measures how often either matters."""
+smaller ones drown in rounding; benchmarks/methods/agreement.py measures how often either matters."""
 
 
 def norms(parts: Tensors) -> Tensor:
@@ -58,12 +58,12 @@ class StackedNetwork:
         with torch.no_grad():
             return self._call(tensors, batch, "supervised", training=False)
 
-    def forward_along(self, direction: Tensors, batch: Batch) -> tuple[Tensor, Tensor]:
+    def forward_with_jvp(self, direction: Tensors, batch: Batch) -> tuple[Tensor, Tensor]:
         """Logits as from `forward`, and their derivative as the weights move in ``direction``.
 
         The derivative is scaled by a positive factor of each member's own.
         """
-        if self.layout.estimates_slopes:
+        if self.layout.uses_finite_difference:
             return self._finite_difference(direction, batch)
         direction = self.layout.views(direction, "gradient")
         with differentiable_kernels(self.layout.recurrent):
@@ -77,14 +77,14 @@ class StackedNetwork:
         weights = {key: self.state[key.replace("gradient/", "weights/")] for key in direction}
         step = (_NUDGE * norms(weights) / (norms(direction) + 1e-30))[:, None]
         moved = {key: torch.addcmul(weights[key], direction[key], step) for key in direction}
-        with torch.no_grad(), self.statistics_held(), torch.random.fork_rng([]):
+        with torch.no_grad(), self.frozen_batch_norm(), torch.random.fork_rng([]):
             nudged = self._logits(self.layout.views(moved, "gradient"), batch)
         logits = self.forward(batch)
         return logits, nudged - logits.detach()
 
     def _try_forward_mode(self, direction: Tensors, batch: Batch) -> bool:
         devices = [self.device] * (self.device.type == "cuda")
-        with self.statistics_held(), torch.random.fork_rng(devices):
+        with self.frozen_batch_norm(), torch.random.fork_rng(devices):
             few = next(batch.pieces(4))
             try:
                 forward_mode(lambda weights: self._logits(weights, few), self._weights, direction)
@@ -134,7 +134,7 @@ class StackedNetwork:
             gradient.mul_(factors[:, None])
 
     def take_gradient(self) -> Tensors:
-        """The gathered gradient, for `forward_along`. Gathering then starts afresh."""
+        """The gathered gradient, for `forward_with_jvp`. Gathering then starts afresh."""
         taken = {
             key: gradient.clone() if part in self._touched else torch.zeros_like(gradient)
             for part, (key, gradient) in zip(self.layout.sizes, self._gradient.items(), strict=True)
@@ -143,7 +143,7 @@ class StackedNetwork:
         return taken
 
     @contextmanager
-    def statistics_held(self) -> Iterator[None]:
+    def frozen_batch_norm(self) -> Iterator[None]:
         """Passes made inside leave batch-norm statistics as they were."""
         buffers = self._buffers
         self._buffers = {name: buffer.clone() for name, buffer in buffers.items()}

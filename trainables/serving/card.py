@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 """Of sweeps' folders and exports. Raise it only with a migration and a new stored example."""
 
 
-class Card(BaseModel):
+class ModelCard(BaseModel):
     format_version: int = FORMAT_VERSION
     kind: Literal["table", "image", "audio"]
     transcribe: bool

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from trainables.atomic import atomic_write
 from trainables.data.media import Item, kind_of, loose_files
 from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sheet import Sheet, column_key
-from trainables.data.sources import find, read_sheet, stream_table
+from trainables.data.sources import read_sheet, require_file, stream_table
 from trainables.errors import InputError, choices, shown
-from trainables.replacing import replacing
 from trainables.serving.predictor import Predictor
 
 StrPath = str | os.PathLike[str]
@@ -69,7 +69,11 @@ def _sheets(predictor: Predictor, settings: DataSettings) -> Iterator[Sheet]:
     location = settings.source
     if predictor.card.kind == "table":
         yield from stream_table(location, settings, len(predictor.card.input_names()))
-    elif location != DIGITS and not (file := find(location)).is_folder and kind_of(file.suffix):
+    elif (
+        location != DIGITS
+        and not (file := require_file(location)).is_folder
+        and kind_of(file.suffix)
+    ):
         folder, _, name = location.rpartition("/")
         media = loose_files(kind_of(file.suffix) or "image", [Item(file)])
         yield Sheet(folder or ".", pa.table({}), [name], media=media)
@@ -112,7 +116,7 @@ def _write(tables: Iterator[pa.Table], out: Path) -> None:
     """``out`` is replaced only once every row has been predicted."""
     is_csv, writer = out.suffix.lower() == ".csv", None
     out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out, one_writer=False) as partial, ExitStack() as stack:
+    with atomic_write(out, one_writer=False) as partial, ExitStack() as stack:
         for table in map(_spreadsheet_safe, tables) if is_csv else tables:
             if writer is None and is_csv:
                 writer = stack.enter_context(pyarrow.csv.CSVWriter(partial, table.schema))

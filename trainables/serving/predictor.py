@@ -18,11 +18,11 @@ from trainables.errors import InputError
 from trainables.models import parse_model
 from trainables.models.backbones import build_backbone
 from trainables.models.network import Network
+from trainables.packs.batch import default_device
 from trainables.plugins import extend_import_path
-from trainables.serving.card import Card
-from trainables.serving.sharing import for_each
-from trainables.tasks.batch import default_device
-from trainables.tasks.feeder import Feeder
+from trainables.serving.card import ModelCard
+from trainables.serving.parallel import for_each
+from trainables.tasks.loader import BatchLoader
 from trainables.tasks.objectives import objective_for
 
 _DECODED_VALUES = 1 << 23
@@ -33,7 +33,7 @@ _BATCH_VALUES = {"table": 1 << 16, "image": 1 << 16, "audio": 1 << 17}
 class Predictor:
     def __init__(self, data: Path) -> None:
         """``data`` is an export's ``model/data``."""
-        self.card = card = Card.read(data / "model.json")
+        self.card = card = ModelCard.read(data / "model.json")
         self._device = default_device()
         self._dtype = torch.float64 if card.precision == "float64" else torch.float32
         self._objective: Any = objective_for(card.classes, card.transcribe)
@@ -75,12 +75,12 @@ class Predictor:
         """On decoded inputs, laid out as a `Dataset`'s. Classes come with their probabilities."""
         card, count = self.card, len(inputs) if offsets is None else len(offsets) - 1
         texts, best = np.empty(count * card.transcribe, object), np.empty(count, np.int64)
-        chances = np.empty((len(card.classes) * (not card.transcribe), count), np.float32)
-        feeder = Feeder(inputs, offsets, card.preprocessing, self._device)
+        probabilities = np.empty((len(card.classes) * (not card.transcribe), count), np.float32)
+        loader = BatchLoader(inputs, offsets, card.preprocessing, self._device)
 
         @torch.inference_mode()
         def fill(rows: NDArray[Any]) -> None:
-            batch = feeder.batch(rows, self._dtype)
+            batch = loader.batch(rows, self._dtype)
             with torch.autocast(self._device.type, torch.bfloat16, card.precision == "bfloat16"):
                 found = self.network(batch.inputs, batch.lengths)
             if card.transcribe:
@@ -89,7 +89,7 @@ class Predictor:
             logits = found.to(self._dtype)
             places = slice(rows[0], rows[-1] + 1) if offsets is None else rows
             best[places] = logits.cpu().numpy().argmax(1)
-            chances[:, places] = logits.T.softmax(0).cpu().numpy()
+            probabilities[:, places] = logits.T.softmax(0).cpu().numpy()
 
         batches = list(_batches(count, offsets, _BATCH_VALUES[card.kind] // inputs[0].size))
         # A user's module may keep state during a pass, as forward hooks do.
@@ -100,7 +100,7 @@ class Predictor:
                 fill(rows)
         if card.transcribe:
             return pa.table({"prediction": pa.array(texts, pa.string())})
-        columns = [pa.array(card.classes).take(best), *chances]
+        columns = [pa.array(card.classes).take(best), *probabilities]
         return pa.table(columns, ["prediction", *probability_names(card.classes)])
 
 

@@ -23,8 +23,8 @@ def table_view(inputs: Tensor, owners: Tensor, noise: Tensor) -> Tensor:
     half as much variance as it does. ``owners [D]`` numbers the table column behind each feature,
     so that a category or a missing flag moves whole.
     """
-    chances = torch.rand_like(inputs, dtype=torch.float32).index_select(1, owners)
-    swapped = (noise**2 / 4 - chances).to(inputs.dtype).gt_(0)  # a CPU is slow with booleans
+    probabilities = torch.rand_like(inputs, dtype=torch.float32).index_select(1, owners)
+    swapped = (noise**2 / 4 - probabilities).to(inputs.dtype).gt_(0)  # a CPU is slow with booleans
     donors = inputs.index_select(0, torch.randperm(len(inputs), device=inputs.device))
     draws = torch.randn_like(inputs, dtype=torch.float32)
     return inputs.lerp(donors, swapped).addcmul_(draws.to(inputs.dtype), noise)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from trainables.data.dataset import Split
-from trainables.models.layers import log_shares
+from trainables.models.layers import log_softmax
 from trainables.models.network import ExampleHead
 
 
@@ -42,7 +42,7 @@ class Classification:
         return np.asarray(labels[:, None] == np.arange(self._count))
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return -(log_shares(outputs) * targets).sum(-1)
+        return -(log_softmax(outputs) * targets).sum(-1)
 
     def likelihoods(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The K targets are the classes, in order."""

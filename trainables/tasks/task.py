@@ -13,17 +13,17 @@ from torch import Tensor
 
 from trainables.cuda import replayed
 from trainables.data.dataset import Dataset, Split, column_width
-from trainables.data.shares import label_shares
+from trainables.data.label_prior import label_prior
 from trainables.jobs import Score
 from trainables.methods.base import Params
+from trainables.methods.lower_losses import LOWER_LOSSES, LowerLoss
 from trainables.models import Model, layers
 from trainables.models.backbones import build_backbone
 from trainables.models.network import Network
+from trainables.packs.batch import Batch, to_device
 from trainables.tasks import augment
-from trainables.tasks.batch import Batch, to_device
-from trainables.tasks.feeder import Feeder
+from trainables.tasks.loader import BatchLoader
 from trainables.tasks.objectives import Objective, objective_for
-from trainables.tasks.unsupervised import LOWER_LOSSES, LowerLoss
 
 if TYPE_CHECKING:
     from trainables.packs.pack import Pack
@@ -37,12 +37,12 @@ class KnownLabels(NamedTuple):
 
 
 class Task:
-    log_shares = staticmethod(layers.log_shares)
+    log_softmax = staticmethod(layers.log_softmax)
     """For methods, whose files import no PyTorch."""
 
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self.dataset, self.device = dataset, device
-        self.feeder = Feeder(dataset.inputs, dataset.offsets, dataset.preprocessing, device)
+        self.loader = BatchLoader(dataset.inputs, dataset.offsets, dataset.preprocessing, device)
         self.objective: Objective = objective_for(dataset.classes, dataset.transcribe)
         widths = [column_width(column) for column in dataset.preprocessing.get("columns", [])]
         self._owners = to_device(np.repeat(np.arange(len(widths)), np.array(widths, int)), device)
@@ -58,14 +58,14 @@ class Task:
 
     @cached_property
     def known_labels(self) -> KnownLabels:
-        labels, shares = label_shares(self.dataset)
+        labels, shares = label_prior(self.dataset)
         targets = to_device(self.objective.targets(labels), self.device)
         return KnownLabels(targets, to_device(shares.astype(np.float32), self.device))
 
     def labeled(self, pack: Pack) -> Batch:
         """This step's labelled batch, augmented. Classes come as probabilities ``[B, C]``."""
         split = self.dataset.labeled
-        picked = self.feeder.pick(pack.rng, len(split), pack.shared.labeled_batch)
+        picked = self.loader.pick(pack.rng, len(split), pack.shared.labeled_batch)
         batch = self._with_labels(pack, split.rows[picked], split.labels[picked])
         if (smoothing := pack.shared.label_smoothing) and not self.dataset.transcribe:
             batch.labels.mul_(1 - smoothing).add_(smoothing / len(self.dataset.classes))
@@ -74,8 +74,8 @@ class Task:
     def unlabeled(self, pack: Pack) -> Batch:
         """This step's unlabelled batch, not yet augmented."""
         rows = self.dataset.unlabeled
-        picked = self.feeder.pick(pack.rng, len(rows), pack.shared.unlabeled_batch)
-        return self.feeder.batch(rows[picked], pack.dtype)
+        picked = self.loader.pick(pack.rng, len(rows), pack.shared.unlabeled_batch)
+        return self.loader.batch(rows[picked], pack.dtype)
 
     def view(self, pack: Pack, batch: Batch, times: float = 1.0) -> Batch:
         """A random view, at ``times`` the trial's strength of augmentation."""
@@ -132,5 +132,5 @@ class Task:
 
     def _with_labels(self, pack: Pack, rows: NDArray[Any], labels: NDArray[Any]) -> Batch:
         targets = to_device(self.objective.targets(labels), self.device)
-        batch = self.feeder.batch(rows, pack.dtype)
+        batch = self.loader.batch(rows, pack.dtype)
         return batch.with_targets(targets if self.dataset.transcribe else targets.to(pack.dtype))

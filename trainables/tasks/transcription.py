@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trainables.data.dataset import Split
-from trainables.models.layers import log_shares
+from trainables.models.layers import log_softmax
 from trainables.models.network import FrameHead
 
 _BLANK = 0
@@ -39,13 +39,13 @@ class Transcription:
     def losses(self, outputs: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
         """Per character. A view too short for its text counts for nothing."""
         logits, lengths = outputs
-        losses = _ctc(log_shares(logits), lengths, targets, zero_infinity=True)
+        losses = _ctc(log_softmax(logits), lengths, targets, zero_infinity=True)
         sizes = (targets != _BLANK).sum(-1)
         return losses * (sizes > 0) / sizes.clamp(min=1)
 
     def likelihoods(self, outputs: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
         logits, lengths = outputs
-        losses = _ctc(log_shares(logits)[:, :, None], lengths[:, None], targets, False)
+        losses = _ctc(log_softmax(logits)[:, :, None], lengths[:, None], targets, False)
         return -losses.clamp(max=_IMPOSSIBLE)
 
     def decode(self, outputs: tuple[Tensor, Tensor]) -> list[list[str]]:

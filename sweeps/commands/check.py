@@ -1,0 +1,91 @@
+"""``semisweep check``: what a sweep would do, and about how long it would take."""
+
+import math
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from sweeps.execution.resources import Allocation, Node, allocate
+from sweeps.search.warm_start import earlier_winners
+from sweeps.spec.loading import SpecSource, load_spec
+from sweeps.spec.preparing import Prepared, prepare
+from trainables.errors import InputError
+from trainables.jobs import Job
+
+_START_SECONDS = 8.0
+"""Roughly what starting and stopping Ray and its workers adds."""
+
+
+class Plan(BaseModel):
+    name: str
+    method: str
+    trials: dict[str, int]
+    """By method, the baselines too."""
+    splits: dict[str, int]
+    content: str
+    classes: list[str]
+    notes: list[str]
+    model: dict[str, Any]
+    searched: dict[str, Any]
+    fixed: dict[str, Any]
+    resources: str
+    estimated_seconds: float
+
+
+def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
+    """Validate a spec and its data, and time a few training steps here. Starts no Ray."""
+    prepared = prepare(load_spec(spec, overrides), quiet=False)
+    earlier_winners(prepared.spec)
+    import torch
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    allocation = allocate(prepared, [Node(cores or 1, torch.cuda.device_count())])
+    filled, dataset = prepared.spec, prepared.dataset
+    space = prepared.spaces[filled.method]
+    return Plan(
+        name=filled.name,
+        method=filled.method,
+        trials=prepared.budgets,
+        splits=dataset.sizes(),
+        content=dataset.describe(),
+        classes=list(dataset.classes),
+        notes=list(dataset.notes),
+        model=filled.model,
+        searched={name: space.plain_entry(name) for name in space.searched},
+        fixed=space.fixed,
+        resources=str(allocation),
+        estimated_seconds=round(_START_SECONDS + _training_seconds(prepared, allocation), 1),
+    )
+
+
+def _training_seconds(prepared: Prepared, allocation: Allocation) -> float:
+    """The pace of each method's first pack, times the steps that its search can expect."""
+    import torch
+
+    from sweeps.search.method_search import MethodSearch
+    from sweeps.store.record import Record
+    from trainables.tasks.task import Task
+    from trainables.timing import seconds_per_step
+
+    spec = prepared.spec
+    task = Task(prepared.dataset, torch.device("cuda" if allocation.gpus else "cpu"))
+    seconds = 0.0
+    with tempfile.NamedTemporaryFile() as journal:
+        record = Record(Path(journal.name))
+        for method, space in prepared.spaces.items():
+            search = MethodSearch(method, prepared, record)
+            trials = search.ask(min(allocation.pack, search.budget))
+            members = {trial.number: space.separate(trial.params)[1] for trial in trials}
+            job = Job(
+                method, space.separate(trials[0].params)[0], spec.seed, spec.search.metric, members
+            )
+            try:
+                pace = seconds_per_step(job, task, allocation.cpus)
+            except Exception as error:
+                raise InputError(f"A training step of {method} failed: {error!r}") from error
+            seconds += pace * (search.steps_to_finish(trials) + search.steps_unasked())
+    return min(seconds / allocation.workers, spec.search.time_limit or math.inf)

@@ -1,0 +1,15 @@
+"""``semisweep delete`` removes a sweep, here or on a cluster."""
+
+from dashboards.live import View
+from sweeps.commands.lookup import SweepName, find_sweep
+from sweeps.store.folder import Folder
+
+
+def delete(sweep: SweepName, *, address: str | None = None) -> None:
+    """Remove its folder, its copy in storage and its MLflow runs. A running sweep is refused."""
+    if isinstance(found := find_sweep(sweep, address), Folder):
+        from sweeps.execution.deletion import delete_sweep
+
+        delete_sweep(found, View())
+    else:
+        found.delete(View())

@@ -1,0 +1,111 @@
+"""``semisweep init``: a commented spec that fits a user's data."""
+
+import os
+import re
+import textwrap
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from dashboards.text import describe_data
+from sweeps.spec.loading import load_spec, to_yaml
+from sweeps.spec.preparing import prepare
+from trainables.data.load import Outline, read_outline
+
+_GROUP_NAME = re.compile(r"(speaker|patient|subject|participant|client|user|customer).?(id)?", re.I)
+_SKEW = 3
+_TRIALS = {"table": 64, "image": 16, "audio": 16}
+
+
+def init(
+    data: str | os.PathLike[str],
+    *,
+    target: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> str:
+    """The text of a spec that runs as it is. ``overrides`` maps dotted keys to values."""
+    given = load_spec({"method": "bl-just", "data": {"source": data, "target": target}}, overrides)
+    outline = read_outline(given.data)
+    source, splits = outline.rows.sheets[0], outline.splits
+    fitted: dict[str, Any] = {
+        "name": PurePosixPath(given.data.source).name.partition(".")[0][:200] or "sweep",
+        "data.target": outline.rows.target,
+        "search.trials": _TRIALS[source.kind],
+        "search.metric": "balanced_error" if _is_skewed(outline) else "auto",
+    }
+    hides = not len(splits.unlabeled)
+    if hides:
+        least = 1 if outline.transcribe else len(outline.classes)
+        fitted["data.labeled"] = max(least, min(len(splits.labeled) // 4, max(100, 20 * least)))
+    asked = {"method": "bl-just", "data": {"source": data}}
+    prepared = prepare(load_spec(asked, fitted | dict(overrides or {})), quiet=False)
+    spec, dataset = prepared.spec, prepared.dataset
+    space = prepared.spaces[spec.method]
+    stated = spec.data.model_dump(mode="json", exclude_defaults=True) | {"test": spec.data.test}
+    own = {key.split(".")[1] for key in overrides or {} if key.startswith("params.")}
+    ranges = {name: space.plain_entry(name) for name in space.searched}
+
+    def lines() -> Iterator[str]:
+        for note in (describe_data(dataset.sizes(), dataset.describe()), *dataset.notes):
+            yield from _comment(note)
+        yield from _comment("Save this, then: semisweep check FILE, and semisweep run FILE")
+        yield _entry("name", spec.name)
+        yield _entry("method", spec.method)
+        yield "data:"
+        for key, value in stated.items():
+            if key == "labeled" and hides:
+                yield from _comment(
+                    "Every row has a label, so this hides the rest to try the method. To learn "
+                    "from real unlabelled data, replace it with unlabeled: PATH.",
+                    "  ",
+                )
+            elif key == "validation":
+                yield from _comment("Held out: a count, a share or a path.", "  ")
+            yield _entry(key, value, "  ")
+        for column in [] if spec.data.group else _group_columns(outline)[:1]:
+            yield from _comment("To score only on ones that training has never met:", "  ")
+            yield f"  # {_entry('group', column)}"
+        yield _entry(
+            "model", {key: value for key, value in spec.model.items() if value is not None}
+        )
+        yield from _comment(
+            "Each is a value, a range or a list of options. Others keep their defaults."
+        )
+        yield _entry("params", ranges | {k: v for k, v in spec.params.items() if k in own})
+        yield "search:"
+        if spec.search.metric == "balanced_error":
+            yield from _comment("Classes count equally, for some are far rarer than others.", "  ")
+        stated_keys = {key.split(".")[1] for key in overrides or {} if key.startswith("search.")}
+        search = spec.plain()["search"] | {"baselines": list(spec.search.baselines)}
+        for key, value in search.items():
+            if key in {"trials", "metric", "baselines"} | stated_keys:
+                yield _entry(key, value, "  ")
+        for key, value in spec.model_dump(mode="json", exclude_defaults=True).items():
+            if key in ("seed", "resources", "python_path"):
+                yield _entry(key, value)
+
+    return "\n".join(lines()) + "\n"
+
+
+def _is_skewed(outline: Outline) -> bool:
+    if outline.transcribe:
+        return False
+    counts = np.bincount(outline.labels[outline.splits.labeled])
+    return bool(counts.max() > _SKEW * counts.min())
+
+
+def _group_columns(outline: Outline) -> list[str]:
+    names = outline.rows.sheets[0].table.column_names
+    return [name for name in names if _GROUP_NAME.fullmatch(name) and name != outline.rows.target]
+
+
+def _entry(key: str, value: Any, indent: str = "") -> str:
+    # The list makes the emitter write a block, even when all else is one scalar.
+    text = to_yaml({key: value, "": []}).rstrip("\n").rpartition("\n")[0]
+    return textwrap.indent(text, indent)
+
+
+def _comment(text: str, indent: str = "") -> list[str]:
+    return [f"{indent}# {line}" for line in textwrap.wrap(" ".join(text.split()), 94)]

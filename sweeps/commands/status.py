@@ -1,0 +1,13 @@
+"""``semisweep status`` shows the state of one sweep."""
+
+from sweeps.commands.lookup import SweepName, find_sweep
+from sweeps.store.folder import Folder
+from sweeps.store.state import SweepState, local_state
+
+
+def status(sweep: SweepName, *, address: str | None = None) -> SweepState:
+    """Its ``summary.json`` so far, with ``status``, ``address``, ``job`` and ``created``."""
+    found = find_sweep(sweep, address)
+    if isinstance(found, Folder):
+        return local_state(found.path.name, found, ask_storage=True)
+    return found.status()

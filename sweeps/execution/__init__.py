@@ -1,0 +1,1 @@
+"""Runs a sweep from this machine: the driver, Ray Tune and the workers' resources."""

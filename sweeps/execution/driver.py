@@ -1,0 +1,183 @@
+"""One run of a sweep, from its record's present state to a finish, a stop or a failure."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from dashboards.live import Logged, View
+from dashboards.text import describe_budgets, describe_data, describe_outcome
+from sweeps.environment import cache_folder, in_ray_job
+from sweeps.execution.embedded_ray import ray_session
+from sweeps.execution.progress import ProgressMeter
+from sweeps.exports.user_code import worker_files
+from sweeps.exports.writer import write_best
+from sweeps.interrupts import Interrupts
+from sweeps.results.report import write_report
+from sweeps.results.summarise import write_summary
+from sweeps.results.summary import Status, Summary, SweepFailed
+from sweeps.results.tables import write_tables
+from sweeps.search.scheduler import Scheduler
+from sweeps.spec.preparing import Prepared
+from sweeps.store import remote_storage
+from sweeps.store.folder import TRAINED, Folder
+from sweeps.store.ranking import leaders
+from sweeps.store.record import Record
+from sweeps.tracking.tracker import Tracker
+from trainables.data.bundles import zip_files
+from trainables.errors import InputError
+from trainables.worker_context import NodeProbe, WorkerContext
+
+
+class _Periodic:
+    """Done every ``seconds``, or less often once it would take over 2% of the driver's time."""
+
+    def __init__(self, seconds: float, action: Callable[[], object]) -> None:
+        self._seconds, self._action, self._due = seconds, action, time.monotonic() + seconds
+
+    def do_if_due(self) -> None:
+        if (started := time.monotonic()) > self._due:
+            cost = time.thread_time()
+            self._action()
+            self._due = started + max(self._seconds, 50 * (time.thread_time() - cost))
+
+
+def _mendable(error: OSError) -> str:
+    return f"{str(error).rstrip('.')}. Mend that, then resume."
+
+
+class Driver:
+    def __init__(self, prepared: Prepared, record: Record, folder: Folder, view: View) -> None:
+        self._prepared, self._spec = prepared, prepared.spec
+        self._record, self._folder, self._view = record, folder, Logged(view, folder.log)
+        self._checkpoints = remote_storage.checkpoints_of(self._spec, folder)
+        self._scheduler = Scheduler(prepared, record, self._checkpoints)
+        self._meter = ProgressMeter(self._spec, record, self._scheduler)
+        self._interrupts = Interrupts()
+        self._tracker: Tracker | None = None
+        self._periodic = [_Periodic(0.25, self._show), _Periodic(5, self._save_summary)]
+        self._started, self._seconds_before = time.monotonic(), record.get("seconds", 0.0)
+
+    def run(self) -> Summary:
+        spec, dataset, record = self._spec, self._prepared.dataset, self._record
+        with self._interrupts, self._view:
+            self._view.say(f"Sweep {spec.id}: {describe_budgets(self._prepared.budgets)}")
+            for line in (describe_data(dataset.sizes(), dataset.describe()), *dataset.notes):
+                self._view.say(line)
+            self._set_status("running")
+            self._tracker = tracker = Tracker(self._folder, self._view)
+            try:
+                with ExitStack() as ray:
+                    self._train_and_settle(ray)
+                    tracker.finish()  # it sends the rest while Ray shuts down
+            except OSError as error:  # not even the failure could be written down
+                raise OSError(f"{self._folder.path}: {_mendable(error)}") from error
+            finally:
+                tracker.close(patience=8 if self._interrupts.requested else 30)
+            summary = self._save_summary()
+        searched = list(self._prepared.spaces[spec.method].searched)
+        failures = Counter(trial.reason for trial in record.trials.values() if trial.reason)
+        # A submitted sweep's folder is on a machine that its reader doesn't have.
+        outcome = summary.model_dump() | ({"folder": None} if in_ray_job() else {})
+        for line in describe_outcome(outcome, searched, failures, tracker.browse()):
+            self._view.say(line)
+        remote_storage.send(spec, self._folder, self._folder.log.name)
+        if summary.status == "stopped":
+            raise KeyboardInterrupt
+        if summary.status == "failed":
+            raise SweepFailed(summary)
+        return summary
+
+    def _train_and_settle(self, ray: ExitStack) -> None:
+        try:
+            outcome = self._train(ray)
+        except OSError as error:
+            outcome = "failed", _mendable(error)
+        except Exception as error:
+            self._settle("failed", str(error) if isinstance(error, InputError) else repr(error))
+            raise
+        self._settle(*outcome)
+
+    def _train(self, ray: ExitStack) -> tuple[Status, str | None]:
+        scheduler = self._scheduler
+        scheduler.retention.clear_litter()
+        if not scheduler.finished:
+            is_private = ray.enter_context(ray_session())
+            self._interrupts.claim()
+            self._tune(is_private)
+        self._show()
+        if scheduler.failure:
+            return "failed", scheduler.failure
+        if not scheduler.finished:
+            return "stopped", None
+        if not leaders(self._record.trials.values(), self._spec.method):
+            return "failed", "No trial gave a usable model."
+        if self._spec.search.time_limit and any(
+            s.budget < self._prepared.budgets[name] for name, s in scheduler.searches.items()
+        ):
+            self._view.say(
+                "The time limit ended the search early. `semisweep resume` goes on with it."
+            )
+        return "finished", None
+
+    def _tune(self, is_private: bool) -> None:
+        from sweeps.execution.capacity import Capacity, ClusterCapacity
+        from sweeps.execution.tune_bridge import tune_all
+
+        spec, view = self._spec, self._view
+        capacity = (Capacity if is_private else ClusterCapacity)(self._prepared, view)
+        probe = NodeProbe.lay(self._checkpoints)
+        try:
+            capacity.check_nodes(probe)
+            context = WorkerContext(self._prepared.dataset, probe, spec.python_path, cache_folder)
+            if (not is_private or self._folder.bundle.exists()) and (files := worker_files(spec)):
+                context = replace(context, code=zip_files(files))
+            if not is_private and (storage := remote_storage.storage_of(spec)):
+                context = replace(context, shared_cache=storage / "decoded")
+                context.fill_shared_cache()
+            view.say(f"Training on {'up to ' * (not is_private)}{capacity.allocation}")
+            while self._tick() and not self._scheduler.finished:
+                if capacity.workers():
+                    tune_all(self._scheduler, context, capacity, self._tick, view.warn)
+                else:
+                    time.sleep(0.2)
+        finally:
+            capacity.close()
+            with suppress(OSError):
+                probe.remove()
+
+    def _tick(self) -> bool:
+        for task in self._periodic:
+            task.do_if_due()
+        self._interrupts.requested |= self._folder.stop_request.exists()
+        return not self._interrupts.requested
+
+    def _show(self) -> None:
+        self._view.show(self._meter.snapshot())
+
+    def _settle(self, status: Status, error: str | None) -> None:
+        """Write the folder's files, then the status that vouches for them."""
+        record, folder = self._record, self._folder
+        record.secure()
+        write_tables(record, folder)
+        write_best(self._prepared, record, folder)
+        remote_storage.send(self._spec, folder, *TRAINED)
+        summary = self._set_status(status, error)
+        write_report([(self._spec, record, summary)], folder.report)
+        remote_storage.send(self._spec, folder, folder.report.name, folder.log.name)
+
+    def _set_status(self, status: Status, error: str | None = None) -> Summary:
+        self._record.put("error", error)
+        self._record.put("status", status)
+        return self._save_summary()
+
+    def _save_summary(self) -> Summary:
+        for key, value in self._tracker.found.items() if self._tracker else ():
+            if self._record.get(key) != value:
+                self._record.put(key, value)
+        self._record.put("seconds", self._seconds_before + time.monotonic() - self._started)
+        self._record.secure()
+        summary = write_summary(self._prepared, self._record, self._folder)
+        remote_storage.send(self._spec, self._folder, self._folder.summary.name)
+        return summary

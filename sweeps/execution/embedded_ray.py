@@ -1,0 +1,133 @@
+"""Starts a private Ray that listens on loopback only and contacts no other host."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from sweeps.environment import environment
+from trainables.garbage import gc_paused
+
+_BOOTSTRAP = "ray_bootstrap_config.yaml"
+_USUAL_START_SECONDS = 10
+
+
+def private_settings(
+    scratch: Path, environ: Mapping[str, str]
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """The variables to set and the arguments for ``ray.init``, given the present variables."""
+    tuning = {
+        # glibc otherwise hands each large tensor back to the system and faults it in again.
+        "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
+        # Tune's workers have a runtime environment, so those started in advance go unused.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    variables = {name: environ.get(name, value) for name, value in tuning.items()} | {
+        "HOME": str(_stand_in_home(scratch / "home", Path(environ.get("HOME") or Path.home()))),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Ray otherwise looks up a route to a public address, then listens on every interface.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    arguments = {"address": "local", "include_dashboard": False, "_temp_dir": str(scratch)}
+    return variables, arguments
+
+
+def _stand_in_home(path: Path, real: Path) -> Path:
+    """Links to all that is in the real home, and the one file that stops Ray's cloud probes.
+
+    A starting Ray asks cloud metadata addresses which cloud it is on, even with usage statistics
+    off, unless that file is in its home. The user's own home is no place to leave it.
+    """
+    path.mkdir()
+    with suppress(OSError):  # a service account may have no home
+        for entry in real.iterdir():
+            if entry.name != _BOOTSTRAP:
+                (path / entry.name).symlink_to(entry)
+    (path / _BOOTSTRAP).write_text("{}\n")
+    return path
+
+
+@contextmanager
+def ray_session() -> Iterator[bool]:
+    """The Ray that the caller has started or ``RAY_ADDRESS`` names, or else a private one.
+
+    Yields whether it is private.
+    """
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield False
+        return
+    with ExitStack() as stack:
+        variables: dict[str, str] = {"RAY_USAGE_STATS_ENABLED": "0"}
+        arguments: dict[str, Any] = {}
+        # An http address is the Jobs API's, which is for ``submit``.
+        address = os.environ.get("RAY_ADDRESS", "")
+        private = address in ("local", "") or address.startswith(("http://", "https://"))
+        if private:
+            # Ray's sockets go in here, and a socket's path may be about 100 bytes at most.
+            parent = os.environ.get("RAY_TMPDIR", "/tmp")
+            scratch = tempfile.TemporaryDirectory("", "ray-", parent, ignore_cleanup_errors=True)
+            variables, arguments = private_settings(Path(stack.enter_context(scratch)), os.environ)
+        with environment(variables):
+            import ray
+
+            if private:
+                stack.enter_context(_lean_start())
+            stack.callback(_shut_down)
+            ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **arguments)
+        yield private
+
+
+def _shut_down() -> None:
+    """If another thread collected one of Tune's old references meanwhile, Ray would exit."""
+    with gc_paused():
+        sys.modules["ray"].shutdown()
+
+
+@contextmanager
+def _lean_start() -> Iterator[None]:
+    """Settings of ``ray.init`` that it has no argument for."""
+    import ray
+    from ray._private import node, ray_constants, utils
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    stack, start_node = ExitStack(), node.Node.start_ray_processes
+
+    def change(owner: Any, name: str, value: Any) -> None:
+        stack.enter_context(patch.object(owner, name, value))
+
+    def start_and_wait(self: node.Node) -> None:
+        """Ray would ask only once a second whether its node is up, and do nothing meanwhile."""
+        start_node(self)
+        from ray.tune.execution.class_cache import _ActorClassCache
+
+        # Tune's runtime environment only passes on variables, which these workers inherit anyway,
+        # and each would import Ray twice for it.
+        change(_ActorClassCache, "get", staticmethod(cache(ray.remote)))
+        deadline = time.monotonic() + _USUAL_START_SECONDS
+        while not self.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    with stack:
+        change(node.Node, "start_ray_processes", start_and_wait)
+        # The autoscaler, the log forwarder and the usage reporter would cost 1.5 s and do nothing.
+        for helper in ("start_monitor", "start_log_monitor", "start_api_server"):
+            change(node.Node, helper, lambda *_, **__: None)
+        # Finding out would import the dashboard's libraries.
+        change(utils, "get_dashboard_dependency_error", ImportError)
+        # Ray reads this flag and its token once a process, and the caller may have used it already.
+        change(ray_constants, "ENABLE_RAY_CLUSTER", False)
+        AuthenticationTokenLoader.instance().reset_cache()
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+        yield

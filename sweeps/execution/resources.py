@@ -1,0 +1,81 @@
+"""Shares out the machines: how many workers, with what each, and how large a pack."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sweeps.spec.preparing import Prepared
+from trainables.errors import InputError
+from trainables.models import parse_model
+
+_ROUNDS = 4
+"""A worker trains at least this many packs in turn, so the sampler can learn between them."""
+_CORES_A_GPU = 4
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Allocation:
+    workers: int
+    cpus: int
+    gpus: float
+    """Both of one worker."""
+    most_workers: int
+    """As many as the sweep could use."""
+    largest_pack: int
+    trials: int
+
+    @property
+    def pack(self) -> int:
+        if not self.trials:  # the spec fixes it
+            return self.largest_pack
+        return min(self.largest_pack, math.ceil(self.trials / (_ROUNDS * max(self.workers, 1))))
+
+    def room(self, nodes: Sequence[Node]) -> int:
+        return sum(_room(node, self.cpus, self.gpus) for node in nodes)
+
+    def __str__(self) -> str:
+        each = f"{self.gpus:g} GPU" if self.gpus else f"{self.cpus} core{'s' * (self.cpus > 1)}"
+        return f"{self.workers} worker{'s' * (self.workers > 1)} with {each}, packs of {self.pack}"
+
+
+def _room(node: Node, cpus: int, gpus: float) -> int:
+    by_cores = node.cpus // cpus
+    return min(by_cores, node.gpus * math.floor(1 / gpus + 1e-9)) if gpus else by_cores
+
+
+def allocate(prepared: Prepared, nodes: Sequence[Node], shared: bool = False) -> Allocation:
+    """A worker without a GPU gets spare cores too, unless other sweeps may want them."""
+    spec, nodes = prepared.spec, [node for node in nodes if node.cpus]
+    asked, trials = spec.resources, prepared.budgets[spec.method]
+    cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
+    reruns = spec.search.confirm.seeds if spec.search.confirm else 1
+    share = min(gpus, 1) if asked.gpus_per_worker == "auto" else asked.gpus_per_worker
+    rooms = [(node, room) for node in nodes if (room := _room(node, 1, share))]
+    room = sum(room for _, room in rooms)
+    is_auto = asked.workers == "auto"
+    most = max(sum(prepared.budgets.values()), reruns) if is_auto else asked.workers
+    workers = max(1, min(room, most)) if is_auto else most
+    if workers > room:
+        raise InputError(
+            f"resources: asks for {workers} worker(s), each with a core and {share:g} GPU, but "
+            f"{cpus} core(s) and {gpus} GPU(s) are available."
+        )
+    if share:
+        cores = min(_CORES_A_GPU, *(node.cpus // min(room, workers) for node, room in rooms))
+    else:
+        cores = 1 if shared else cpus // workers
+    allocation = Allocation(workers, cores, share, most, asked.pack, 0)
+    if asked.pack != "auto":
+        return allocation
+    space = prepared.spaces[spec.method]
+    models = map(parse_model, space.models())
+    limit = min(model.pack_limit(prepared.dataset.input_shape, bool(share)) for model in models)
+    if space.pack_wide():  # a pack tries one value of each, so searching them takes more packs
+        limit = min(limit, math.ceil(trials / 16))
+    return replace(allocation, largest_pack=limit, trials=trials)

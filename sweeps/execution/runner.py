@@ -1,0 +1,126 @@
+"""Starts, resumes and extends sweeps."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from dashboards.live import View, open_view
+from sweeps.environment import default_storage
+from sweeps.execution.driver import Driver
+from sweeps.results.summary import Summary
+from sweeps.search.warm_start import Starts, earlier_winners
+from sweeps.spec.loading import load_spec, read_stored, to_yaml
+from sweeps.spec.preparing import Prepared, open_cache, prepare
+from sweeps.spec.schema import Spec
+from sweeps.store import folder as folders
+from sweeps.store import remote_storage
+from sweeps.store.folder import Folder, write_text
+from sweeps.store.record import Record
+from sweeps.store.submissions import forget
+from trainables.data.sources import require_file
+from trainables.errors import InputError, shown
+
+
+def start_sweep(
+    given: Spec,
+    folder: Folder,
+    quiet: bool,
+    starts: Starts | None = None,
+    carried: bytes | None = None,
+) -> Summary:
+    """A submitted sweep brings its ``carried`` files, and perhaps its warm start's settings."""
+    folder.require_vacant()
+    given.require_validation()
+    if not given.storage and default_storage():
+        given = load_spec(given.as_given(), {"storage": default_storage()})
+    if given.storage:
+        remote_storage.require_writable(given.storage)
+    prepared, view = prepare(given, quiet), open_view(quiet)
+    starts = starts or earlier_winners(prepared.spec)
+    folders.create(str(given.id), folder)
+    with folder.locked():
+        folder.require_vacant()
+        if carried:
+            folder.bundle.write_bytes(carried)
+        write_text(folder.spec, to_yaml(prepared.spec.plain()))
+        folder.journal.touch()
+        with remote_storage.mirrored(given, folder, view.say, is_new=True) as mirror:
+            record = Record(folder.journal, mirror)
+            record.put("warm_start", starts)
+            return _drive(prepared, record, folder, view)
+
+
+def resume_sweep(folder: Folder, changes: Mapping[str, Any], quiet: bool) -> Summary:
+    if "storage" in changes:
+        raise InputError("storage: can't change. If it has moved, resume NEW-STORAGE/ID.")
+    view = open_view(quiet)
+    with (
+        folder.locked(),
+        folder.with_bundle(),
+        remote_storage.mirrored(read_stored(folder.spec), folder, view.say, is_new=False) as mirror,
+    ):
+        folder.stop_request.unlink(missing_ok=True)
+        prepared = prepare(load_spec(folder.spec, changes, resuming=True), quiet)
+        record = Record(folder.journal, mirror)
+        _require_same(record.get("identity"), _identity(prepared), folder)
+        asked = Counter(trial.method for trial in record.trials.values() if trial.role == "search")
+        if prepared.spec.search.trials < (most := max(asked.values(), default=0)):
+            raise InputError(
+                f"--trials: counts all of a sweep's trials, and this one already has "
+                f"{most}; found {prepared.spec.search.trials}"
+            )
+        write_text(folder.spec, to_yaml(prepared.spec.plain()))
+        forget(str(prepared.spec.id))  # if it was on a cluster, its id now leads here
+        return _drive(prepared, record, folder, view)
+
+
+def _drive(prepared: Prepared, record: Record, folder: Folder, view: View) -> Summary:
+    if record.get("identity") is None:
+        record.put("created", time.time())
+        record.put("identity", _identity(prepared))
+        remote_storage.send(prepared.spec, folder, folder.bundle.name)
+    record.secure()
+    remote_storage.send(prepared.spec, folder, folder.spec.name)
+    return Driver(prepared, record, folder, view).run()
+
+
+def _identity(prepared: Prepared) -> dict[str, Any]:
+    """All that must stay the same for old and new trials to be compared."""
+    spec = prepared.spec.plain()
+    identity = {key: spec[key] for key in ("id", "name", "method", "seed", "data_fingerprint")}
+    if init := spec["model"]["init"]:
+        identity["model.init's content"] = open_cache().content_key([require_file(init)])[:16]
+    identity |= {
+        f"search.{key}": spec["search"][key] for key in ("metric", "early_stopping", "confirm")
+    }
+    for name, params in spec["baseline_spaces"].items():
+        identity |= {f"search.baselines.{name}.{key}": entry for key, entry in params.items()}
+    identity |= {f"{name} rows": size for name, size in prepared.dataset.sizes().items()}
+    return identity | {
+        f"{part}.{k}": v for part in ("model", "params") for k, v in spec[part].items()
+    }
+
+
+def _require_same(before: Mapping[str, Any] | None, now: Mapping[str, Any], folder: Folder) -> None:
+    differences = (
+        [
+            f"  {key}: was {shown(before.get(key))}, is now {shown(now.get(key))}"
+            for key in {**before, **now}
+            if before.get(key) != now.get(key)
+        ]
+        if before
+        else []
+    )
+    if differences:
+        raise InputError(
+            "\n".join(
+                [
+                    f"{folder.path}: can't be resumed, for its data or space has changed:",
+                    *differences,
+                    "Undo the change, or run a new sweep that starts from this one's winners with",
+                    f"  --set search.warm_start={shlex.quote(str(folder.path))}",
+                ]
+            )
+        )

@@ -1,0 +1,1 @@
+"""Writes exports, each of which is one trained model with its config."""

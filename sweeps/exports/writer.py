@@ -1,0 +1,84 @@
+"""Writes an export: one trained model's config, weights and MLflow model."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+
+from sweeps.exports.mlflow_model import write_model
+from sweeps.exports.user_code import find_code
+from sweeps.spec.loading import to_yaml
+from sweeps.spec.preparing import Prepared
+from sweeps.store.folder import Folder
+from sweeps.store.ranking import find_winner
+from sweeps.store.record import Record
+from sweeps.store.remote_storage import checkpoints_of
+from trainables.jobs import checkpoint_path
+from trainables.serving.card import ModelCard
+
+FILES = ("model", "weights.safetensors", "config.yaml")
+"""In the order of writing, so a folder that has the last has them all."""
+
+
+def fixed_config(
+    prepared: Prepared, method: str, values: Mapping[str, Any], seed: int
+) -> dict[str, Any]:
+    """A spec that trains this one setting."""
+    config = prepared.spec.plain()
+    del config["id"], config["resources"], config["storage"], config["baseline_spaces"]
+    model, params = prepared.spaces[method].separate(values)
+    search = {"trials": 1, "metric": config["search"]["metric"]}
+    search |= {"early_stopping": "none", "confirm": False, "baselines": []}
+    return config | {
+        "method": method,
+        "seed": seed,
+        "model": model,
+        "params": params,
+        "search": search,
+    }
+
+
+def model_weights(checkpoint: bytes) -> bytes | None:
+    """None unless its trial was trained to the end."""
+    tensors = safetensors.numpy.load(checkpoint).items()
+    weights = {
+        key.removeprefix("model/"): value for key, value in tensors if key.startswith("model/")
+    }
+    return safetensors.numpy.save(weights) if weights else None
+
+
+def write_export(
+    folder: Path, prepared: Prepared, config: Mapping[str, Any], weights: bytes
+) -> None:
+    dataset, factory = prepared.dataset, config["model"].get("factory")
+    card = ModelCard(
+        kind=dataset.kind,
+        transcribe=dataset.transcribe,
+        classes=dataset.classes,
+        input_shape=dataset.input_shape,
+        preprocessing=dict(dataset.preprocessing),
+        model=config["model"] | {"init": None},
+        precision=config["params"]["precision"],
+    )
+    code = find_code([factory] if factory else [], prepared.spec.python_path)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
+        write_model(Path(scratch, "model"), card, weights, code)
+        Path(scratch, "weights.safetensors").write_bytes(weights)
+        Path(scratch, "config.yaml").write_text(to_yaml(config), encoding="utf-8")
+        (folder / FILES[-1]).unlink(missing_ok=True)
+        shutil.rmtree(folder / "model", ignore_errors=True)
+        for name in FILES:
+            Path(scratch, name).replace(folder / name)
+
+
+def write_best(prepared: Prepared, record: Record, folder: Folder) -> None:
+    if best := find_winner(record.trials, prepared.spec.method):
+        trial = best.runs[0]
+        checkpoint = checkpoint_path(checkpoints_of(prepared.spec, folder), trial.number)
+        if checkpoint.exists() and (weights := model_weights(checkpoint.read())):
+            config = fixed_config(prepared, trial.method, trial.params, trial.seed)
+            write_export(folder.best, prepared, config, weights)

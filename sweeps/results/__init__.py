@@ -1,0 +1,1 @@
+"""Derives the summary, verdict, tables and report from a sweep's record."""

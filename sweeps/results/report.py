@@ -1,0 +1,112 @@
+"""Hands a sweep's record to the HTML report. It needs neither the data nor users' code."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import CategoricalDistribution, FloatDistribution
+from optuna.trial import create_trial
+
+from dashboards.report.page import render
+from dashboards.report.tables import Axis, Row, Sweep
+from sweeps.results.summary import Summary
+from sweeps.spec.loading import read_stored
+from sweeps.spec.schema import Spec
+from sweeps.store.folder import Folder, write_text
+from sweeps.store.record import Record, Trial
+from trainables.errors import InputError
+
+Source = tuple[Spec, Record, Summary]
+_FEWEST_FOR_IMPORTANCE, _MOST_FOR_IMPORTANCE = 10, 1000
+
+
+def open_source(folder: Folder) -> Source:
+    spec = read_stored(folder.spec)
+    if not folder.summary.exists():
+        raise InputError(f"{spec.id}: has not started training, so there is nothing to report.")
+    return spec, Record(folder.journal), Summary.model_validate_json(folder.summary.read_bytes())
+
+
+def write_report(sources: Sequence[Source], path: Path) -> None:
+    write_text(path, render([_sweep(*source) for source in sources]))
+
+
+def _sweep(spec: Spec, record: Record, summary: Summary) -> Sweep:
+    axes = [axis for name, entry in spec.params.items() if (axis := _axis(name, entry))]
+    rows = [
+        Row(
+            t.number,
+            t.method,
+            t.role,
+            t.state,
+            t.value,
+            t.seconds,
+            t.ended,
+            t.params,
+            t.curve,
+            t.reason,
+        )
+        for t in record.trials.values()
+    ]
+    own = [t for t in record.trials.values() if (t.method, t.role) == (spec.method, "search")]
+    return Sweep(
+        summary=summary.model_dump(mode="json"),
+        source=spec.data.source,
+        fingerprint=spec.data_fingerprint or "",
+        model={name: value for name, value in spec.model.items() if value is not None},
+        axes=axes,
+        trials=rows,
+        importance=_importance(own, axes),
+    )
+
+
+def _axis(name: str, entry: Any) -> Axis | None:
+    """From an entry of a stored spec, in which a fixed list is a choice of one."""
+    if isinstance(entry, list) and len(entry) > 1:
+        return Axis(name, options=entry)
+    return (
+        Axis(name, **{k: v for k, v in entry.items() if k != "step"})
+        if isinstance(entry, dict)
+        else None
+    )
+
+
+def _importance(trials: list[Trial], axes: list[Axis]) -> dict[str, float]:
+    """Optuna's PED-ANOVA over the standings, in which a trial that got further ranks higher.
+
+    Siblings are left out, for they would count their trunk's settings again.
+    """
+    ranked = sorted(
+        (t for t in trials if t.parent is None and (t.value is not None or t.diverged)),
+        key=lambda t: (
+            t.diverged,
+            t.state != "complete",
+            t.state == "pruned" and -t.epoch,
+            t.value or 0,
+            t.number,
+        ),
+    )
+    axes = [
+        a for a in axes if not a.when and len({json.dumps(t.params[a.name]) for t in ranked}) > 1
+    ]
+    if len(ranked) < _FEWEST_FOR_IMPORTANCE or len(axes) < 2:
+        return {}
+    distributions: dict[str, Any] = {
+        a.name: CategoricalDistribution(range(len(a.options)))
+        if a.options
+        else FloatDistribution(0, 1)
+        for a in axes
+    }
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
+    for place, trial in enumerate(ranked[:: -(-len(ranked) // _MOST_FOR_IMPORTANCE)]):
+        params = {
+            a.name: a.options.index(trial.params[a.name])
+            if a.options
+            else a.position(trial.params[a.name])
+            for a in axes
+        }
+        study.add_trial(create_trial(value=place, params=params, distributions=distributions))
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+    return optuna.importance.get_param_importances(study, evaluator=evaluator)

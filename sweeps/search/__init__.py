@@ -1,0 +1,1 @@
+"""Decides which trials to train next. It knows nothing of Ray."""

@@ -1,0 +1,44 @@
+"""Tells bad luck from a fault that retrying won't mend."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from trainables.jobs import Job, Progress
+
+_DEATHS_ALLOWED = 3
+
+
+class FaultTracker:
+    def __init__(self, trained: set[str]) -> None:
+        """``trained`` names the methods of which some trial has trained."""
+        self.failure: str | None = None
+        self._trained = trained
+        self._deaths: Counter[int] = Counter()
+        self._raised: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        """The pack and error of each trial that raised before any of its method had trained."""
+
+    def hear(self, job: Job, progress: Progress) -> None:
+        if progress.state in ("paused", "done", "diverged"):
+            self._trained.add(job.method)
+        elif progress.state == "raised" and job.method not in self._trained:
+            raised = self._raised[job.method]
+            raised.append((min(job.members), progress.reason))
+            packs, reasons = (set(column) for column in zip(*raised, strict=True))
+            # One pack's error may come from a choice that only its members share.
+            if len(raised) >= 3 and len(packs) >= 2 and len(reasons) == 1:
+                self.failure = (
+                    f"The first {len(raised)} trials of {job.method} all raised {progress.reason}"
+                )
+
+    def died_once_too_often(self, trials: Sequence[int]) -> bool:
+        """Count a worker's death against its trials. Only a lone trial can be blamed."""
+        self._deaths.update(trials)
+        return len(trials) == 1 and self._deaths[trials[0]] >= _DEATHS_ALLOWED
+
+    def forgive(self, trial: int) -> None:
+        """It has come further than ever before, so what killed its workers was not itself."""
+        self._deaths.pop(trial, None)
+
+    def is_suspect(self, trial: int) -> bool:
+        """Such a trial goes on alone, for its pack's size may be what kills the worker."""
+        return self._deaths[trial] >= _DEATHS_ALLOWED - 1

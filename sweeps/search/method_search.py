@@ -1,0 +1,234 @@
+"""One method's search: new trials, halving, siblings and confirmation."""
+
+import math
+import zlib
+from collections import deque
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from statistics import fmean
+
+from sweeps.search.asha import RungResults, RungSchedule
+from sweeps.search.samplers import Sampler, Values, as_optuna, identity
+from sweeps.spec.preparing import Prepared
+from sweeps.store.ranking import finalists
+from sweeps.store.record import Record, Trial
+
+
+class MethodSearch:
+    def __init__(self, method: str, prepared: Prepared, record: Record) -> None:
+        self.method, self._record, self._spec = method, record, prepared.spec
+        self.space, self.budget = prepared.spaces[method], prepared.budgets[method]
+        self._grid = deque(prepared.grids[method] or ())
+        """The points of a finite space, less the first ones once they have been drawn."""
+        search = self._spec.search
+        # A baseline has ranges of its own, which a user's grid says nothing about.
+        is_baseline_of_grid = search.sampler == "grid" and method != self._spec.method
+        self._sampler_kind = "tpe" if is_baseline_of_grid else search.sampler
+        self._late = [name for name in self.space.method.late if name in self.space.searched]
+        self._siblings = search.siblings if self._late and not self._grid else 0
+        self._ladder, self._courses = RungResults(), dict[int, RungSchedule]()
+        self._numbers: list[int] = []
+        """Of its search trials."""
+        self._seen: set[str] = set()
+        self._branched: set[int] = set()
+        self._places: dict[int, tuple[float, ...] | None] = {}
+        """Of the trials that have ended."""
+        self._confirming = False
+        for trial in record.trials.values():
+            if trial.method == method and trial.role == "search":
+                self._adopt(trial)
+
+    @property
+    def asked(self) -> int:
+        return len(self._numbers)
+
+    def close(self) -> None:
+        """Ask for no more trials."""
+        self.budget = self.asked
+
+    def course(self, trial: Trial) -> RungSchedule:
+        if trial.number not in self._courses:
+            self._courses[trial.number] = self._course(trial.params, trial.parent is None)
+        return self._courses[trial.number]
+
+    def note(self, trial: Trial) -> None:
+        self._ladder.enter(trial, self.course(trial))
+
+    def is_beaten(self, trial: Trial) -> bool:
+        return self._ladder.is_beaten(trial, self.course(trial))
+
+    def has_earned(self, trial: Trial) -> bool:
+        return self._ladder.has_earned(trial, self.course(trial))
+
+    def fresh_allowed(self, live: Sequence[Trial]) -> int:
+        """How many new trunks to ask for, leaving room for the siblings that are to come."""
+        left = self.budget - self.asked
+        if left <= 0 or not self._siblings:
+            return max(left, 0)
+        trunks = [t for t in live if self.course(t).trunk and t.number not in self._branched]
+        coming = sum(self.course(t).chance(t.epoch, self.course(t).last) for t in trunks)
+        count = math.floor((left - self._siblings * coming) / self._family_size)
+        return max(count, 0 if live else 1)
+
+    def ask(self, size: int) -> list[Trial]:
+        """New trials for one pack. The first to be drawn chooses what the whole pack must share."""
+        drawn = self._listed(size, self._starts())
+        if self._sampler_kind != "grid" and len(drawn) < size:
+            sampler = self._sampler(drawn)
+            while len(drawn) < size:
+                names = self.space.pack_wide() if drawn else []
+                shared = {n: drawn[0][n] for n in names if self.space.is_active(n, drawn[0])}
+                values = sampler.draw(shared)
+                if values is None:
+                    break
+                drawn.append(values)
+        if self._sampler_kind == "grid" or not drawn:
+            while self._grid and identity(self._grid[0]) in self._seen:
+                self._grid.popleft()
+            drawn += self._listed(size - len(drawn), self._grid)
+        if not drawn:  # a large but finite space that draws no longer get out of
+            self.close()
+        return [self._begin(values) for values in drawn]
+
+    def branch(self, trunk: Trial) -> list[Trial]:
+        """Siblings that differ from ``trunk`` only in what acts after its present epoch."""
+        if self.course(trunk).trunk != trunk.epoch or trunk.number in self._branched:
+            return []
+        self._branched.add(trunk.number)
+        count = min(self._siblings, self.budget - self.asked)
+        if count <= 0:
+            return []
+        shared = {name: value for name, value in trunk.params.items() if name not in self._late}
+        # With the trunk given, a model of the whole space knows nothing about the rest.
+        sampler = Sampler(self.space, "random", self._seed(), [], [], self._seen)
+        drawn = [sampler.draw(shared) for _ in range(count)]
+        return [self._begin(values, trunk) for values in drawn if values]
+
+    def confirm(self, top: int) -> list[Trial]:
+        """Once the search has ended: begin the runs of ``top`` finalists on fresh seeds."""
+        reruns = [] if self._confirming else self._reruns(top)
+        self._confirming = True
+        return [
+            self._record.begin(
+                as_optuna(self.space, t.params), self.method, "confirm", seed, t.params, t.number
+            )
+            for t, seed in reruns
+        ]
+
+    def steps_to_confirm(self, top: int) -> int:
+        return sum(self.course(trial).steps for trial, _ in self._reruns(top))
+
+    def steps_to_finish(self, live: Iterable[Trial]) -> float:
+        """What it would take to wind up without asking for more."""
+        confirm = self._spec.search.confirm
+        reruns = (
+            min(confirm.top, self.budget) * confirm.seeds if confirm and not self._confirming else 0
+        )
+        return (
+            sum(self.course(t).expected_steps(t.epoch) for t in live)
+            + reruns * self._typical_steps()
+        )
+
+    def steps_unasked(self) -> float:
+        share = self._typical.expected_steps(0) / max(self._typical.steps, 1)
+        return max(self.budget - self.asked, 0) / self._family_size * share * self._typical_steps()
+
+    def _reruns(self, top: int) -> list[tuple[Trial, int]]:
+        """Each finalist with each fresh seed on which it has not been trained yet."""
+        confirm, trials = self._spec.search.confirm, self._record.trials.values()
+        seeds = [(self._spec.seed + 1 + i) % 2**32 for i in range(confirm.seeds if confirm else 0)]
+        done = {(trial.parent, trial.seed) for trial in trials if trial.role == "confirm"}
+        chosen = finalists(trials, self.method, top)
+        return [(t, seed) for seed in seeds for t in chosen if (t.number, seed) not in done]
+
+    def _typical_steps(self) -> float:
+        recent = [self._courses[number].steps for number in self._numbers[-64:]]
+        return fmean(recent or [self._typical.steps])
+
+    @cached_property
+    def _typical(self) -> RungSchedule:
+        return self._course(self.space.nearest({}), is_trunk=True)
+
+    @property
+    def _family_size(self) -> float:
+        """A new trunk and the siblings that it can expect."""
+        course = self._typical
+        return 1 + self._siblings * bool(course.trunk) * course.chance(0, course.last)
+
+    def _course(self, values: Values, is_trunk: bool) -> RungSchedule:
+        method, params = self.space.method, self.space.parse(values)
+        halves = is_trunk and self._spec.search.early_stopping == "asha"
+        trunk = method.trunk_epoch(params) if is_trunk and self._siblings else None
+        return RungSchedule(
+            method.rungs(params) if halves else [],
+            trunk,
+            method.last_epoch(params),
+            method.steps(params),
+        )
+
+    def _starts(self) -> list[Values]:
+        """Earlier winners, then the method's default setting, each brought into the space."""
+        if self._sampler_kind == "grid":
+            return []
+        earlier = self._record.get("warm_start", {}).get(self.method, [])
+        return [*map(self.space.nearest, earlier), self.space.nearest({})]
+
+    def _listed(self, size: int, candidates: Iterable[Values]) -> list[Values]:
+        """Up to ``size`` unseen candidates that can share a pack with the first."""
+        found: list[Values] = []
+        unseen = (values for values in candidates if identity(values) not in self._seen)
+        for _, values in zip(range(self.budget - self.asked), unseen, strict=False):
+            if len(found) >= size:
+                break
+            if not found or all(values[name] == found[0][name] for name in self.space.pack_wide()):
+                self._seen.add(identity(values))
+                found.append(values)
+        return found
+
+    def _sampler(self, drawn: list[Values]) -> Sampler:
+        trials = [self._record.trials[number] for number in self._numbers]
+        self._places |= {
+            t.number: self._place(t)
+            for t in trials
+            if t.state != "running" and t.number not in self._places
+        }
+        places = {
+            t.number: place
+            for t in trials
+            if (place := self._places.get(t.number) or self._place(t))
+        }
+        best: dict[int, Values] = {}
+        for number in sorted(places, key=places.__getitem__):
+            best.setdefault(self._record.trials[number].family, self._record.trials[number].params)
+        pending = [t.params for t in trials if t.state == "running" and t.family not in best]
+        ranked = list(best.values())
+        return Sampler(
+            self.space, self._sampler_kind, self._seed(), ranked, pending + drawn, self._seen
+        )
+
+    def _seed(self) -> list[int]:
+        """By how far the study has come, so that a resumed sweep doesn't draw from the start."""
+        return [self._spec.search.seed, zlib.crc32(self.method.encode()), self.asked]
+
+    def _place(self, trial: Trial) -> tuple[float, ...] | None:
+        """Further is better, and then the score there. None until it can be judged."""
+        if trial.state == "failed":
+            return (1, trial.number) if trial.diverged else None
+        if trial.state == "complete":
+            return -math.inf, *trial.rank()
+        passed = [rung.epoch for rung in self.course(trial).rungs if rung.epoch in trial.curve]
+        return (-len(passed), *trial.rank(passed[-1])) if passed else None
+
+    def _begin(self, values: Values, trunk: Trial | None = None) -> Trial:
+        frozen, parent = as_optuna(self.space, values), trunk.number if trunk else None
+        return self._adopt(
+            self._record.begin(frozen, self.method, "search", self._spec.seed, values, parent)
+        )
+
+    def _adopt(self, trial: Trial) -> Trial:
+        self._numbers.append(trial.number)
+        self._seen.add(identity(trial.params))
+        if trial.parent is not None:
+            self._branched.add(trial.parent)
+        self.note(trial)
+        return trial

@@ -1,0 +1,58 @@
+"""Which checkpoints a sweep's folder holds."""
+
+from contextlib import suppress
+
+from sweeps.store.ranking import find_winner, leaders
+from sweeps.store.record import Record, Trial
+from trainables.jobs import checkpoint_path
+from trainables.storage import StoragePath
+
+_LEADERS_KEPT = 3
+
+
+class Retention:
+    def __init__(self, folder: StoragePath, record: Record) -> None:
+        self._folder, self._record = folder, record
+        stems = (name.removesuffix(".safetensors") for name in folder.names())
+        self._held = {int(stem) for stem in stems if stem.isdigit()} & record.trials.keys()
+        """Trials that may have a checkpoint."""
+        self._reruns = {t.number for t in record.trials.values() if t.role == "confirm"}
+
+    def expect(self, trial: Trial) -> None:
+        self._held.add(trial.number)
+        if trial.role == "confirm":
+            self._reruns.add(trial.number)
+
+    def has(self, trial: Trial) -> bool:
+        return checkpoint_path(self._folder, trial.number).exists()
+
+    def share_trunk(self, trunk: Trial, siblings: list[Trial]) -> None:
+        """Without the trunk's checkpoint, a sibling trains to the same point by itself."""
+        with suppress(FileNotFoundError):
+            content = checkpoint_path(self._folder, trunk.number).read() if siblings else b""
+            for sibling in siblings:
+                self.expect(sibling)
+                checkpoint_path(self._folder, sibling.number).write(content)
+
+    def tidy(self) -> None:
+        """Keep those of unfinished and leading trials only. Call it after a commit."""
+        every = self._record.trials
+        confirmed = {every[number].family for number in self._reruns}
+        trials = {number: every[number] for number in sorted(self._held | self._reruns | confirmed)}
+        live = [trial for trial in trials.values() if trial.state == "running"]
+        kept = {trial.number for trial in live}
+        for method in {trial.method for trial in trials.values()}:
+            kept.update(trial.number for trial in leaders(trials.values(), method)[:_LEADERS_KEPT])
+            if best := find_winner(trials, method):
+                kept.update(run.number for run in best.runs)
+        unsettled = {trial.family for trial in live if trial.role == "confirm"}
+        kept.update(number for number in self._reruns if every[number].family in unsettled)
+        for number in self._held - kept:
+            self._record.writer.once_durable(checkpoint_path(self._folder, number).delete)
+        self._held &= kept
+
+    def clear_litter(self) -> None:
+        """Remove what killed workers left half written. No worker may be running."""
+        for name in self._folder.names():
+            if name.startswith("."):
+                (self._folder / name).delete()

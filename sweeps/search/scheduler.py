@@ -1,0 +1,227 @@
+"""Decides what to train next and records what comes back. It knows nothing of Ray."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sweeps.search.faults import FaultTracker
+from sweeps.search.method_search import MethodSearch
+from sweeps.search.retention import Retention
+from sweeps.search.samplers import identity
+from sweeps.search.time_budget import TimeBudget
+from sweeps.spec.preparing import Prepared
+from sweeps.store.ranking import find_winner, leaders
+from sweeps.store.record import Record, Trial
+from sweeps.store.scores import TestScore
+from trainables.jobs import Job, Progress
+from trainables.storage import StoragePath
+
+
+class Scheduler:
+    def __init__(self, prepared: Prepared, record: Record, checkpoints: StoragePath) -> None:
+        self._prepared, self._spec = prepared, prepared.spec
+        self._record, self.retention = record, Retention(checkpoints, record)
+        self.searches = {name: MethodSearch(name, prepared, record) for name in prepared.spaces}
+        self.time_budget = TimeBudget(self._spec.search, record, self.searches.values())
+        self.pack = 1
+        """The most trials in a job."""
+        self._faults = FaultTracker(
+            {t.method for t in record.trials.values() if t.curve and not t.reason}
+        )
+        self._live = {number for number, trial in record.trials.items() if trial.state == "running"}
+        self._out: dict[int, Job] = {}
+        """Trials that a worker has, with the job that they left in."""
+        self._done: set[str] = set()
+        """Methods whose winner has been tested."""
+
+    @property
+    def failure(self) -> str | None:
+        """Why the sweep can't go on."""
+        return self._faults.failure
+
+    @property
+    def finished(self) -> bool:
+        self._wind_up()
+        return self.failure is not None or self._done == self.searches.keys()
+
+    def next_job(self) -> Job | None:
+        """None when nothing can start until a running job ends.
+
+        Full packs of survivors go first and new trials next, so that survivors gather. A worker
+        that would otherwise idle takes whatever waits.
+        """
+        if self.failure:
+            return None
+        self._watch_time()
+        self._prune_beaten()
+        self._wind_up()
+        pack = self._survivors(eager=False) or self._fresh()
+        tests = self._wind_up()  # again, for a space may just have run out
+        pack = self._with_siblings(pack or self._survivors(eager=True)) or tests[:1]
+        self._record.commit()
+        if not pack:
+            return None
+        for trial in pack:
+            self.retention.expect(trial)
+        job = self._job(pack)
+        self._out |= dict.fromkeys(job.members, job)
+        return job
+
+    def report(self, job: Job, reports: Sequence[Progress]) -> None:
+        for progress in reports:
+            if job.test:
+                self._report_test(progress)
+            else:
+                self._report_training(job, progress)
+            if progress.state != "running":
+                del self._out[progress.trial]
+        self._prune_beaten()
+        self._record.commit()
+        if any(progress.state != "running" for progress in reports):
+            self.retention.tidy()
+
+    def lose(self, job: Job, reason: str | None) -> None:
+        """The job's worker died. Its trials go on from their checkpoints.
+
+        There is no ``reason`` if they can't be to blame, as when a whole node has gone.
+        """
+        lost = [number for number in job.members if self._out.get(number) is job]
+        if reason and self._faults.died_once_too_often(lost):
+            self.report(job, [Progress(lost[0], "raised", reason=reason)])
+        for number in lost:
+            self._out.pop(number, None)
+
+    def seconds_left(self) -> float | None:
+        return self.time_budget.seconds_left(self._unfinished())
+
+    def _unfinished(self, method: str | None = None) -> list[Trial]:
+        trials = (self._record.trials[number] for number in sorted(self._live))
+        return [trial for trial in trials if method in (None, trial.method)]
+
+    def _waiting(self) -> list[Trial]:
+        return [trial for trial in self._unfinished() if trial.number not in self._out]
+
+    def _prune_beaten(self) -> None:
+        for trial in self._waiting():
+            if self.searches[trial.method].is_beaten(trial):
+                self._prune(trial)
+
+    def _prune(self, trial: Trial) -> None:
+        self._record.prune(trial.number)
+        self._live.remove(trial.number)
+
+    def _survivors(self, eager: bool) -> list[Trial]:
+        """Waiting trials that can share a pack. Unless ``eager``, a full one that has earned it."""
+        groups = defaultdict(list)
+        for trial in self._waiting():
+            if eager or self.searches[trial.method].has_earned(trial):
+                groups[self._pack_key(trial)].append(trial)
+        ready = [group for group in groups.values() if eager or self._is_worth_starting(group)]
+        if not ready:
+            return []
+        # When nothing is full, the lowest rung first lets the higher ones fill.
+        group = min(
+            ready, key=lambda g: (g[0].role != "search", g[0].epoch if eager else -g[0].epoch)
+        )
+        group.sort(key=lambda trial: trial.rank() if trial.curve else (0, 0, 0))
+        return group[: self.pack]
+
+    def _pack_key(self, trial: Trial) -> tuple[object, ...]:
+        """Equal for trials that can share a job."""
+        search = self.searches[trial.method]
+        varying = search.space.method.params.per_member
+        shared = identity({k: v for k, v in trial.params.items() if k not in varying})
+        alone = trial.number if self._faults.is_suspect(trial.number) else None
+        stop = search.course(trial).next_stop(trial.epoch)
+        return trial.method, trial.seed, trial.epoch, stop, shared, alone
+
+    def _is_worth_starting(self, group: list[Trial]) -> bool:
+        """Only trials at a rung gain from waiting for others."""
+        first = group[0]
+        rungs = self.searches[first.method].course(first).rungs
+        return len(group) >= self.pack or all(rung.epoch != first.epoch for rung in rungs)
+
+    def _fresh(self) -> list[Trial]:
+        """For the method that has had the fewest, so that a sweep cut short has been fair."""
+        for search in sorted(self.searches.values(), key=lambda search: search.asked):
+            if allowed := search.fresh_allowed(self._unfinished(search.method)):
+                trials = search.ask(min(allowed, self.pack))
+                self._live.update(trial.number for trial in trials)
+                if trials:
+                    return [t for t in trials if self._pack_key(t) == self._pack_key(trials[0])]
+        return []
+
+    def _with_siblings(self, pack: list[Trial]) -> list[Trial]:
+        """Branch the trunks among ``pack``. Siblings fill it up, and the rest wait."""
+        siblings = []
+        for trunk in pack:
+            branched = self.searches[trunk.method].branch(trunk)
+            self.retention.share_trunk(trunk, branched)
+            siblings += branched
+        self._live.update(sibling.number for sibling in siblings)
+        return (pack + siblings)[: self.pack]
+
+    def _wind_up(self) -> list[Trial]:
+        """Move each method whose search has ended on to confirmation. Returns the runs to test."""
+        tests = []
+        for name, search in self.searches.items():
+            if name in self._done or search.asked < search.budget or self._unfinished(name):
+                continue
+            top = self.time_budget.finalists_allowed(bool(self._live))
+            if top is None:
+                continue
+            if reruns := search.confirm(top):
+                for trial in reruns:
+                    self._live.add(trial.number)
+                    self.retention.expect(trial)
+                continue
+            best = find_winner(self._record.trials, name)
+            untested = [run for run in (best.runs if best else []) if not self._is_tested(run)]
+            tests += [run for run in untested if run.number not in self._out]
+            if not untested:
+                self._done.add(name)
+        return tests
+
+    def _is_tested(self, run: Trial) -> bool:
+        return self._record.get(f"test {run.number}") is not None and self.retention.has(run)
+
+    def _watch_time(self) -> None:
+        """Past the limit, finish only what a result needs."""
+        self.time_budget.close_in_time(self._unfinished())
+        for name in self.searches if self.time_budget.is_past_limit else ():
+            live = [t for t in self._unfinished(name) if t.role == "search" and t.curve]
+            live.sort(key=lambda trial: (-trial.epoch, trial.rank()))
+            for trial in live[0 if leaders(self._record.trials.values(), name) else 1 :]:
+                if trial.number not in self._out:
+                    self._prune(trial)
+
+    def _report_training(self, job: Job, progress: Progress) -> None:
+        before = self._record.trials[progress.trial].epoch
+        trial = self._record.advance(progress)
+        if trial.epoch > before:
+            self._faults.forgive(trial.number)
+        self.searches[trial.method].note(trial)
+        self._faults.hear(job, progress)
+        if progress.state == "done":
+            self._record.complete(trial.number)
+        elif progress.state in ("diverged", "raised"):
+            diverged = progress.state == "diverged"
+            self._record.fail(trial.number, progress.reason, progress.traceback, diverged)
+        if progress.state not in ("running", "paused"):
+            self._live.remove(trial.number)
+
+    def _report_test(self, progress: Progress) -> None:
+        if progress.test is not None:
+            score = TestScore.of(progress.test, self._prepared.dataset.test.groups)
+            self._record.put(f"test {progress.trial}", score.plain())
+        elif progress.state != "running":
+            self._faults.failure = (
+                f"Trial {progress.trial} won, but can't be scored: {progress.reason}"
+            )
+
+    def _job(self, trials: Sequence[Trial]) -> Job:
+        first = trials[0]
+        search, test = self.searches[first.method], first.state == "complete"
+        members = {trial.number: search.space.separate(trial.params)[1] for trial in trials}
+        model = search.space.separate(first.params)[0]
+        until = None if test else search.course(first).next_stop(first.epoch)
+        return Job(first.method, model, first.seed, self._spec.search.metric, members, test, until)

@@ -1,0 +1,1 @@
+"""Reads a spec, validates it, and fills in its defaults from the data."""

@@ -1,0 +1,178 @@
+"""Reads a spec from a file, a preset or a mapping, and writes YAML."""
+
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from sweeps.spec.paths import PRESETS, anchor, complete
+from sweeps.spec.schema import Spec
+from sweeps.spec.space import check_space
+from trainables.errors import InputError, choices, shown
+from trainables.plugins import extend_import_path
+from trainables.serving.card import FORMAT_VERSION
+
+SpecSource = str | os.PathLike[str] | Mapping[str, Any]
+MAX_BYTES = 1_000_000
+MAX_VALUES = 50_000
+MAX_DEPTH = 16
+
+
+def presets() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+def load_spec(
+    source: SpecSource, overrides: Mapping[str, Any] | None = None, resuming: bool = False
+) -> Spec:
+    """Validate a spec. ``overrides`` maps dotted keys to values.
+
+    Paths in a file are relative to it; those in a mapping or an override, to the working folder.
+    """
+    where = "spec" if isinstance(source, Mapping) else os.fspath(source)
+    try:
+        if isinstance(source, Mapping):
+            given, base = plain_values(source), Path.cwd()
+        else:
+            path = _find(where)
+            given, base = _read(path), path.parent
+            given.setdefault("name", path.stem)
+        anchor(given, base)
+        for key, value in (overrides or {}).items():
+            _assign(given, key, plain_values(value))
+        anchor(given, Path.cwd())
+        complete(given, base)
+        if not resuming:  # a sweep's own copy, run anew, must not pin its baselines to old params
+            given.pop("baseline_spaces", None)
+        spec = _validated(given)
+        extend_import_path(spec.python_path)
+        check_space(spec)
+    except InputError as error:
+        raise InputError(
+            "\n".join(f"{where}: {line}" for line in str(error).splitlines())
+        ) from None
+    return spec
+
+
+def read_stored(path: Path) -> Spec:
+    """A sweep's own spec, without importing any code that it names."""
+    try:
+        return _validated(_read(path))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _validated(given: dict[str, Any]) -> Spec:
+    version = given.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(f"has format {version}, from a newer release. Upgrade semisweep.")
+    return Spec.parse(given)
+
+
+def parse_overrides(assignments: list[str]) -> dict[str, Any]:
+    """``key.path=value`` strings, with YAML values."""
+    overrides: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set: expected key.path=value; found {shown(assignment)}")
+        # A path or a column's name may hold # or : and is still one piece of text.
+        is_text = (" #" in text or ": " in text) and text.lstrip()[0] not in "[{'\""
+        overrides.pop(key.strip(), None)
+        try:
+            overrides[key.strip()] = text if is_text else _parse(text)
+        except InputError as error:
+            raise InputError(f"--set {key}: {error}") from None
+    return overrides
+
+
+def to_yaml(values: Mapping[str, Any]) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style, yaml.width = None, 100
+    yaml.representer.sort_base_mapping_type_on_output = False
+    # 1.0e-05 is a number to YAML 1.1 readers too, where 1e-05 is text.
+    yaml.representer.yaml_representers = yaml.representer.yaml_representers | {
+        float: _float,
+        str: _text,
+    }
+    text = io.StringIO()
+    yaml.dump(plain_values(values), text)
+    return text.getvalue()
+
+
+def _float(representer: Any, value: float) -> Any:
+    text = repr(value) if "." in repr(value) else repr(value).replace("e", ".0e")
+    return representer.represent_scalar("tag:yaml.org,2002:float", text)
+
+
+def _text(representer: Any, value: str) -> Any:
+    is_boolean_in_yaml_1_1 = value.lower() in ("yes", "no", "on", "off", "y", "n")
+    style = "'" if is_boolean_in_yaml_1_1 else None
+    return representer.represent_scalar("tag:yaml.org,2002:str", value, style)
+
+
+def _find(name: str) -> Path:
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path.absolute()
+    if name in presets():
+        return PRESETS / f"{name}.yaml"
+    raise InputError(f"is neither a file nor a preset. {choices(name, presets())}")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"is over {MAX_BYTES:,} bytes, too large for a spec.")
+    given = plain_values(_parse(path.read_bytes()))
+    if not isinstance(given, dict):
+        raise InputError(f"should hold keys such as method and data; found {shown(given)}")
+    return given
+
+
+def _parse(text: str | bytes) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        line = error.problem_mark.line + 1
+        raise InputError(f"line {line} is not valid YAML: {error.problem}.{hint}") from None
+    except (YAMLError, RecursionError, ValueError, TypeError) as error:
+        raise InputError(f"is not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
+
+
+def plain_values(value: Any) -> Any:
+    """A deep copy in plain types, refused once it is larger than any real spec."""
+    count = 0
+
+    def copy(item: Any, depth: int) -> Any:
+        nonlocal count
+        count += 1
+        if count > MAX_VALUES or depth > MAX_DEPTH:
+            raise InputError(f"has over {MAX_VALUES:,} values or {MAX_DEPTH} levels of nesting.")
+        if hasattr(item, "tolist"):  # NumPy's numbers and arrays
+            item = item.tolist()
+        if isinstance(item, Mapping):
+            return {str(key): copy(inner, depth + 1) for key, inner in item.items()}
+        if isinstance(item, list | tuple):
+            return [copy(inner, depth + 1) for inner in item]
+        return item if isinstance(item, str | int | float | None) else str(item)
+
+    return copy(value, 0)
+
+
+def _assign(given: dict[str, Any], key: str, value: Any) -> None:
+    path = key.split(".")
+    if path[:2] == ["params", "model"] and len(path) > 2:
+        path[1:3] = [f"model.{path[2]}"]
+    *sections, last = path
+    for section in sections:
+        if section == "model" and isinstance(given.get(section), str):
+            given[section] = {"name": given[section]}
+        if not isinstance(given.get(section), dict):
+            given[section] = {}
+        given = given[section]
+    given[last] = value

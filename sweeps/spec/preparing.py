@@ -1,0 +1,170 @@
+"""A spec joined with its data, checked against it, and with every default filled in."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from dashboards.live import track
+from sweeps.environment import cache_folder
+from sweeps.spec.baselines import baseline_params
+from sweeps.spec.grid import grid_points
+from sweeps.spec.schema import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Spec
+from sweeps.spec.space import Space
+from trainables.data.cache import Cache, untracked
+from trainables.data.dataset import Dataset
+from trainables.data.label_prior import labels_are_known
+from trainables.data.load import load_dataset, settled
+from trainables.errors import InputError
+from trainables.methods import get_method
+from trainables.models import (
+    DEFAULT_MODELS,
+    Conformer,
+    Factory,
+    Shape,
+    parse_model,
+    with_default_name,
+)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    spec: Spec
+    dataset: Dataset
+    spaces: dict[str, Space]
+    """By method: the spec's own, then its baselines."""
+    grids: dict[str, list[dict[str, Any]] | None]
+    """Every point of each space that has few enough."""
+    budgets: dict[str, int]
+    """Trials, which are fewer than asked only where a space has no more points."""
+
+
+def open_cache(quiet: bool = True) -> Cache:
+    return Cache(cache_folder(), untracked if quiet else track)
+
+
+def prepare(spec: Spec, quiet: bool = True) -> Prepared:
+    def stride(shape: Shape) -> float:
+        space = Space(spec.method, with_default_name(spec.model, "audio"), spec.params)
+        strides = [_probe(model, shape, "audio") for model in space.models()]
+        if None in strides:
+            raise InputError("model.factory: to transcribe, it should return ([B, T, D], lengths).")
+        return max(stride or 1 for stride in strides)
+
+    dataset = load_dataset(spec.data, open_cache(quiet), stride)
+    model = with_default_name(spec.model, dataset.kind)
+    space = _space(spec.method, model, _own_params(spec, model, dataset), spec, dataset)
+    spaces = {spec.method: space}
+    for name, params in spec.search.baselines.items():
+        if name != spec.method:
+            try:
+                derived = spec.baseline_spaces.get(name) or baseline_params(name, space, dataset)
+                spaces[name] = _space(name, model, derived | params, spec, dataset)
+            except InputError as error:
+                raise InputError(f"search.baselines: {error}") from None
+    baselines = {name: each.plain() for name, each in spaces.items() if name != spec.method}
+    grids = {name: grid_points(each, spec.search.seed) for name, each in spaces.items()}
+    search: dict[str, Any] = {
+        "trials": _trials(spec, space, grids[spec.method]),
+        "metric": _metric(spec, dataset),
+        "baselines": {name: spec.search.baselines[name] for name in baselines},
+    }
+    filled = {
+        "data": settled(spec.data, dataset),
+        "model": space.model,
+        "params": space.plain(),
+        "search": spec.search.model_copy(update=search),
+        "data_fingerprint": dataset.fingerprint,
+        "baseline_spaces": baselines,
+    }
+    budgets = {
+        name: min(search["trials"], len(grid) if grid else MAX_TRIALS)
+        for name, grid in grids.items()
+    }
+    return Prepared(spec.model_copy(update=filled), dataset, spaces, grids, budgets)
+
+
+def _own_params(spec: Spec, model: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    """A grid covers what the user lists, and leaves the rest at the method's default setting."""
+    if spec.search.sampler != "grid":
+        return spec.params
+    space = Space(spec.method, model, {}, get_method(spec.method).space(dataset))
+    return space.nearest({}) | spec.params
+
+
+def _trials(spec: Spec, space: Space, grid: list[dict[str, Any]] | None) -> int:
+    if spec.search.sampler != "grid":
+        return spec.search.trials
+    if grid is None:
+        endless = [name for name, entry in space.searched.items() if entry.count() > MAX_TRIALS]
+        raise InputError(
+            f"search.sampler: a grid may have {MAX_TRIALS:,} points at most. Give "
+            f"{', '.join(endless) or 'the parameters'} a step, or fewer options."
+        )
+    return spec.search.trials if "trials" in spec.search.model_fields_set else len(grid)
+
+
+def _space(
+    name: str, model: dict[str, Any], params: dict[str, Any], spec: Spec, dataset: Dataset
+) -> Space:
+    method = get_method(name)
+    if method.needs_classes and dataset.transcribe:
+        raise InputError(
+            f"method: {name} can't learn from transcripts: {method.needs_classes}. Use bl-just or, "
+            "if each text is a class, set data.task to classify."
+        )
+    if method.uses_unlabeled and not len(dataset.unlabeled):
+        raise InputError(
+            f"{spec.data.source}: {name} needs unlabelled rows, and there are none. Leave some "
+            "targets empty, name a file as data.unlabeled, or hide labels with data.labeled."
+        )
+    space = Space(name, model, params, method.space(dataset))
+    strides = [_probe(settings, dataset.input_shape, dataset.kind) for settings in space.models()]
+    for loss in set(space.extremes("unsupervised_loss")) & {"best-rq", "cpc"}:
+        if None in strides:
+            raise InputError(
+                f"params.unsupervised_loss: {loss} needs audio, and a model that returns frames. "
+                "Use infonce."
+            )
+    if "self-labels" in space.extremes("unsupervised_loss") and not labels_are_known(dataset):
+        raise InputError(
+            "params.unsupervised_loss: self-labels needs a few short transcripts that repeat, as "
+            "commands do. Use best-rq or cpc."
+        )
+    return space
+
+
+def _probe(settings: dict[str, Any], shape: Shape, kind: str) -> float | None:
+    """Check that a model takes this data. Returns its stride if it gives frames."""
+    model = parse_model(settings)
+    if kind not in model.kinds:
+        raise InputError(
+            f"model.name: {settings['name']} takes {' or '.join(model.kinds)} data, and this is "
+            f"{kind} data. Use {DEFAULT_MODELS[kind]}."
+        )
+    if kind == "image" and min(shape[1:]) < model.smallest_image:
+        raise InputError(
+            f"model.name: {settings['name']} needs images of {model.smallest_image} pixels a side "
+            f"or more; found {min(shape[1:])}. Set data.image_size."
+        )
+    if not isinstance(model, Factory) and not model.init:  # no need to import PyTorch
+        return model.stride if isinstance(model, Conformer) else None
+    import torch
+
+    from trainables.models.backbones import build_backbone
+
+    try:
+        with torch.random.fork_rng([]):
+            return build_backbone(model, shape, kind == "audio").stride
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"model: fails on inputs of shape {list(shape)}: {error!r}") from error
+
+
+def _metric(spec: Spec, dataset: Dataset) -> str:
+    allowed = TEXT_METRICS if dataset.transcribe else CLASS_METRICS
+    if spec.search.metric not in ("auto", *allowed):
+        raise InputError(
+            f"search.metric: {'transcripts' if dataset.transcribe else 'classes'} are scored by "
+            f"{' or '.join(allowed)}; found {spec.search.metric!r}"
+        )
+    return allowed[0] if spec.search.metric == "auto" else spec.search.metric

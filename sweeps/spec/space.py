@@ -1,0 +1,190 @@
+"""A search space: each parameter fixed, a range or a choice, and perhaps conditional."""
+
+from collections.abc import Mapping
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from sweeps.spec.domains import Choice, Condition, Range, read_entry
+from sweeps.spec.schema import Spec
+from trainables.errors import InputError, choices, shown
+from trainables.methods import get_method
+from trainables.models import DEFAULT_MODELS, MODELS, parse_model, with_default_name
+from trainables.settings import Settings
+
+MODEL = "model."
+_NOT_SEARCHED = ("name", "factory", "init")
+
+
+class Space:
+    """Validated against the method's parameters. ``model.<name>`` is a setting of the model."""
+
+    def __init__(
+        self,
+        method: str,
+        model: Mapping[str, Any],
+        params: Mapping[str, Any],
+        defaults: Mapping[str, Any] | None = None,
+    ) -> None:
+        """``params`` overrides ``defaults``, the method's own space, key by key."""
+        self.name = method
+        self.method = get_method(method)
+        self.model = parse_model(model).model_dump(mode="json")
+        own = self.method.params().model_dump(mode="json")
+        settings = {MODEL + k: v for k, v in self.model.items() if k not in _NOT_SEARCHED}
+        given = {k: v for k, v in (defaults or {}).items() if not isinstance(v, Mapping | list)}
+        self.defaults: dict[str, Any] = own | settings | given
+        """What a parameter is where it isn't searched."""
+        self.fixed: dict[str, Any] = own
+        self.searched: dict[str, Range | Choice] = {}
+        """Each after those that it depends on."""
+        self.conditions: dict[str, Condition] = {}
+        for name, entry in {**(defaults or {}), **params}.items():
+            self._add(name, entry)
+        for name in [name for name in self.conditions if name not in params]:
+            self._settle(name)
+        self._order()
+
+    def plain(self) -> dict[str, Any]:
+        """As a spec's ``params``, with every default filled in."""
+        fixed = {name: [v] if isinstance(v, list) else v for name, v in self.fixed.items()}
+        return {name: self.plain_entry(name) for name in self.searched} | fixed
+
+    def plain_entry(self, name: str) -> Any:
+        entry = self.searched[name].plain()
+        if name not in self.conditions:
+            return entry
+        return (entry if isinstance(entry, dict) else {"options": entry}) | {
+            "when": self.conditions[name]
+        }
+
+    def is_active(self, name: str, values: Mapping[str, Any]) -> bool:
+        return all(values[key] in allowed for key, allowed in self.conditions.get(name, {}).items())
+
+    def nearest(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
+        """The point nearest to ``wanted`` or, where that is silent, to the default setting."""
+        values = dict(self.fixed)
+        for name, entry in self.searched.items():
+            value = wanted.get(name, self.defaults.get(name))
+            values[name] = (
+                entry.nearest(value) if self.is_active(name, values) else self.defaults[name]
+            )
+        return values
+
+    def extremes(self, name: str) -> tuple[Any, ...]:
+        """A parameter's fixed value, its options or the ends of its range. Empty if unknown."""
+        entry = self.searched.get(name)
+        if entry is None:
+            return (self.fixed[name],) if name in self.fixed else ()
+        return entry.options if isinstance(entry, Choice) else (entry.low, entry.high)
+
+    def models(self) -> list[dict[str, Any]]:
+        """The model's settings at the extremes of the space, one setting moved at a time."""
+        names = [name for name in (*self.searched, *self.fixed) if name.startswith(MODEL)]
+        first = {name: self.extremes(name)[0] for name in names}
+        moved = [first | {name: value} for name in names for value in self.extremes(name)[1:]]
+        return [self.separate(values)[0] for values in (first, *moved)]
+
+    def pack_wide(self) -> list[str]:
+        """The searched parameters in which members of one pack can't differ."""
+        return [name for name in self.searched if name not in self.method.params.per_member]
+
+    def separate(self, values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A trial's values as the model's settings and the method's parameters."""
+        own = {name: value for name, value in values.items() if not name.startswith(MODEL)}
+        model = {name.removeprefix(MODEL): v for name, v in values.items() if name not in own}
+        return self.model | model, own
+
+    def parse(self, values: Mapping[str, Any]) -> Any:
+        return self.method.params.parse(self.separate(values)[1])
+
+    def _add(self, name: str, entry: Any) -> None:
+        # Only a factory knows its own settings.
+        is_setting = "factory" in self.model and name.startswith(MODEL)
+        if name not in self.defaults and not (
+            is_setting and name[len(MODEL) :] not in _NOT_SEARCHED
+        ):
+            near = MODEL + name if MODEL + name in self.defaults else name
+            raise InputError(
+                f"params: {self.name} has no parameter {shown(name)}. "
+                + choices(near, self.defaults)
+            )
+        self._put(name, *read_entry(name, entry, partial(self._value, name)))
+
+    def _put(self, name: str, domain: Range | Choice, condition: Condition) -> None:
+        self.fixed.pop(name, None)
+        if condition:
+            self.conditions[name] = condition
+        if isinstance(domain, Choice) and len(domain.options) == 1 and not condition:
+            self.searched.pop(name, None)
+            self.fixed[name] = domain.options[0]
+        else:
+            self.searched[name] = domain
+
+    def _settle(self, name: str) -> None:
+        """A default entry is fixed if its condition never holds, and loses one that always does."""
+        outcomes = [
+            {value in allowed for value in self._options(parent)}
+            for parent, allowed in self.conditions[name].items()
+        ]
+        if {False} in outcomes and name in self.defaults:
+            del self.conditions[name]
+            self._put(name, Choice((self.defaults[name],)), {})
+        elif all(outcome == {True} for outcome in outcomes):
+            del self.conditions[name]
+            self._put(name, self.searched[name], {})
+
+    def _options(self, name: str) -> tuple[Any, ...]:
+        """Every value that a parameter can have. Empty for a range, or if unknown."""
+        if isinstance(self.searched.get(name), Range):
+            return ()
+        inactive = [self.defaults.get(name)] if name in self.conditions else []
+        return (*self.extremes(name), *inactive)
+
+    def _value(self, name: str, value: Any) -> Any:
+        """One value, checked and in its parameter's own type."""
+        key = name.removeprefix(MODEL)
+        if key == name:
+            parsed: Settings = self.method.params.parse({key: value}, "params")
+        else:
+            try:
+                parsed = parse_model(self.model | {key: value})
+            except InputError as error:
+                raise InputError(f"params.{error}") from None
+        return parsed.model_dump(mode="json")[key]
+
+    def _order(self) -> None:
+        for name, condition in self.conditions.items():
+            if name not in self.defaults:
+                raise InputError(
+                    f"params.{name}: give it a value under model too, for when it isn't searched."
+                )
+            for parent, allowed in condition.items():
+                if parent not in self.defaults or isinstance(self.searched.get(parent), Range):
+                    names = [
+                        key for key, entry in self.searched.items() if isinstance(entry, Choice)
+                    ]
+                    raise InputError(
+                        f"params.{name}.when: {shown(parent)} is no parameter with options. "
+                        + choices(parent, names)
+                    )
+                if parent not in self.searched:  # a model's setting, perhaps
+                    self.fixed.setdefault(parent, self.defaults[parent])
+                condition[parent] = [self._value(parent, value) for value in allowed]
+        try:
+            graph = {name: self.conditions.get(name, {}) for name in self.searched}
+            names = list(TopologicalSorter(graph).static_order())
+        except CycleError as error:
+            raise InputError(
+                f"params: these depend on each other: {', '.join(error.args[1])}"
+            ) from None
+        self.searched = {name: self.searched[name] for name in names if name in self.searched}
+
+
+def check_space(spec: Spec) -> None:
+    """Before the data is read: check the space, with the default model that fits it best."""
+    named = {*spec.model, *(name.removeprefix(MODEL) for name in spec.params)}
+    models = [with_default_name(spec.model, kind) for kind in DEFAULT_MODELS]
+    if "factory" not in spec.model and "name" not in spec.model:
+        models.sort(key=lambda model: -len(named & MODELS[model["name"]].model_fields.keys()))
+    Space(spec.method, models[0], spec.params)

@@ -1,0 +1,1 @@
+"""Keeps a sweep's state in its folder, its journal and its remote storage."""

@@ -1,0 +1,129 @@
+"""Keeps the journal in a sweep's storage, off the training path.
+
+Lines go to the storage first and to the local file after, so nothing that reads that file, MLflow's
+helper included, hears of a trial that a lost head node could take with it.
+
+Objects can't be appended to, so the journal is pieces named ``<generation>-<offset>``. Each driver
+starts a generation, which leaves harmless any late write by the one before.
+"""
+
+import re
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from sweeps.store.journal import Writer
+from sweeps.store.lease import RENEW_SECONDS, Lease
+from trainables.atomic import atomic_write
+from trainables.storage import StoragePath
+
+_GATHER_SECONDS = 1.0
+
+
+def _pieces(place: StoragePath) -> list[tuple[int, int]]:
+    found = (re.fullmatch(r"(\d+)-(\d+)", name) for name in place.names())
+    return sorted((int(match[1]), int(match[2])) for match in found if match)
+
+
+def read_journal(storage: StoragePath) -> bytes:
+    place = storage / "journal"
+    while True:
+        pieces, content = _pieces(place), bytearray()
+        latest = max((generation for generation, offset in pieces if not offset), default=0)
+        try:
+            for generation, offset in pieces:
+                if generation == latest and offset <= len(content):
+                    piece = (place / f"{generation}-{offset}").read()
+                    content[offset : offset + len(piece)] = piece
+        except FileNotFoundError:  # merged by a running driver since it was listed
+            continue
+        return bytes(content)
+
+
+class Mirror(Writer):
+    """`append` returns at once. A failure is raised by the next call."""
+
+    def __init__(self, path: Path, storage: StoragePath, lease: Lease) -> None:
+        super().__init__(path)
+        self._place, self._lease = storage / "journal", lease
+        content, earlier = read_journal(storage), _pieces(self._place)
+        self._generation = max((generation for generation, _ in earlier), default=0) + 1
+        self._offsets, self._size = [0], len(content)
+        self._piece(0).write(content, durably=True)
+        with atomic_write(path) as partial:
+            partial.write_bytes(content)
+        for generation, offset in earlier:
+            (self._place / f"{generation}-{offset}").delete()
+        self._changed = threading.Condition()
+        self._lines: list[bytes] = []
+        self._actions: list[Callable[[], None]] = []
+        self._error: Exception | None = None
+        self._hurry = self._closed = False
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def append(self, offset: int, content: bytes) -> None:
+        with self._changed:
+            self._raise()
+            self._lines.append(content)
+
+    def once_durable(self, action: Callable[[], None]) -> None:
+        with self._changed:
+            self._actions.append(action)
+
+    def flush(self) -> None:
+        with self._changed:
+            self._hurry = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._error or not (self._lines or self._actions))
+            self._raise()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = self._hurry = True
+            self._changed.notify_all()
+        self._thread.join()
+
+    def _raise(self) -> None:
+        if self._error:
+            raise self._error
+
+    def _serve(self) -> None:
+        kept, closed = time.monotonic(), False
+        while not closed:
+            with self._changed:
+                self._changed.wait_for(lambda: self._hurry, _GATHER_SECONDS)
+                lines, actions, closed = list(self._lines), list(self._actions), self._closed
+                self._hurry = False
+            try:
+                if lines or actions or time.monotonic() - kept > RENEW_SECONDS - _GATHER_SECONDS:
+                    self._lease.keep()
+                    kept = time.monotonic()
+                self._push(b"".join(lines))
+                for action in actions:
+                    action()
+            except Exception as error:
+                self._error, closed = error, True
+            with self._changed:
+                del self._lines[: len(lines)], self._actions[: len(actions)]
+                self._changed.notify_all()
+
+    def _push(self, content: bytes) -> None:
+        """A piece takes in the earlier ones that are no larger, so their number stays small."""
+        if not content:
+            return
+        start, end, merged = self._size, self._size + len(content), []
+        while self._offsets and start - self._offsets[-1] <= end - start:
+            merged.append(start := self._offsets.pop())
+        with self.path.open("rb") as file:
+            file.seek(start)
+            self._piece(start).write(file.read(self._size - start) + content, durably=True)
+        super().append(self._size, content)
+        self._size = end
+        self._offsets.append(start)
+        for offset in merged[:-1]:
+            self._piece(offset).delete()
+
+    def _piece(self, offset: int) -> StoragePath:
+        return self._place / f"{self._generation}-{offset}"

@@ -1,0 +1,224 @@
+"""The one record of a sweep: an Optuna study for each method, in one journal.
+
+Tables, summaries and MLflow runs are all derived from it. A trial's number is its id in the
+journal, so it is unique across the studies.
+"""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import optuna
+from optuna.trial import FrozenTrial, TrialState
+
+from sweeps.store.journal import Journal, Writer
+from sweeps.store.scores import TestScore
+from trainables.jobs import Curve, Progress
+
+TrialStatus = Literal["running", "complete", "pruned", "failed"]
+_FREE = {"steps": 0, "seconds": 0.0}
+_SWEEP = "semisweep"
+"""A study without trials, whose attributes are the sweep's own."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    method: str
+    role: str
+    state: TrialStatus
+    seed: int
+    params: dict[str, Any]
+    """Every value, fixed ones too."""
+    parent: int | None
+    """The trial whose trunk it shares, or that it confirms."""
+    curve: Curve
+    times: dict[int, float]
+    """When each epoch was reported."""
+    steps: int
+    seconds: float
+    """Both without a shared trunk's."""
+    diverged: bool
+    reason: str
+    traceback: str
+    started: float
+    ended: float | None
+
+    @cached_property
+    def epoch(self) -> int:
+        return max(self.curve, default=0)
+
+    @property
+    def family(self) -> int:
+        return self.number if self.parent is None else self.parent
+
+    @property
+    def value(self) -> float | None:
+        """The validation score where its training ended."""
+        return (
+            self.curve[self.epoch]["validation"] if self.state in ("complete", "pruned") else None
+        )
+
+    def rank(self, epoch: int | None = None) -> tuple[float, float, int]:
+        """Lower is better. The loss breaks ties, which a small validation set makes common."""
+        point = self.curve[epoch or self.epoch]
+        return round(point["validation"], 9), point["validation_loss"], self.number
+
+
+class Record:
+    """Changes are in memory until `commit`."""
+
+    def __init__(self, path: Path, writer: Writer | None = None) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.writer = writer or Writer(path)
+        self._journal = Journal(self.writer)
+        self.storage = optuna.storages.JournalStorage(self._journal)
+        self.trials: dict[int, Trial] = {}
+        self.seconds, self.steps = defaultdict[str, float](float), Counter[str]()
+        """The sums over each method's trials."""
+        studies = [self.study(name) for name in optuna.get_all_study_names(self.storage)]
+        for study in studies:
+            study_id = self.storage.get_study_id_from_name(study.study_name)
+            for frozen in study.get_trials(deepcopy=False):
+                self._derive(
+                    self.storage.get_trial_id_from_study_id_trial_number(study_id, frozen.number)
+                )
+        self.trials = dict(sorted(self.trials.items()))
+
+    def follow(self) -> set[int]:
+        """For a reader: catch up with the writer, and return the trials that changed."""
+        numbers = {log["trial_id"] for log in self._journal.follow() if "trial_id" in log}
+        for number in sorted(numbers):
+            self._derive(number)
+        return numbers
+
+    def commit(self) -> None:
+        self._journal.commit()
+
+    def secure(self) -> None:
+        """Commit, and wait until that has reached the sweep's storage too."""
+        self.commit()
+        self.writer.flush()
+
+    def study(self, name: str) -> optuna.Study:
+        known = name in optuna.get_all_study_names(self.storage)
+        if not known:
+            self.storage.create_new_study([optuna.study.StudyDirection.MINIMIZE], name)
+        return optuna.Study(name, self.storage)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """One of the sweep's own attributes."""
+        try:
+            study_id = self.storage.get_study_id_from_name(_SWEEP)
+        except KeyError:
+            return default
+        return self.storage.get_study_user_attrs(study_id).get(key, default)
+
+    def put(self, key: str, value: Any) -> None:
+        self.study(_SWEEP).set_user_attr(key, value)
+
+    def test_scores(self, runs: Iterable[Trial]) -> list[TestScore]:
+        """Empty until all of ``runs`` have been tested."""
+        found = [self.get(f"test {run.number}") for run in runs]
+        return [TestScore.from_plain(plain) for plain in found] if all(found) else []
+
+    def begin(
+        self,
+        drawn: FrozenTrial,
+        method: str,
+        role: str,
+        seed: int,
+        params: Mapping[str, Any],
+        parent: int | None,
+    ) -> Trial:
+        """One line of the journal, so a trial exists whole or not at all."""
+        config = {"method": method, "role": role, "seed": seed, "params": params, "parent": parent}
+        drawn.user_attrs = {"config": config}
+        if role == "search" and parent is not None:
+            trunk = self.trials[parent]
+            drawn.user_attrs["trunk"] = {"steps": trunk.steps, "seconds": trunk.seconds}
+            for epoch, point in trunk.curve.items():
+                drawn.user_attrs[f"epoch {epoch}"] = {"time": time.time(), "values": point}
+        study = self.study(method if role == "search" else f"{method} {role}")
+        number = self.storage.create_new_trial(
+            self.storage.get_study_id_from_name(study.study_name), drawn
+        )
+        # A reader follows trials by their ids, which the line that creates one lacks.
+        self._set(number, "number", number)
+        self._derive(number)
+        return self.trials[number]
+
+    def advance(self, progress: Progress) -> Trial:
+        """Add a worker's report. Epochs that are trained again after a fault change nothing."""
+        trial = self.trials[progress.trial]
+        for epoch, point in progress.curve.items():
+            if epoch not in trial.curve:
+                self._set(trial.number, f"epoch {epoch}", {"time": time.time(), "values": point})
+        attrs = self.storage.get_trial(trial.number).user_attrs
+        shared = attrs.get("trunk", _FREE)
+        if progress.steps - shared["steps"] > trial.steps:
+            seconds = max(progress.seconds - shared["seconds"], 0.0)
+            self._set(
+                trial.number,
+                "cost",
+                {"steps": progress.steps - shared["steps"], "seconds": seconds},
+            )
+        self._derive(trial.number)
+        return self.trials[trial.number]
+
+    def complete(self, number: int) -> None:
+        self._end(number, TrialState.COMPLETE, self.trials[number].rank()[0])
+
+    def prune(self, number: int) -> None:
+        self._end(number, TrialState.PRUNED, self.trials[number].rank()[0])
+
+    def fail(self, number: int, reason: str, traceback: str = "", diverged: bool = False) -> None:
+        """Samplers ignore FAIL, so a diverged trial is told the worst score and marked."""
+        self._set(number, "failure", {"reason": reason, "traceback": traceback})
+        self._end(number, *((TrialState.COMPLETE, math.inf) if diverged else (TrialState.FAIL,)))
+
+    def _end(self, number: int, state: TrialState, value: float | None = None) -> None:
+        self.storage.set_trial_state_values(number, state, None if value is None else [value])
+        self._derive(number)
+
+    def _set(self, number: int, key: str, value: Any) -> None:
+        self.storage.set_trial_user_attr(number, key, value)
+
+    def _derive(self, number: int) -> None:
+        before, trial = self.trials.get(number), _trial(number, self.storage.get_trial(number))
+        self.trials[number] = trial
+        self.seconds[trial.method] += trial.seconds - (before.seconds if before else 0)
+        self.steps[trial.method] += trial.steps - (before.steps if before else 0)
+
+
+def _trial(number: int, frozen: FrozenTrial) -> Trial:
+    attrs = frozen.user_attrs
+    epochs = {int(k.split()[1]): v for k, v in attrs.items() if k.startswith("epoch ")}
+    state: TrialStatus = "running"
+    if frozen.state == TrialState.FAIL or frozen.value == math.inf:
+        state = "failed"
+    elif frozen.state.is_finished():
+        state = "pruned" if frozen.state == TrialState.PRUNED else "complete"
+    assert frozen.datetime_start is not None
+    return Trial(
+        number=number,
+        state=state,
+        diverged=frozen.value == math.inf,
+        curve={epoch: epochs[epoch]["values"] for epoch in sorted(epochs)},
+        times={epoch: entry["time"] for epoch, entry in epochs.items()},
+        started=frozen.datetime_start.timestamp(),
+        ended=frozen.datetime_complete.timestamp() if frozen.datetime_complete else None,
+        **attrs["config"],
+        **attrs.get("cost", _FREE),
+        **(attrs["failure"] if state == "failed" else {"reason": "", "traceback": ""}),
+    )
+
+
+def count_states(trials: Iterable[Trial]) -> dict[str, int]:
+    counts = Counter(trial.state for trial in trials)
+    return {state: counts[state] for state in ("complete", "pruned", "failed")}

@@ -1,0 +1,86 @@
+"""The process behind `sweeps.tracking.tracker.Tracker`. It answers in lines of JSON."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from sweeps.store.folder import Folder
+from trainables.garbage import gc_frozen_imports
+
+# Stopping a job signals all of its processes, and this one has the last word to send.
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+with gc_frozen_imports():
+    from sweeps.spec.loading import read_stored
+    from sweeps.store.record import Record
+    from sweeps.tracking.runs import Runs, connect
+
+_PAUSE_SECONDS, _RETRY_SECONDS = 0.5, 3.0
+_LIVE_SECONDS = 3.0
+"""News of a running trial waits this long, so that a short one is sent just once."""
+
+
+def main(folder: Folder) -> None:
+    pipe, sys.stdout = sys.stdout, sys.stderr  # MLflow prints links of its own
+
+    def say(**message: Any) -> None:
+        with suppress(BrokenPipeError):
+            os.write(pipe.fileno(), f"{json.dumps(message)}\n".encode())
+
+    driver_gone = threading.Event()
+
+    def wait_for_driver() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        driver_gone.set()
+
+    threading.Thread(target=wait_for_driver, daemon=True).start()
+    spec, record = read_stored(folder.spec), Record(folder.journal)
+    runs: Runs | None = None
+    unsent: dict[int, float] = {}
+    # A killed driver's helper may still be sending when the sweep is resumed.
+    with FileLock(folder.tracking_lock):
+        while True:
+            running = not driver_gone.is_set()
+            changed, now = record.follow(), time.monotonic()
+            unsent = dict.fromkeys(changed, now + _LIVE_SECONDS) | unsent
+            due = [n for n, at in unsent.items() if at < now or record.trials[n].state != "running"]
+            try:
+                if runs is None or not running:
+                    due = list(record.trials)
+                if runs is None:
+                    with gc_frozen_imports():
+                        runs = Runs(connect(), spec, record, folder)
+                    runs.send_sweep(driver_is_running=True)
+                    say(
+                        found={
+                            "mlflow_run_id": runs.parent_id,
+                            "mlflow_experiment_id": runs.experiment_id,
+                        }
+                    )
+                for number in sorted(due):
+                    runs.send_trial(record.trials[number], running)
+                    unsent.pop(number, None)
+                    say(sent=number)
+                if due:
+                    runs.send_standings()
+                if not running:
+                    runs.send_sweep(driver_is_running=False, after_each_file=say)
+            except Exception as error:
+                runs = None  # a request may have arrived without its answer: ask again what did
+                say(error=(str(error) or repr(error)).splitlines()[0])
+            if not running:
+                break
+            driver_gone.wait(_PAUSE_SECONDS if runs else _RETRY_SECONDS)
+    say(done=True)
+
+
+if __name__ == "__main__":
+    main(Folder(Path(sys.argv[1])))

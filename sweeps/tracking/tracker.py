@@ -1,0 +1,99 @@
+"""The driver's helper process that writes MLflow, so that tracking can never hold up training.
+
+The helper reads the journal. When the driver closes its pipe, or dies, it sends the rest and ends.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+
+from dashboards.live import View
+from dashboards.mlflow_ui import runs_page
+from sweeps.environment import in_ray_job, mlflow_server, tracking_uri, without_credentials
+from sweeps.store.folder import Folder
+
+PRIVACY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
+_DEFAULTS = {
+    # MLflow's own retries block for minutes. The helper retries by itself.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
+
+def mlflow_environment() -> dict[str, str]:
+    return {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()} | PRIVACY
+
+
+class Tracker:
+    def __init__(self, folder: Folder, view: View) -> None:
+        self.found: dict[str, str] = {}
+        """The ids of the sweep's run and experiment, once MLflow has given them."""
+        self._view, self._warned = view, False
+        self._heard = time.monotonic()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "sweeps.tracking.helper", str(folder.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=dict(os.environ) | mlflow_environment(),
+            start_new_session=True,  # Ctrl-C is for the driver, which still needs the helper
+            text=True,
+        )
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def browse(self) -> str:
+        """Where to see the sweep's runs, if anywhere."""
+        if self.found and (server := mlflow_server()):
+            return runs_page(server, self.found)
+        if self.found and not in_ray_job() and not tracking_uri().startswith("databricks"):
+            return f"semisweep ui, then {runs_page('http://127.0.0.1:5000', self.found)}"
+        return ""
+
+    def finish(self) -> None:
+        """Say that the record is final."""
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+
+    def close(self, patience: float) -> None:
+        """Wait for the rest to be sent, unless MLflow gives no answer for ``patience`` seconds."""
+        self.finish()
+        self._heard = time.monotonic()
+        try:
+            while self._listener.is_alive() and time.monotonic() - self._heard < patience:
+                self._listener.join(0.05)
+        finally:
+            if self._listener.is_alive():
+                self._complain("it is too slow")
+            self._process.kill()
+            self._process.wait()
+            self._listener.join()
+
+    def _listen(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as lines:
+            for line in lines:
+                self._heard = time.monotonic()
+                message = json.loads(line)
+                if "found" in message and message["found"] != self.found:
+                    self.found = message["found"]
+                    if self.browse() and self._process.stdin and not self._process.stdin.closed:
+                        self._view.say(f"Watch it live: {self.browse()}")
+                if "error" in message:
+                    self._complain(message["error"])
+                if "done" in message:
+                    return
+        self._complain("the process that writes it ended early")
+
+    def _complain(self, problem: str) -> None:
+        if not self._warned:
+            self._warned = True
+            self._view.warn(
+                without_credentials(f"MLflow at {tracking_uri()} is behind: {problem}")[:400]
+                + ". Nothing is lost: it is sent later, by `semisweep resume` if need be."
+            )

@@ -1,0 +1,138 @@
+"""Users' data, models and methods through the commands."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import sweeps
+from sweeps.spec.loading import load_spec
+from sweeps.spec.preparing import prepare
+from tests.data.test_tables import HEADER, ROWS, text
+from tests.helpers import samples
+from tests.helpers.sweeps import QUICK, semisweep, spec_file, summary_of, table_of
+
+PLAIN_SEARCH = {f"search.{key}": value for key, value in QUICK["search"].items()}
+
+
+@pytest.fixture
+def sources(tmp_path):
+    rows = [[f"p{i % 9}", *row[:3], "rare" if i < 6 else "usual"] for i, row in enumerate(ROWS)]
+    (tmp_path / "visits #1.csv").write_text(text(rows, ["Patient", *HEADER[:3], "kind: no"]))
+    return {
+        "table": tmp_path / "visits #1.csv",
+        "image": samples.picture_folder(tmp_path / "shapes"),
+        "audio": samples.manifest(tmp_path),
+    }
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "metric"),
+    [("table", "mlp", "balanced_error"), ("image", "cnn", "error"), ("audio", "conformer", "wer")],
+)
+def test_init_prints_a_spec_that_passes_check(sources, tmp_path, kind, model, metric):
+    result = semisweep("init", sources[kind], *["--target", "kind: no"] * (kind == "table"))
+    (tmp_path / "spec.yaml").write_text(result.stdout)
+    assert ("# group: Patient" in result.stdout) == (kind == "table")
+    plan = sweeps.check(tmp_path / "spec.yaml")
+    assert (plan.model["name"], load_spec(tmp_path / "spec.yaml").search.metric) == (model, metric)
+    assert plan.splits["unlabeled"] > 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "message"),
+    [
+        ("audio", {"method": "meta-semi"}, "can't learn from transcripts: its MixUp"),
+        ("audio", {"model.name": "cnn"}, "cnn takes image data, and this is audio"),
+        ("audio", {"search.metric": "error"}, "scored by wer or cer"),
+        ("audio", {"params.model.stride": [2, 16]}, "too long for its clip"),
+        ("audio", {"params.model.width": [32, 30]}, r"width \(30\) should be a multiple of heads"),
+        ("image", {"params.unsupervised_loss": ["infonce", "cpc"]}, "cpc needs audio"),
+        ("audio", {"data.labeled": 2, "params.unsupervised_loss": "self-labels"}, "that repeat"),
+        ("image", {"data.task": "transcribe"}, "only audio can be transcribed"),
+        ("image", {"data.unlabeled": "digits"}, "holds table data, but .* holds image data"),
+        ("image", {"model.factory": "nowhere:build"}, "model.factory: can't load nowhere:build"),
+        (
+            "image",
+            {"model.factory": "tests.helpers.user_code:dense"},
+            r"fails on inputs of shape \[1, 16, 16\]",
+        ),
+        (
+            "table",
+            {"model.factory": "tests.helpers.user_code:dense", "params.model.wdth": [1, 2]},
+            "'wdth'",
+        ),
+        (
+            "table",
+            {"model.factory": "tests.helpers.user_code:unflattened"},
+            r"should return features \[B, D\]",
+        ),
+        ("table", {"model.init": "gone.safetensors"}, "not a readable safetensors file"),
+        ("table", {"method": "tests.helpers.user_code:dense"}, "should be a subclass"),
+    ],
+)
+def test_what_cannot_train_is_refused_before_ray(sources, kind, changes, message):
+    data = {
+        "source": sources[kind],
+        "labeled": 12,
+        "target": "kind: no" if kind == "table" else None,
+    }
+    with pytest.raises(sweeps.InputError, match=message):
+        prepare(load_spec({"method": "bl-just", "data": data}, changes))
+
+
+def test_a_method_and_a_model_beside_the_spec_run_and_resume_from_elsewhere(tmp_path):
+    (tmp_path / "project").mkdir()
+    shutil.copy(Path(__file__).parents[1] / "helpers/user_code.py", tmp_path / "project/mine.py")
+    params = {"model.width": [24, 48], "augment": {"low": 0, "high": 1}, "epochs": 5}
+    spec = spec_file(tmp_path / "project", method="mine:Entropy", params=params)
+    arguments = ("--set", "model={factory: 'mine:dense'}", "--out", tmp_path / "out")
+    result = semisweep("run", spec, *arguments, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert semisweep("resume", tmp_path / "out", "--trials", 10, cwd="/").returncode == 0
+    assert {trial["model.width"] for trial in table_of(tmp_path / "out")} == {24, 48}
+    best = summary_of(tmp_path / "out")["best"]
+    assert best["test"] < 0.3
+    config = load_spec(tmp_path / "out/best/config.yaml")
+    assert config.model["width"] == best["params"]["model.width"]
+
+
+SHORTER = {"search.trials": 2, "params.epochs": 3, "data.test": 300, "data.validation": 100}
+
+
+@pytest.mark.parametrize(
+    ("preset", "path", "worst"),
+    [
+        ("fsdd-bl-just", "fsdd/fsdd.parquet", 1.5),
+        ("fashion-mnist-meta-semi", "fashion_mnist/test.parquet", 0.6),
+        ("cifar10-bl-just", "cifar10/test.parquet", 0.85),
+    ],
+)
+def test_presets_run_on_real_data(real_data, preset, path, worst):
+    with pytest.raises(sweeps.InputError, match=r"--set data\.source=PATH"):
+        sweeps.run(preset)
+    summary = sweeps.run(
+        preset, overrides=PLAIN_SEARCH | SHORTER | {"data.source": real_data(path)}
+    )
+    assert summary.trials["complete"] == 2
+    assert summary.best.test < worst
+
+
+def test_the_paper_scale_presets_take_a_step(real_data):
+    batches = PLAIN_SEARCH | {"params.labeled_batch": 2, "params.unlabeled_batch": 2}
+    splits = {"data.unlabeled": None, "data.labeled": 1, "data.validation": 1, "data.test": 1}
+    source = {"data.source": real_data("LibriSpeech/test-clean")}
+    plan = sweeps.check("librispeech-paper", overrides=batches | splits | source)
+    assert (plan.content[:15], set(plan.splits.values())) == ("clips at 16 kHz", {1})
+    splits = {
+        "data.labeled": 100,
+        "data.validation": 10,
+        "data.source": real_data("cifar10/test.parquet"),
+    }
+    plan = sweeps.check("cifar10-paper", overrides=batches | splits)
+    assert (plan.model["name"], plan.classes[0]) == ("wrn-28-2", "airplane")
+
+
+def test_librispeechs_other_folders_are_found_beside_the_source():
+    data = load_spec("librispeech-paper", {"data.source": "/corpus/train-clean-100/"}).data
+    assert (data.unlabeled[1], data.test) == ("/corpus/train-other-500", "/corpus/test-clean")

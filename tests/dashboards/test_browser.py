@@ -1,0 +1,146 @@
+"""The report and the MLflow UI, in headless Chromium."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import sweeps
+from tests.helpers.stack import answers, free_ports, kill_family
+from tests.helpers.sweeps import COMMAND, QUICK, mlflow_runs, sweep_here, wait_until
+
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+NAME = "<b>it's</b> </script> (a) {{ 1 }} @ 5%"
+MARKUP = '<a href="https://example.invalid">x</a>'
+QUIET = [
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    root = tmp_path_factory.mktemp("browsed")
+    params = {
+        "epochs": 6,
+        "model.layers": [MARKUP, "nul\0"],
+        "weight_decay": [0.01, 0.02, 0.03, 1e30],
+    }
+    spec = QUICK | {
+        "name": NAME,
+        "model": {"factory": "tests.helpers.user_code:lenient"},
+        "params": params,
+    }
+    spec["params"] |= {"model.a@b": 1, "model.a#b": 2}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SEMISWEEP_HOME", str(root / "home"))
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        search = {"trials": 20, "sampler": "random", "confirm": {"top": 2, "seeds": 2}}
+        first = sweep_here(root / "first", spec | {"search": search})
+        second = sweep_here(root / "second", QUICK | {"method": "meta-semi"})
+        yield sweeps.resume(first.folder, quiet=True), second, root / "home"
+
+
+def opened(browser, path):
+    page, problems = browser.new_page(), []
+    page.on(
+        "console",
+        lambda message: problems.append(message.text) if message.type == "error" else None,
+    )
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on(
+        "request",
+        lambda request: problems.append(request.url) if request.url != path.as_uri() else None,
+    )
+    page.goto(path.as_uri())
+    for plot in page.locator(".plot").all():
+        expect(plot.locator(".trace").first).to_be_attached()
+    assert problems == []
+    return page
+
+
+def test_the_report_draws_every_plot_and_keeps_text_as_text(browser, swept):
+    summary = swept[0]
+    page = opened(browser, summary.folder / "report.html")
+    # Progress, importance, 11 slices, parallel coordinates, 5 curves and the baselines.
+    assert page.locator(".plot").count() == 20
+    assert page.locator("h1").inner_text() == NAME
+    assert page.locator(".verdict").inner_text() == summary.verdict
+    assert MARKUP in page.locator(".xtick").all_text_contents()
+    assert page.locator("a[*|href], b").count() == 0
+    expect(page.get_by_text("Diverged in epoch 1").first).to_be_visible()
+
+
+def test_reports_of_meta_semi_of_several_sweeps_and_of_one_just_begun(browser, swept, tmp_path):
+    first, second, _ = swept
+    expect(
+        opened(browser, sweeps.report(second.folder)).get_by_text("share of examples kept")
+    ).to_be_visible()
+    page = opened(browser, sweeps.report(first.folder, second.folder, out=tmp_path / "both.html"))
+    assert (page.locator(".plot").count(), page.locator("h1").inner_text()) == (
+        2,
+        "2 sweeps compared",
+    )
+
+    begun = shutil.copytree(second.folder, tmp_path / "begun")
+    lines = (begun / "journal.log").read_text().splitlines(keepends=True)
+    (begun / "journal.log").write_text(
+        "".join(lines[: next(i for i, x in enumerate(lines) if "cost" in x)])
+    )
+    running = second.model_copy(update={"status": "running", "best": None, "verdict": None})
+    (begun / "summary.json").write_text(running.model_dump_json())
+    expect(opened(browser, sweeps.report(begun)).get_by_text("No verdict yet")).to_be_visible()
+
+
+def test_mlflow_tags_the_standings_and_takes_any_name(swept):
+    summary, _, home = swept
+    client, parent, children = mlflow_runs(summary.folder, f"sqlite:///{home}/mlflow.db")
+
+    def tagged(name):
+        return {trial for trial, run in children.items() if run.data.tags.get(name) == "true"}
+
+    assert (tagged("winner"), len(tagged("finalist"))) == ({summary.best.trial}, 4)
+    assert len(tagged("pruned") - tagged("baseline")) == summary.trials["pruned"] > 0
+    assert summary.baselines["supervised"].trial in tagged("baseline") & tagged("finalist")
+    winner = children[summary.best.trial].data
+    assert winner.metrics["test"] == parent.data.metrics["test"] == summary.best.test
+    assert sorted(value for key, value in winner.params.items() if key.startswith("model.a_b")) == [
+        "1",
+        "2",
+    ]
+    assert {"version.torch", "data_fingerprint"} <= parent.data.tags.keys()
+    files = {item.path for item in client.list_artifacts(parent.info.run_id)}
+    assert {"spec.yaml", "report.html", "trials.parquet", "metrics.parquet", "best"} <= files
+
+
+def test_the_mlflow_ui_opens_on_the_sweep_with_its_trials_and_their_curves(browser, swept):
+    summary, _, home = swept
+    [port] = free_ports(1)
+    command = [*COMMAND, "ui", summary.id, "--port", str(port)]
+    variables = os.environ | {"SEMISWEEP_HOME": str(home)}
+    server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables)
+    try:
+        link = re.search(r"http\S+", server.stdout.readline())[0]
+        wait_until(lambda: answers(link))
+        page = browser.new_page(viewport={"width": 1500, "height": 2600})
+        page.set_default_timeout(45_000)
+        page.goto(link)
+        row = page.locator(".ag-row", has=page.get_by_role("link", name=summary.id))
+        row.first.get_by_role("button").first.click()
+        page.get_by_role("columnheader", name="validation").first.wait_for()
+        page.get_by_role("link", name=f"bl-just-{summary.best.trial} (winner)").click()
+        page.get_by_role("tab", name="Model metrics").click()
+        page.locator(".js-plotly-plot .scatterlayer .trace").first.wait_for(state="attached")
+    finally:
+        kill_family(server)

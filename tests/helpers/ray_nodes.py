@@ -1,0 +1,30 @@
+"""A Ray cluster in a process of its own, steered by lines of JSON. See `tests.helpers.stack.RayCluster`."""
+
+import json
+import os
+import sys
+
+from ray.cluster_utils import Cluster
+
+
+def main(port):
+    answers, sys.stdout = sys.stdout, sys.stderr
+    head = {"num_cpus": 0, "dashboard_port": port, "dashboard_agent_listen_port": 0}
+    cluster = Cluster(initialize_head=True, head_node_args=head, enable_token_auth=True)
+    nodes = {}
+    try:
+        print(json.dumps(cluster.address), file=answers, flush=True)
+        for line in sys.stdin:
+            name, variables, resources = json.loads(line)
+            if resources is None:
+                cluster.remove_node(nodes.pop(name), allow_graceful=False)
+            else:
+                os.environ.update(variables)
+                nodes[name] = cluster.add_node(dashboard_agent_listen_port=0, **resources)
+            print("null", file=answers, flush=True)
+    finally:
+        cluster.shutdown()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -1,0 +1,90 @@
+"""Helpers for the tests of whole sweeps."""
+
+import json
+import subprocess
+import sys
+import time
+
+import pyarrow.parquet
+
+from sweeps.environment import tracking_uri
+
+QUICK = {
+    "method": "bl-just",
+    "data": {"source": "digits", "labeled": 50},
+    "model": {"name": "mlp", "hidden": [16]},
+    "params": {"epochs": 2},
+    "search": {"trials": 8, "early_stopping": "none", "confirm": False, "baselines": []},
+}
+COMMAND = [sys.executable, "-m", "sweeps"]
+
+
+def semisweep(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
+
+
+def spec_file(folder, **changes):
+    spec = QUICK | {
+        k: QUICK.get(k, {}) | v if isinstance(v, dict) else v for k, v in changes.items()
+    }
+    (folder / "quick.yaml").write_text(json.dumps(spec))
+    return folder / "quick.yaml"
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def table_of(folder, name="trials"):
+    return pyarrow.parquet.read_table(folder / f"{name}.parquet").to_pylist()
+
+
+def mlflow_runs(folder, uri=None):
+    """The client, the sweep's parent run, and its children by trial."""
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri or tracking_uri())
+    parent = client.get_run(summary_of(folder)["mlflow_run_id"])
+    query = f"tags.`mlflow.parentRunId` = '{parent.info.run_id}'"
+    runs = client.search_runs([parent.info.experiment_id], query, max_results=50_000)
+    children = {int(run.data.tags["semisweep.trial"]): run for run in runs}
+    assert len(children) == len(runs), "a trial has two runs"
+    return client, parent, children
+
+
+def sweep_here(out, spec, overrides=None):
+    """A whole sweep's folder, trained in this process: no Ray, and nothing sent to MLflow."""
+    from sweeps.exports.writer import write_best
+    from sweeps.results.summarise import write_summary
+    from sweeps.results.tables import write_tables
+    from sweeps.search.scheduler import Scheduler
+    from sweeps.spec.loading import load_spec, to_yaml
+    from sweeps.spec.preparing import prepare
+    from sweeps.store import folder as folders
+    from sweeps.store.record import Record
+    from tests.helpers.training import CPU, train_here
+    from trainables.storage import StoragePath
+    from trainables.tasks.task import Task
+
+    given, folder = load_spec(spec, overrides), folders.Folder(out)
+    prepared = prepare(given.model_copy(update={"id": folders.new_id(given.name)}))
+    folders.create(prepared.spec.id, folder)
+    folder.spec.write_text(to_yaml(prepared.spec.plain()))
+    folder.journal.touch()
+    record = Record(folder.journal)
+    scheduler = Scheduler(prepared, record, StoragePath.of(out / "checkpoints"))
+    scheduler.pack = 4 if prepared.dataset.kind == "table" else 1
+    train_here(scheduler, Task(prepared.dataset, CPU), out / "checkpoints")
+    record.put("status", "finished")
+    record.commit()
+    write_tables(record, folder)
+    write_best(prepared, record, folder)
+    return write_summary(prepared, record, folder)
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)

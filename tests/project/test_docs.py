@@ -1,0 +1,82 @@
+"""The docs' examples that need no cluster, as written, on a small table in place of the letters."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sweeps
+from sweeps.spec.loading import load_spec
+from sweeps.spec.preparing import prepare
+from tests.helpers.sweeps import QUICK, semisweep, sweep_here
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SHORT = ["--set", "search={trials: 2, confirm: false}", "--set", "params.epochs=2"]
+
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+@pytest.fixture(autouse=True)
+def letters(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = np.random.default_rng(0).normal(size=(1200, 2))
+    lines = [f"{'AB'[int(x > y)]},{x:.3f},{y:.3f}" for x, y in rows]
+    Path("letters.csv").write_text("\n".join(["Letter,width,height", *lines]))
+
+
+def run_python(code):
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_from_the_readme_to_exports():
+    lines = (examples("README.md", "sh")[1] + examples("docs/exports.md", "sh")[0]).splitlines()
+    for line in lines:
+        command, _, saved = line.partition("#")[0].partition(" > ")
+        _, name, *arguments = shlex.split(command)
+        if name != "ui":  # it never ends, and has tests of its own
+            result = semisweep(name, *arguments, *SHORT * (name == "run"))
+            assert result.returncode == 0, f"{line}\n{result.stderr}"
+        if saved:
+            Path(saved.strip()).write_text(result.stdout)
+    assert len(Path("predictions.csv").read_text().splitlines()) == 1201
+    assert "probability_A" in run_python("\n".join(examples("docs/exports.md", "python")))
+
+
+def test_running_from_python():
+    assert "unlabelled data" in run_python(*examples("docs/running.md", "python"))
+    assert sum(sweeps.status("digits-bl-just")["trials"].values()) == 12
+
+
+def test_the_spec_and_its_baselines():
+    Path("spec.yaml").write_text(*examples("docs/spec.md", "yaml"))
+    assert prepare(load_spec("spec.yaml")).dataset.sizes()["labeled"] == 520
+    [baselines] = examples("docs/search.md", "yaml")
+    Path("spec.yaml").write_text(f"method: bl-just\ndata: {QUICK['data']}\n{baselines}")
+    assert list(prepare(load_spec("spec.yaml")).spaces) == ["bl-just", "supervised", "fixmatch"]
+
+
+def test_an_own_model_under_an_own_method(tmp_path):
+    code = examples("docs/models.md", "python") + examples("docs/methods.md", "python")
+    Path("my_module.py").write_text("\n".join(code))
+    [model] = examples("docs/models.md", "yaml")
+    Path("spec.yaml").write_text(f"method: my_module:Entropy\ndata: {QUICK['data']}\n{model}")
+    assert sweep_here(tmp_path / "out", "spec.yaml", {"search": QUICK["search"]}).best.test < 0.3
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]

@@ -1,0 +1,36 @@
+"""Zips local files for another machine, and makes them readable there by their old paths."""
+
+import hashlib
+import io
+import os
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from trainables.data.cache import Cache
+from trainables.data.overlay import ROOTS, local_path
+
+
+def zip_files(paths: Iterable[str]) -> bytes:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for path in sorted({os.path.normpath(path) for path in paths}):
+            entry = zipfile.ZipInfo(path.lstrip("/"))  # undated, so that equal files pack alike
+            archive.writestr(entry, Path(local_path(path)).read_bytes(), archive.compression, 1)
+    return content.getvalue()
+
+
+@contextmanager
+def unzipped(content: bytes | None, cache_folder: Path) -> Iterator[None]:
+    """Inside, the files that `zip_files` made ``content`` of stand in for those at their paths."""
+    if not content:
+        yield
+        return
+    cache, key = Cache(cache_folder), hashlib.sha256(content).hexdigest()[:32]
+    root = cache.get(key) or cache.add(key, zipfile.ZipFile(io.BytesIO(content)).extractall)
+    ROOTS.append(root)
+    try:
+        yield
+    finally:
+        ROOTS.remove(root)

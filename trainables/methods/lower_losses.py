@@ -1,0 +1,183 @@
+"""The lower-level losses g, each with its head η. Each returns a value ``[P]`` for each member."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trainables.models.layers import frames_at, log_softmax, within
+from trainables.models.network import ExampleHead, FrameHead, LastFrameHead
+from trainables.packs.batch import Batch
+
+if TYPE_CHECKING:
+    from trainables.packs.pack import Pack
+    from trainables.tasks.task import Task
+
+
+class LowerLoss(ABC):
+    is_supervised = False
+    """Whether `loss` is f, on the targets that `batch` makes."""
+
+    @abstractmethod
+    def head(self, features: int, task: Task, params: Any) -> nn.Module:
+        """η."""
+
+    def batch(self, pack: Pack, task: Task) -> Batch:
+        """This step's batch, whole. `loss` may be given a piece of it at a time."""
+        return task.unlabeled(pack)
+
+    @abstractmethod
+    def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor: ...
+
+
+class SelfLabels(LowerLoss):
+    """The model labels the pool, and learns those labels from a stronger view.
+
+    Left to itself it drifts toward the labels that it already favours. So each label's score has
+    an offset: ``balance`` times a moving average of how much less often than expected it is
+    guessed. That relaxes the equal shares which SeLa (Asano et al., arXiv 1911.05371) enforces, so
+    a pool with other shares is not bent far. The offsets are all of η, for φ makes the scores.
+    """
+
+    is_supervised = True
+    _RATE, _MOST_SURPLUS = 0.005, 20
+
+    def head(self, features: int, task: Task, params: Any) -> nn.Module:
+        head = nn.Module()
+        head.register_buffer("offsets", torch.zeros(len(task.known_labels.shares)))
+        return head
+
+    def batch(self, pack: Pack, task: Task) -> Batch:
+        """Views, with the targets ``[P, B, ...]`` that each member guesses from the originals."""
+        plain, known = task.unlabeled(pack), task.known_labels
+        scores = [
+            task.objective.likelihoods(pack.predict(piece), known.targets)
+            for piece in plain.pieces(pack.shared.micro_batch)
+        ]
+        offsets = pack.state["buffer/unsupervised.offsets"]
+        probabilities = log_softmax(torch.cat(scores, 1) + offsets[:, None]).exp()
+        count = len(known.shares)
+        shortfall = (1 - probabilities.mean(1) / known.shares).clamp(min=-self._MOST_SURPLUS)
+        offsets.lerp_(shortfall * pack.scalar("balance")[:, None], self._RATE)
+        best, guesses = probabilities.max(-1)
+        # Confidence runs from chance to certainty, and so means the same for any number of labels.
+        kept = best * count - 1 >= pack.scalar("confidence_threshold")[:, None] * (count - 1)
+        pack.record("kept", kept.to(pack.dtype).mean(1))
+        view = task.view(pack, plain, times=2)
+        return view.with_targets(known.targets[guesses] * kept[..., None])
+
+    def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
+        return task.supervised_loss(pack, batch)
+
+
+class InfoNce(LowerLoss):
+    """How badly each example finds its other view among the batch's, both ways round."""
+
+    def head(self, features: int, task: Task, params: Any) -> nn.Module:
+        return ExampleHead(features, 64)
+
+    def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
+        # Two light views of an image or a clip are too easy to match.
+        times = 1 if task.dataset.kind == "table" else 2
+        views = task.view(pack, batch, times).join(task.view(pack, batch, times))
+        outputs = pack.forward(views, head="unsupervised")
+        scale = (torch.linalg.vecdot(outputs, outputs)[..., None] + 1e-20).rsqrt()
+        first, second = (outputs * (scale * pack.shared.temperature**-0.5)).chunk(2, dim=1)
+        similarity = torch.bmm(first, second.mT)
+        return (_misses(similarity, 2) + _misses(similarity, 1)).mean(1) / 2
+
+
+class BestRq(LowerLoss):
+    """Predict masked frames' codes in a fixed random book (Chiu et al., arXiv 2202.01855)."""
+
+    _STACKED, _DIMENSIONS = 4, 16
+
+    def head(self, features: int, task: Task, params: Any) -> nn.Module:
+        return FrameHead(features, params.codes)
+
+    def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
+        params, frames, lengths = pack.shared, batch.inputs, batch.lengths
+        assert lengths is not None
+        starts = torch.rand(frames.shape[:2], device=frames.device) < params.mask_start
+        begun = functional.pad(starts.cumsum(1), (params.mask_span, 0))
+        masked = begun[:, params.mask_span :] > begun[:, : -params.mask_span]
+        masked &= within(lengths, frames.shape[1])
+        noise = 0.1 * torch.randn(frames.shape[2], device=frames.device).to(frames.dtype)
+        hidden = batch.with_inputs(torch.where(masked[..., None], noise, frames))
+        logits, kept = pack.forward(hidden, head="unsupervised")
+
+        # The input frame at the middle of each output frame, whatever the model's stride.
+        places = torch.arange(logits.shape[2], device=frames.device)
+        middles = ((2 * places + 1) * lengths[:, None] // (2 * kept[:, None])).minimum(
+            lengths[:, None] - 1
+        )
+        scored = masked.gather(1, middles) & within(kept, logits.shape[2])
+        around = middles[..., None] + torch.arange(self._STACKED, device=frames.device) - 1
+        codes = self._codes(frames_at(frames, lengths, around).flatten(2), params.codes)
+        index = codes.expand(len(logits), -1, -1)[..., None]
+        losses = -logits.log_softmax(-1).gather(3, index).squeeze(3)
+        result: Tensor = (losses * scored).sum((1, 2)) / scored.sum().clamp(min=1)
+        return result
+
+    def _codes(self, stacked: Tensor, count: int) -> Tensor:
+        projection, book = _quantiser(stacked.shape[-1], self._DIMENSIONS, count, stacked.device)
+        # Without this, loudness alone would pick the code, and few codes would be used.
+        shapes = functional.layer_norm(stacked.float(), stacked.shape[-1:])
+        return (shapes @ projection @ book).max(-1).indices
+
+
+class Cpc(LowerLoss):
+    """From 20 frames of context, tell each of the next 12 from other windows' (van den Oord et al.,
+    arXiv 1807.03748). The encoder sees the context alone, so it need not be causal."""
+
+    _CONTEXT, _AHEAD, _WINDOWS = 20, 12, (2, 8)
+
+    def head(self, features: int, task: Task, params: Any) -> nn.Module:
+        return LastFrameHead(features, self._AHEAD * task.dataset.input_shape[0])
+
+    def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
+        frames, device, span = batch.inputs, batch.inputs.device, self._CONTEXT + self._AHEAD
+        assert batch.lengths is not None
+        windows = min(
+            max(task.dataset.typical_frames() // span, self._WINDOWS[0]), self._WINDOWS[1]
+        )
+        lengths = batch.lengths[:, None]
+        context = (lengths * self._CONTEXT // span).clamp(1, self._CONTEXT).expand(-1, windows)
+        room = (lengths - span + 1).clamp(min=1)
+        starts = (torch.rand(len(frames), windows, device=device) * room).long()[..., None]
+        past = frames_at(frames, batch.lengths, starts + torch.arange(self._CONTEXT, device=device))
+        ahead = starts + context[..., None] + torch.arange(self._AHEAD, device=device)
+        future = frames_at(frames, batch.lengths, ahead).flatten(0, 1)
+        past = past.flatten(0, 1) * within(context.flatten(), self._CONTEXT)[..., None]
+
+        guesses = pack.forward(Batch(past, lengths=context.flatten()), head="unsupervised")
+        guesses = guesses.unflatten(2, future.shape[1:]) * future.shape[2] ** -0.5
+        return _misses(torch.einsum("pmkf,nkf->pkmn", guesses, future), 3).mean((1, 2))
+
+
+LOWER_LOSSES: dict[str, LowerLoss] = {
+    "self-labels": SelfLabels(),
+    "infonce": InfoNce(),
+    "best-rq": BestRq(),
+    "cpc": Cpc(),
+}
+
+
+def _misses(scores: Tensor, dim: int) -> Tensor:
+    """The cross-entropy of square score matrices whose right answers lie on the diagonal."""
+    return scores.log_softmax(dim).diagonal(dim1=-2, dim2=-1).neg()
+
+
+@cache
+def _quantiser(
+    inputs: int, dimensions: int, codes: int, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    generator = torch.Generator().manual_seed(0)
+    projection = torch.randn(inputs, dimensions, generator=generator)
+    book = functional.normalize(torch.randn(dimensions, codes, generator=generator), dim=0)
+    return projection.to(device), book.to(device)

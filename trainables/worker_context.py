@@ -1,0 +1,100 @@
+"""All that a worker needs besides its jobs, and how it reaches a node that shares no disk."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock
+
+from trainables.data.bundles import unzipped
+from trainables.data.cache import Cache
+from trainables.data.dataset import Dataset
+from trainables.data.mapped import MappedArray
+from trainables.plugins import extend_import_path
+from trainables.storage import StoragePath
+
+_PROBE = ".probe"
+
+
+@dataclass(frozen=True)
+class NodeProbe:
+    """Finds out whether a node can work for this driver."""
+
+    checkpoints: StoragePath
+    token: bytes
+    release: str
+
+    @classmethod
+    def lay(cls, checkpoints: StoragePath) -> "NodeProbe":
+        probe = cls(checkpoints, secrets.token_bytes(16), version("semisweep"))
+        (checkpoints / _PROBE).write(probe.token)
+        return probe
+
+    def remove(self) -> None:
+        (self.checkpoints / _PROBE).delete()
+
+    def check(self) -> None:
+        """Raises OSError, with words that follow the node's name."""
+        if (own := version("semisweep")) != self.release:
+            raise OSError(f"has semisweep {own}, and the driver has {self.release}")
+        answer = self.checkpoints / f"{_PROBE}-{secrets.token_hex(4)}"
+        try:
+            if (self.checkpoints / _PROBE).read() != self.token:
+                raise OSError("it sees other files there than the driver does")
+            answer.write(self.token)
+            answer.delete()
+        except OSError as error:
+            raise OSError(
+                f"can't use {self.checkpoints}: {error}. `storage` should be a mount or an S3 URI "
+                "that every node can read and write"
+            ) from None
+
+
+@dataclass(frozen=True)
+class WorkerContext:
+    dataset: Dataset
+    probe: NodeProbe
+    python_path: tuple[str, ...]
+    cache_folder: Callable[[], Path]
+    """Called on the worker's own node."""
+    code: bytes | None = None
+    """Users' modules and pretrained weights, from `zip_files`."""
+    shared_cache: StoragePath | None = None
+    """Holds the decoded images or clips, for nodes whose cache lacks them."""
+
+    def fill_shared_cache(self) -> None:
+        if self.shared_cache is None or not isinstance(self.dataset.inputs, MappedArray):
+            return
+        for entry in (path.parent for path in self.dataset.inputs.paths):
+            if not (mark := self.shared_cache / f"{entry.name}.whole").exists():
+                (self.shared_cache / entry.name).upload(entry)
+                mark.write(b"")
+
+    @contextmanager
+    def received(self) -> Iterator[Dataset]:
+        """On a worker. Raises OSError as `NodeProbe.check` does."""
+        self.probe.checkpoints.trust()
+        self.probe.check()
+        dataset = self.dataset
+        if isinstance(dataset.inputs, MappedArray):
+            paths = tuple(map(self._fetch, dataset.inputs.paths))
+            dataset = replace(dataset, inputs=replace(dataset.inputs, paths=paths))
+        with unzipped(self.code, self.cache_folder()):
+            extend_import_path(self.python_path)
+            yield dataset
+
+    def _fetch(self, path: Path) -> Path:
+        if self.shared_cache is None:
+            if not path.exists():
+                raise OSError(f"can't see the decoded data in {path.parent}. Set `storage`")
+            return path
+        cache, name = Cache(self.cache_folder()), path.parent.name
+        key = name.rpartition("-")[0]
+        cache.root.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache.root / f".{name}.lock"):  # one download serves the node's workers
+            return (
+                cache.get(key) or cache.add(key, (self.shared_cache / name).download)
+            ) / path.name
