@@ -44,6 +44,8 @@ class Snapshot:
 class View:
     """Shows warnings and nothing else."""
 
+    is_quiet = True
+
     def __enter__(self) -> Self:
         return self
 
@@ -56,6 +58,9 @@ class View:
     def show(self, snapshot: Snapshot) -> None:
         pass
 
+    def reached(self, stage: str) -> None:
+        """Note a stage of the sweep for programs that follow it, so that none parses its text."""
+
     def warn(self, message: str) -> None:
         with suppress(OSError):
             print(f"warning: {message}", file=sys.stderr, flush=True)
@@ -63,6 +68,8 @@ class View:
 
 class PlainView(View):
     """A line when more trials have ended, and one a minute while none does."""
+
+    is_quiet = False
 
     def __init__(self) -> None:
         self._ended, self._said = 0, time.monotonic()
@@ -107,6 +114,9 @@ class Logged(PlainView):
         self._view.show(snapshot)
         super().show(snapshot)
 
+    def reached(self, stage: str) -> None:
+        self._view.reached(stage)
+
     def warn(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings.add(message)
@@ -119,6 +129,8 @@ class Logged(PlainView):
 
 
 class TerminalView(View):
+    is_quiet = False
+
     def __init__(self, console: Console) -> None:
         self._live = Live(Spinner("dots", "Starting"), console=console, refresh_per_second=4)
 

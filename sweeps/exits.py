@@ -7,6 +7,9 @@ from collections.abc import Callable
 
 from trainables.errors import InputError, TrainingFailed
 
+EXPECTED_ERRORS = (InputError, TrainingFailed, OSError)
+"""Users see these as a message, without a traceback."""
+
 
 def exit_with_outcome(main: Callable[[], object]) -> None:
     """0 when done, 1 if the work failed, 2 for bad input and 130 if interrupted."""
@@ -15,7 +18,7 @@ def exit_with_outcome(main: Callable[[], object]) -> None:
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     try:
         main()
-    except (InputError, TrainingFailed, OSError) as error:
+    except EXPECTED_ERRORS as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except KeyboardInterrupt:

@@ -27,6 +27,10 @@ class Graphs:
     """A process's recordings. They are kept from job to job, for a job may be over in moments."""
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all recordings, as a new process would have none."""
         self.enabled = True
         self.kept: dict[Hashable, Any] = {}
         self._asked: Counter[Hashable] = Counter()

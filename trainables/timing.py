@@ -14,23 +14,21 @@ from trainables.worker import start_pack
 _ENOUGH_SECONDS = 0.5
 
 
-class _ShortPhases:
-    """Stands in for a pack's `phase`: takes ``limit`` steps at most, and reckons for them all.
+class _ShortenedPack(Pack):
+    """Takes at most ``limit`` steps of each phase, and estimates the time of those it skips.
 
-    Each phase is scaled up on its own, for a long one may have dearer steps than a short one.
+    Each phase is scaled up on its own, because steps cost more in some phases than in others.
     """
 
-    def __init__(self, pack: Pack, limit: int) -> None:
-        self._pack, self._limit = pack, limit
-        self.steps, self.seconds_skipped = 0, 0.0
+    limit, steps, seconds_skipped = 1, 0, 0.0
 
-    def __call__(self, name: str, epoch: int, steps: Sequence[int]) -> Iterator[Pack]:
+    def phase(self, name: str, epoch: int, steps: Sequence[int]) -> Iterator[Pack]:
         if not any(steps):
             return
-        few = [min(count, math.ceil(count * self._limit / max(steps))) for count in steps]
+        few = [min(count, math.ceil(count * self.limit / max(steps))) for count in steps]
         started = time.perf_counter()
-        yield from Pack.phase(self._pack, name, epoch, few)
-        self._pack.finite()  # waits for a GPU
+        yield from super().phase(name, epoch, few)
+        self.finite()  # waits for a GPU
         self.seconds_skipped += (time.perf_counter() - started) * (sum(steps) / sum(few) - 1)
         self.steps += sum(steps)
 
@@ -39,11 +37,12 @@ def seconds_per_step(job: Job, task: Task, threads: int) -> float:
     """What a step of one of the job's trials takes, with its share of the scoring."""
     method = get_method(job.method)
     with configured_torch(threads):
-        pack = start_pack(job, task, job.members)
+        pack = start_pack(job, task, job.members, _ShortenedPack)
+        assert isinstance(pack, _ShortenedPack)
         epochs = method.last_epoch(pack.shared)
         # The first round warms up. Epoch 2 is typical, where BL-JUST's first skips g.
         for attempt, limit in enumerate((1, 2, 8, 32)):
-            pack.phase = phases = _ShortPhases(pack, limit)  # type: ignore[method-assign]
+            pack.limit, pack.steps, pack.seconds_skipped = limit, 0, 0.0
             started = time.perf_counter()
             method.train_epoch(pack, task, min(2, epochs))
             seconds = time.perf_counter() - started
@@ -53,5 +52,5 @@ def seconds_per_step(job: Job, task: Task, threads: int) -> float:
         task.score(pack, task.dataset.validation, job.metric)
         scoring = time.perf_counter() - started
     steps = sum(method.steps(params) for params in pack.params)
-    pace = (seconds + phases.seconds_skipped) / max(phases.steps, 1)
+    pace = (seconds + pack.seconds_skipped) / max(pack.steps, 1)
     return pace + scoring * epochs / max(steps, 1)

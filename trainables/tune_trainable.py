@@ -15,7 +15,7 @@ from trainables.worker_context import WorkerContext
 class PackTrainable(tune.Trainable):
     """Reused from job to job, so PyTorch is imported and the data placed once a worker.
 
-    Its config holds a ``job``, with the seconds of a ``bundle`` of epochs that one report covers;
+    Its config holds a ``job``, with ``report_every``, the seconds of training that a report covers;
     or ``rest``, the seconds between reports of a worker that is only kept warm; or neither, for
     one that is to give its resources back.
     """
@@ -58,7 +58,7 @@ class PackTrainable(tune.Trainable):
         from trainables.worker import run_job
 
         self._rest, self._reports = new_config.get("rest"), None
-        self._bundle = new_config.get("bundle", 0.0)
+        self._report_every = new_config.get("report_every", 0.0)
         if "job" in new_config and "storage_error" not in self._notes:
             self._reports = run_job(new_config["job"], self._task, self._checkpoints, self._fitting)
         return True
@@ -76,7 +76,7 @@ class PackTrainable(tune.Trainable):
             return False
         if self._reports is None:
             raise RuntimeError("retired")  # Tune keeps one spare worker unless it has failed
-        deadline = time.monotonic() + self._bundle
+        deadline = time.monotonic() + self._report_every
         try:
             for reports in self._reports:
                 progress += reports

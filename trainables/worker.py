@@ -29,16 +29,18 @@ class StorageError(OSError):
     """A checkpoint could not be written. That is no fault of the trial, which can be resumed."""
 
 
-def start_pack(job: Job, task: Task, members: Mapping[int, Mapping[str, Any]]) -> Pack:
-    """``members`` of a job at their initial weights."""
+def start_pack(
+    job: Job, task: Task, members: Mapping[int, Mapping[str, Any]], kind: type[Pack] = Pack
+) -> Pack:
+    """Build a pack of a job's ``members`` at their initial weights."""
     method = get_method(job.method)
     params = {trial: method.params.parse(given, "params") for trial, given in members.items()}
     shared = next(iter(params.values()))
     torch.default_generator.manual_seed(job.seed)
     model = parse_model(job.model)
-    network = task.network(model, shared)
+    network = task.network(model, partial(method.unsupervised_head, task, shared))
     network.to(task.device, torch.float64 if shared.precision == "float64" else torch.float32)
-    pack = Pack.start(network, job.seed, params, method.keeps_average)
+    pack = kind.start(network, job.seed, params, method.keeps_average)
     # Only where it has been measured to agree: a GPU's float32 convolutions round to 10 bits.
     true_float32 = task.device.type == "cpu" and shared.precision == "float32"
     pack.layout.uses_finite_difference = true_float32 and model.allows_finite_difference
@@ -208,5 +210,7 @@ class _Training:
         job, method = self._job, get_method(self._job.method)
         params = job.members[trial]
         if epoch <= (method.trunk_epoch(method.params.parse(params)) or 0):
-            params = {name: value for name, value in params.items() if name not in method.late}
+            params = {
+                name: value for name, value in params.items() if name not in method.after_trunk
+            }
         return [job.method, job.model, job.seed, params, self._task.dataset.fingerprint]

@@ -15,14 +15,17 @@ class EveryWeightOne(MetaSemi):
 class SupervisedMixUp(EveryWeightOne):
     """No unlabelled data: the blends of the labelled batch alone.
 
-    A batch of the pool is still drawn and its guesses discarded, so that the blends are
-    Meta-Semi's own, draw for draw.
+    A batch of the pool is still drawn and discarded, so that the blends are Meta-Semi's own,
+    draw for draw.
     """
 
     uses_unlabeled = False
 
     def space(self, dataset):
         return {k: v for k, v in super().space(dataset).items() if not k.startswith("teacher")}
+
+    def teach(self, pack, task, plain):
+        return pack.tensor(0).expand(len(pack), len(plain), len(task.dataset.classes))
 
     def mix(self, pack, task):
         labeled, _, unlabeled = super().mix(pack, task)

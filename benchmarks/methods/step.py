@@ -131,7 +131,7 @@ def main():
         largest = parse_model({"name": model}).pack_limit(shape, device.type == "cuda")
         sizes = sorted({min(USUAL_PACKS[device.type][kind != "table"], largest), largest})
         for name in options.methods:
-            GRAPHS.__init__()  # each case starts as a new worker does
+            GRAPHS.reset()  # each case starts as a new worker does
             with tempfile.TemporaryDirectory() as folder:
                 found = list(measure(kind, shape, model, name, sizes, device, Path(folder)))
             for size, (ours, plain, floor) in zip(sizes, found, strict=True):

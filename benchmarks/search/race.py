@@ -8,10 +8,11 @@ import argparse
 from pathlib import Path
 
 from benchmarks.contest import SEARCH_ALONE, contend
+from sweeps.spec.loading import load_spec
 
 RACES = {
-    "fashion-mnist": ("meta-semi", "fashion_mnist/train.parquet", {"labeled": 250}),
-    "fsdd": ("bl-just", "fsdd/fsdd.parquet", {"labeled": 100, "target": "text"}),
+    "fashion-mnist": ("fashion-mnist-meta-semi", "fashion_mnist/train.parquet"),
+    "fsdd": ("fsdd-bl-just", "fsdd/fsdd.parquet"),
 }
 
 
@@ -24,14 +25,11 @@ def main():
     print("| Data | Seed | Peer's score | Peer: has it, s | ends | Ours: has it | ends | score |")
     print("| --- | --- | --- | --- | --- | --- | --- | --- |")
     for name in options.sets:
-        method, file, data = RACES[name]
+        preset, file = RACES[name]
         for seed in options.seeds:
-            spec = {
-                "method": method,
-                "seed": seed,
-                "data": data | {"source": str(options.data / file), "seed": seed},
-                "search": SEARCH_ALONE | {"trials": 16, "seed": seed},
-            }
+            changes = dict.fromkeys(("seed", "data.seed", "search.seed"), seed)
+            spec = load_spec(preset, changes | {"data.source": options.data / file}).as_given()
+            spec["search"] |= SEARCH_ALONE
             peer, ours = (contend(contender, spec) for contender in ("reuse", "semisweep"))
             reached = ours.time_to(peer.best)
             print(

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from dashboards.text import metric_name
@@ -54,6 +53,8 @@ class Sweep:
     model: Mapping[str, Any]
     axes: Sequence[Axis]
     trials: Sequence[Row]
+    ranked: Sequence[Row]
+    """These are the method's search trials that have a score, best first."""
     importance: Mapping[str, float]
 
     @property
@@ -65,19 +66,6 @@ class Sweep:
         """By method, the sweep's own first."""
         own = {self.summary["method"]: self.summary["best"]} if self.summary["best"] else {}
         return own | self.summary["baselines"]
-
-    @cached_property
-    def ranked(self) -> list[Row]:
-        """The method's scored search trials: the complete ones first, each kind best first."""
-        own = [t for t in self.searches(self.summary["method"]) if t.value is not None]
-        return sorted(
-            own,
-            key=lambda t: (
-                t.state != "complete",
-                t.value,
-                t.curve[max(t.curve)]["validation_loss"],
-            ),
-        )
 
     def searches(self, method: str) -> list[Row]:
         return [t for t in self.trials if (t.method, t.role) == (method, "search")]

@@ -1,6 +1,6 @@
 """A sweep on a cluster, as the submitting machine sees it.
 
-Each ``submit`` or ``resume`` is a Ray job. Whatever else must happen there is an errand: a short
+Each ``submit`` or ``resume`` is a Ray job. Whatever else must happen there is a command: a short
 job that is deleted once its answer has been fetched.
 """
 
@@ -12,22 +12,23 @@ import secrets
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dashboards.live import View
+from sweeps.cluster.events import Event, parse_events
 from sweeps.cluster.jobs_api import Cluster, RayJob, Unreachable
 from sweeps.environment import without_credentials
 from sweeps.store.state import SweepState, bare_state
 from sweeps.store.submissions import Submission, forget, note_of, remembered
 from trainables.errors import InputError
 
-_ID, _ERRAND = "semisweep.id", "semisweep.errand"
+_ID, _COMMAND = "semisweep.id", "semisweep.command"
+T = TypeVar("T")
 _LIVE = ("PENDING", "RUNNING")
-_UNDER_WAY = re.compile(r"^Training on ", re.MULTILINE)
 _RAYS_OWN = re.compile(r"Running entrypoint for job |\d{4}-\d\d-\d\d \S+\s+INFO ")
 _START_SECONDS, _STOP_SECONDS, _POLL_SECONDS = 45, 60, 0.25
 
@@ -49,7 +50,7 @@ class RemoteSweep:
     def jobs(self) -> list[RayJob]:
         return sweeps_on(self._cluster).get(self.id, [])
 
-    def start(self, request: dict[str, Any], carried: bytes | None) -> None:
+    def start(self, request: dict[str, Any], files: bytes | None) -> None:
         """Returns once the cluster has checked the sweep, or is taking long over its data."""
         jobs = self.jobs()
         if jobs and jobs[-1]["status"] in _LIVE:
@@ -57,24 +58,25 @@ class RemoteSweep:
         is_new = request["action"] == "run"
         # Never a deleted job's id: Ray may still be watching that one, and would fail this one.
         job_id = self.id if is_new else f"{self.id}-resume-{secrets.token_hex(3)}"
-        self._submit(job_id, request, carried, {_ID: self.id})
+        self._submit(job_id, request, files, {_ID: self.id})
         if is_new:
             self.submission.remember()
         deadline = time.monotonic() + _START_SECONDS
         while (job := self._cluster.job(job_id))["status"] in _LIVE:
-            if _UNDER_WAY.search(self._cluster.logs(job_id)) or time.monotonic() > deadline:
+            if ("stage", "training") in self._events(job) or time.monotonic() > deadline:
                 break
             time.sleep(_POLL_SECONDS)
-        log = self._log(job)
-        if job["status"] == "FAILED" and not any(line.startswith("Sweep ") for line in log):
+        events = self._events(job)
+        failure = self._failure(job) if job["status"] == "FAILED" else None
+        if failure and ("stage", "started") not in events:
             self._cluster.delete(job_id)  # it changed nothing, and must not pass for the outcome
             if is_new:
                 forget(self.id)
         else:
             storage = self._summary(job).get("storage") or self.submission.storage
             replace(self.submission, storage=storage).remember()
-        if job["status"] == "FAILED":
-            raise self._failure(job, log)
+        if failure:
+            raise failure
 
     def state(self, jobs: list[RayJob]) -> SweepState:
         state = bare_state(self.id, "unknown", self._cluster.address, self.submission.created)
@@ -93,26 +95,26 @@ class RemoteSweep:
             has_ended = summary.get("status") in ("finished", "failed")
             return state if has_ended else state | {"status": "stopped"}
         if code in (1, 2) or not summary:
-            return state | {"status": "failed", "error": str(self._failure(job, self._log(job)))}
+            return state | {"status": "failed", "error": str(self._failure(job))}
         return state | {"status": "stopped", "error": "Its driver was killed."}
 
     def status(self) -> SweepState:
         if jobs := self.jobs():
             return self.state(jobs)
         # Ray forgets its jobs with its head node, and the sweep's folder or storage may remain.
-        with self.errand({"action": "status"}, View()) as answer:
+        with self.run_command({"action": "status"}, View()) as answer:
             found = json.loads((answer / "state.json").read_bytes())
         return found | {"address": self._cluster.address}
 
     def logs(self, follow: bool) -> Iterator[str]:
         jobs = self.jobs()
         if not jobs:
-            with self.errand({"action": "fetch", "files": ["log.txt"]}, View()) as answer:
+            with self.run_command({"action": "fetch", "files": ["log.txt"]}, View()) as answer:
                 yield from "".join(
                     p.read_text("utf-8") for p in answer.glob("log.txt")
                 ).splitlines()
         for job in jobs:
-            yield from self._follow(job, 1.0) if follow else self._log(job)
+            yield from self._follow(job, self._log, 1.0) if follow else self._log(job)
 
     def stop(self) -> None:
         for job in self.jobs():
@@ -129,24 +131,24 @@ class RemoteSweep:
         if any(job["status"] in _LIVE for job in jobs):
             raise InputError(f"{self.id}: is running. Stop it first.")
         request = {"action": "delete", "was_submitted": bool(jobs or self.id in remembered())}
-        with self.errand(request, view):
+        with self.run_command(request, view):
             for job in jobs:
                 self._cluster.delete(job["submission_id"])
         forget(self.id)
 
     @contextmanager
-    def errand(self, request: dict[str, Any], view: View) -> Iterator[Path]:
+    def run_command(self, request: dict[str, Any], view: View) -> Iterator[Path]:
         """Yields a scratch folder with the files that it answered with."""
         job_id = f"{self.id}-{request['action']}-{secrets.token_hex(3)}"
-        self._submit(job_id, request | {"answer": job_id}, None, {_ERRAND: self.id})
+        self._submit(job_id, request, None, {_COMMAND: self.id})
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                for line in self._follow(self._cluster.job(job_id), _POLL_SECONDS):
-                    if line.startswith("error: "):
-                        view = View()  # it is raised below
-                    view.warn(line[9:]) if line.startswith("warning: ") else view.say(line)
+                job = self._cluster.job(job_id)
+                for kind, text in self._follow(job, self._events, _POLL_SECONDS):
+                    if kind in ("say", "warn"):
+                        getattr(view, kind)(text)
                 if (job := self._cluster.job(job_id))["status"] != "SUCCEEDED":
-                    raise self._failure(job, self._log(job))
+                    raise self._failure(job)
                 with tempfile.TemporaryFile() as answer:
                     answer.writelines(self._cluster.log_file(job, f"semisweep/{job_id}.zip"))
                     zipfile.ZipFile(answer).extractall(scratch)
@@ -157,24 +159,18 @@ class RemoteSweep:
             yield Path(scratch)
 
     def _submit(
-        self, job_id: str, request: dict[str, Any], carried: bytes | None, metadata: dict[str, str]
+        self, job_id: str, request: dict[str, Any], files: bytes | None, metadata: dict[str, str]
     ) -> None:
         from importlib.metadata import version
 
-        theirs, ours = self._cluster.ray_version(), version("ray")
-        if theirs.split(".")[:2] != ours.split(".")[:2]:
-            raise InputError(
-                f"{self._cluster.address}: runs Ray {theirs}, and this semisweep works with Ray "
-                f"{ours}. Install the same release of semisweep here and on the cluster."
-            )
-        request = request | {"id": self.id, "storage": self.submission.storage}
+        request = request | {"job": job_id, "id": self.id, "storage": self.submission.storage}
         if (uri := os.environ.get("MLFLOW_TRACKING_URI", "")).startswith(("http://", "https://")):
             request["tracking_uri"] = without_credentials(uri)
         package = io.BytesIO()
         with zipfile.ZipFile(package, "w") as archive:
             archive.writestr("request.json", json.dumps(request), zipfile.ZIP_DEFLATED)
-            if carried:
-                archive.writestr("carried.zip", carried)
+            if files:
+                archive.writestr("carried.zip", files)
         # Ray otherwise kills a job 3 s after asking it to stop.
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_SECONDS)}
         entrypoint = f"exec python -m sweeps.cluster.job {version('semisweep')}"
@@ -188,10 +184,10 @@ class RemoteSweep:
                 raise OSError(f"{job_id}: was asked to stop, and has not yet.")
             time.sleep(_POLL_SECONDS)
 
-    def _follow(self, job: RayJob, pause: float) -> Iterator[str]:
+    def _follow(self, job: RayJob, read: Callable[[RayJob], list[T]], pause: float) -> Iterator[T]:
         shown = 0
         while True:
-            lines = self._log(job)
+            lines = read(job)
             yield from lines[shown:]
             shown = max(shown, len(lines))
             if job["status"] not in _LIVE:
@@ -205,21 +201,31 @@ class RemoteSweep:
         return [line for line in lines if not _RAYS_OWN.match(line)]
 
     def _summary(self, job: RayJob) -> dict[str, Any]:
-        """Empty until the sweep has written one."""
+        """Return the sweep's ``summary.json``, which is empty until it has been written."""
         with suppress(OSError, ValueError):
-            if job.get("driver_node_id"):
-                return json.loads(
-                    b"".join(self._cluster.log_file(job, f"semisweep/{self.id}.json"))
-                )
+            return json.loads(self._read(job, f"{self.id}.json"))
         return {}
 
-    def _failure(self, job: RayJob, log: list[str]) -> Exception:
-        text, where = "\n".join(log), self._cluster.address
-        if job.get("driver_exit_code") == 127 or "No module named 'sweeps" in text:
+    def _events(self, job: RayJob) -> list[Event]:
+        return parse_events(self._read(job, f"{job['submission_id']}.events"))
+
+    def _read(self, job: RayJob, name: str) -> bytes:
+        """Read a file that the job writes for its client. One that isn't there yet is empty."""
+        if not job.get("driver_node_id"):
+            return b""
+        try:
+            return b"".join(self._cluster.log_file(job, f"semisweep/{name}"))
+        except Unreachable:
+            raise
+        except OSError:
+            return b""
+
+    def _failure(self, job: RayJob) -> Exception:
+        events, code = self._events(job), job.get("driver_exit_code")
+        message = dict(events).get("error") or "\n".join(self._log(job)[-5:]) or job.get("message")
+        if not events and code in (1, 2, 127):
             return InputError(
-                f"{where}: the `python` on its head node's PATH has no semisweep. Install the same "
-                "release on every node."
+                f"{self._cluster.address}: semisweep could not start there. The `python` on every "
+                f"node's PATH needs the same release as this machine. It said:\n{message}"
             )
-        _, found, message = f"\n{text}".rpartition("\nerror: ")
-        message = message if found else "\n".join(log[-5:]) or str(job.get("message"))
-        return (InputError if job.get("driver_exit_code") == 2 else OSError)(message)
+        return (InputError if code == 2 else OSError)(message)

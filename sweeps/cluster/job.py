@@ -13,16 +13,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from dashboards.live import PlainView
+from dashboards.live import View
+from sweeps.cluster.events import EventView
 from sweeps.environment import cache_folder
-from sweeps.exits import exit_with_outcome
+from sweeps.exits import EXPECTED_ERRORS, exit_with_outcome
 from sweeps.store import folder as folders
 from sweeps.store.folder import Folder
 from sweeps.store.state import local_state
 from trainables.errors import InputError
 
 _ANSWER_SECONDS = 3600
-"""An errand's answer that is older than this has been fetched, or never will be."""
+"""A command's answer that is older than this has been fetched, or never will be."""
 
 
 def main(client: str) -> None:
@@ -37,20 +38,26 @@ def main(client: str) -> None:
     # The working folder is <session>/runtime_resources/working_dir_files/<package>.
     outbox = Path.cwd().parents[2] / "logs" / "semisweep"
     outbox.mkdir(exist_ok=True)
-    carried = Path("carried.zip").read_bytes() if Path("carried.zip").exists() else None
+    bundle = Path("carried.zip").read_bytes() if Path("carried.zip").exists() else None
     os.chdir(outbox)  # another node on this machine would unpack the working folder anew
-    if request["action"] in ("run", "resume"):
-        _sweep(request, carried, outbox / f"{request['id']}.json")
-        return
-    for old in outbox.glob("*.zip"):
-        if old.stat().st_mtime < time.time() - _ANSWER_SECONDS:
-            old.unlink(missing_ok=True)
-    with tempfile.TemporaryDirectory() as answer:
-        _errand(request, Path(answer))
-        shutil.make_archive(str(outbox / request["answer"]), "zip", answer)
+    view = EventView(outbox / f"{request['job']}.events")
+    view.reached("received")
+    try:
+        if request["action"] in ("run", "resume"):
+            _sweep(request, bundle, outbox / f"{request['id']}.json", view)
+            return
+        for old in outbox.glob("*.zip"):
+            if old.stat().st_mtime < time.time() - _ANSWER_SECONDS:
+                old.unlink(missing_ok=True)
+        with tempfile.TemporaryDirectory() as answer:
+            _command(request, Path(answer), view)
+            shutil.make_archive(str(outbox / request["job"]), "zip", answer)
+    except EXPECTED_ERRORS as error:
+        view.emit("error", str(error))
+        raise
 
 
-def _sweep(request: dict[str, Any], carried: bytes | None, link: Path) -> None:
+def _sweep(request: dict[str, Any], bundle: bytes | None, link: Path, view: View) -> None:
     from sweeps.execution.runner import resume_sweep, start_sweep
     from sweeps.spec.loading import load_spec
     from sweeps.store.remote_storage import locate
@@ -65,13 +72,13 @@ def _sweep(request: dict[str, Any], carried: bytes | None, link: Path) -> None:
     link.unlink(missing_ok=True)
     link.symlink_to(folder.summary)
     if not is_new:
-        resume_sweep(folder, request["changes"], quiet=False)
+        resume_sweep(folder, request["changes"], view)
         return
-    with unzipped(carried, cache_folder()):
-        start_sweep(load_spec(request["spec"]), folder, False, request.get("starts"), carried)
+    with unzipped(bundle, cache_folder()):
+        start_sweep(load_spec(request["spec"]), folder, view, request.get("starts"), bundle)
 
 
-def _errand(request: dict[str, Any], answer: Path) -> None:
+def _command(request: dict[str, Any], answer: Path, view: View) -> None:
     from sweeps.store.remote_storage import locate
 
     action = request["action"]
@@ -91,11 +98,11 @@ def _errand(request: dict[str, Any], answer: Path) -> None:
     elif action == "export":
         from sweeps.exports.trial import export_trial
 
-        export_trial(folder, answer, request["trial"], request["register"], PlainView())
+        export_trial(folder, answer, request["trial"], request["register"], view)
     else:
         from sweeps.execution.deletion import delete_sweep
 
-        delete_sweep(folder, PlainView())
+        delete_sweep(folder, view)
 
 
 if __name__ == "__main__":

@@ -46,8 +46,8 @@ class Cluster:
             )
         self.address, self._timeout = address.partition("#")[0].rstrip("/"), timeout
 
-    def ray_version(self) -> str:
-        return str(self._json("/api/version")["ray_version"])
+    def ping(self) -> None:
+        self._json("/api/version")
 
     def jobs(self) -> list[RayJob]:
         """Oldest first."""

@@ -37,7 +37,7 @@ def export(
             export_trial(found, files, trial, register, view)
         else:
             request = {"action": "export", "trial": trial, "register": register}
-            files = stack.enter_context(found.errand(request, view))
+            files = stack.enter_context(found.run_command(request, view))
         if target:
             target.mkdir(parents=True, exist_ok=True)
             for entry in sorted(files.iterdir(), reverse=True):  # config.yaml last

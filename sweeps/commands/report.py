@@ -29,7 +29,7 @@ def report(
             sources.append(open_source(each))
             continue
         request = {"action": "fetch", "files": ["summary.json", "spec.yaml", "journal.log"]}
-        with each.errand(request, View()) as files:
+        with each.run_command(request, View()) as files:
             sources.append(open_source(Folder(files)))
     path.parent.mkdir(parents=True, exist_ok=True)
     write_report(sources, path)

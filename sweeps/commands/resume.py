@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dashboards.live import open_view
 from sweeps.commands.lookup import SweepName, find_sweep
 from sweeps.results.summary import Summary
 from sweeps.spec.loading import plain_values
@@ -26,7 +27,7 @@ def resume(
     if isinstance(found := find_sweep(sweep, address), Folder):
         from sweeps.execution.runner import resume_sweep
 
-        return resume_sweep(found, changes, quiet)
+        return resume_sweep(found, changes, open_view(quiet))
 
     found.start({"action": "resume", "changes": plain_values(changes)}, None)
     return found.id

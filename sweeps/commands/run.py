@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dashboards.live import open_view
 from sweeps.execution.runner import start_sweep
 from sweeps.results.summary import Summary
 from sweeps.spec.loading import SpecSource, load_spec
@@ -28,4 +29,4 @@ def run(
     given = load_spec(spec, overrides)
     sweep_id = folders.new_id(given.name)
     folder = Folder(Path(out).expanduser().absolute() if out else folders.index() / sweep_id)
-    return start_sweep(given.model_copy(update={"id": sweep_id}), folder, quiet)
+    return start_sweep(given.model_copy(update={"id": sweep_id}), folder, open_view(quiet))

@@ -29,9 +29,9 @@ def submit(
             "--address: is required, such as http://127.0.0.1:8265, or RAY_API_SERVER_ADDRESS."
         )
     cluster, sweep_id = Cluster(address), folders.new_id(given.name)
-    cluster.ray_version()  # a wrong address or token is reported before the data is read
+    cluster.ping()  # a wrong address or token is reported before the data is read
 
-    request, carried = bundle(given.model_copy(update={"id": sweep_id}), quiet)
+    request, files = bundle(given.model_copy(update={"id": sweep_id}), quiet)
     remote = RemoteSweep(Submission(sweep_id, cluster.address, given.storage), cluster)
-    remote.start(request | {"action": "run"}, carried)
+    remote.start(request | {"action": "run"}, files)
     return sweep_id

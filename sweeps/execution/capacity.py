@@ -19,7 +19,7 @@ from sweeps.spec.preparing import Prepared
 from trainables.errors import InputError
 from trainables.worker_context import NodeProbe
 
-_LOOK_SECONDS = 1.0
+_REFRESH_SECONDS = 1.0
 _CLAIM_SECONDS = 30.0
 """A driver that has not renewed its claim for this long is taken to be dead."""
 _NO_NODE_SECONDS = 600.0
@@ -38,13 +38,14 @@ class Capacity:
             view.warn("A GPU is here, but this build of PyTorch is for CPUs only.")
             node = replace(node, gpus=0)
         self.allocation = allocate(prepared, [node])
+        self.workers = self.allocation.workers
+        """The sweep may use this many workers, as of the last `refresh`."""
 
     def check_nodes(self, probe: NodeProbe) -> None:
         """Raises InputError if a node that may get work can't do it."""
 
-    def workers(self, wanted: int | None = None) -> int:
-        """``wanted`` is how many there is work for, if that is known."""
-        return self.allocation.workers
+    def refresh(self, wanted: int | None = None) -> None:
+        """Update `workers`. ``wanted`` is how many there is work for, if that is known."""
 
     def close(self) -> None:
         pass
@@ -58,7 +59,7 @@ class ClusterCapacity(Capacity):
         self.allocation = allocate(
             prepared, max(list(_present().values()), _possible(), key=_size), True
         )
-        self._granted, self._looked, self._waiting_for = 0, -_LOOK_SECONDS, ""
+        self.workers, self._refreshed, self._waiting_for = 0, -_REFRESH_SECONDS, ""
         self._had_room = time.monotonic()
 
     def check_nodes(self, probe: NodeProbe) -> None:
@@ -79,23 +80,22 @@ class ClusterCapacity(Capacity):
             if problem:
                 raise InputError(f"The node {names[node_id]} {problem}.")
 
-    def workers(self, wanted: int | None = None) -> int:
-        if time.monotonic() - self._looked > _LOOK_SECONDS:
-            self._look(wanted)
-            self._looked = time.monotonic()
-        return self._granted
+    def refresh(self, wanted: int | None = None) -> None:
+        if time.monotonic() - self._refreshed > _REFRESH_SECONDS:
+            self._claim(wanted)
+            self._refreshed = time.monotonic()
 
     def close(self) -> None:
         internal_kv._internal_kv_del(self._id.encode(), namespace=_CLAIMS)
 
-    def _look(self, wanted: int | None) -> None:
+    def _claim(self, wanted: int | None) -> None:
         allocation, present = self.allocation, list(_present().values())
         nodes = max(present, _possible(), key=allocation.room)
         most = min(allocation.room(nodes), allocation.most_workers)
         self.allocation = replace(allocation, workers=max(most, 1))
         claims = self._exchange(Claim(min(most, wanted or most), allocation.cpus, allocation.gpus))
         gpus, cpus = _size(nodes)
-        self._granted = divide(claims, cpus, gpus, time.time())[self._id]
+        self.workers = divide(claims, cpus, gpus, time.time())[self._id]
         if most:
             self._had_room = time.monotonic()
         elif time.monotonic() - self._had_room > _NO_NODE_SECONDS:
@@ -103,7 +103,7 @@ class ClusterCapacity(Capacity):
         waiting_for = ""
         if not allocation.room(present):
             waiting_for = "the autoscaler to add a node" if most else "a node: none has room"
-        elif not self._granted:
+        elif not self.workers:
             waiting_for = f"its turn: the cluster has {len(claims)} sweeps"
         if waiting_for and waiting_for != self._waiting_for:
             self._view.say(f"Waiting for {waiting_for}")

@@ -62,6 +62,7 @@ class Driver:
     def run(self) -> Summary:
         spec, dataset, record = self._spec, self._prepared.dataset, self._record
         with self._interrupts, self._view:
+            self._view.reached("started")
             self._view.say(f"Sweep {spec.id}: {describe_budgets(self._prepared.budgets)}")
             for line in (describe_data(dataset.sizes(), dataset.describe()), *dataset.notes):
                 self._view.say(line)
@@ -102,6 +103,7 @@ class Driver:
     def _train(self, ray: ExitStack) -> tuple[Status, str | None]:
         scheduler = self._scheduler
         scheduler.retention.clear_litter()
+        scheduler.advance_stages()
         if not scheduler.finished:
             is_private = ray.enter_context(ray_session())
             self._interrupts.claim()
@@ -137,9 +139,11 @@ class Driver:
                 context = replace(context, shared_cache=storage / "decoded")
                 context.fill_shared_cache()
             view.say(f"Training on {'up to ' * (not is_private)}{capacity.allocation}")
+            view.reached("training")
             while self._tick() and not self._scheduler.finished:
-                if capacity.workers():
-                    tune_all(self._scheduler, context, capacity, self._tick, view.warn)
+                capacity.refresh()
+                if capacity.workers:
+                    tune_all(self._scheduler, context, capacity, self._tick, view)
                 else:
                     time.sleep(0.2)
         finally:

@@ -5,10 +5,8 @@ import os
 import secrets
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -17,7 +15,6 @@ from sweeps.environment import environment
 from trainables.garbage import gc_paused
 
 _BOOTSTRAP = "ray_bootstrap_config.yaml"
-_USUAL_START_SECONDS = 10
 
 
 def private_settings(
@@ -31,6 +28,8 @@ def private_settings(
         # Tune's workers have a runtime environment, so those started in advance go unused.
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
+        # At Ray's default of 15, any other busy process would starve the workers.
+        "RAY_worker_niceness": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
@@ -83,7 +82,7 @@ def ray_session() -> Iterator[bool]:
             import ray
 
             if private:
-                stack.enter_context(_lean_start())
+                stack.enter_context(_settings_reread())
             stack.callback(_shut_down)
             ray.init(log_to_driver=False, logging_level=logging.CRITICAL, **arguments)
         yield private
@@ -96,38 +95,14 @@ def _shut_down() -> None:
 
 
 @contextmanager
-def _lean_start() -> Iterator[None]:
-    """Settings of ``ray.init`` that it has no argument for."""
-    import ray
-    from ray._private import node, ray_constants, utils
+def _settings_reread() -> Iterator[None]:
+    """Ray reads its loopback flag and its token once, and a caller may have imported it already."""
+    from ray._private import ray_constants
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-    stack, start_node = ExitStack(), node.Node.start_ray_processes
-
-    def change(owner: Any, name: str, value: Any) -> None:
-        stack.enter_context(patch.object(owner, name, value))
-
-    def start_and_wait(self: node.Node) -> None:
-        """Ray would ask only once a second whether its node is up, and do nothing meanwhile."""
-        start_node(self)
-        from ray.tune.execution.class_cache import _ActorClassCache
-
-        # Tune's runtime environment only passes on variables, which these workers inherit anyway,
-        # and each would import Ray twice for it.
-        change(_ActorClassCache, "get", staticmethod(cache(ray.remote)))
-        deadline = time.monotonic() + _USUAL_START_SECONDS
-        while not self.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
-            time.sleep(0.02)
-
-    with stack:
-        change(node.Node, "start_ray_processes", start_and_wait)
-        # The autoscaler, the log forwarder and the usage reporter would cost 1.5 s and do nothing.
-        for helper in ("start_monitor", "start_log_monitor", "start_api_server"):
-            change(node.Node, helper, lambda *_, **__: None)
-        # Finding out would import the dashboard's libraries.
-        change(utils, "get_dashboard_dependency_error", ImportError)
-        # Ray reads this flag and its token once a process, and the caller may have used it already.
-        change(ray_constants, "ENABLE_RAY_CLUSTER", False)
+    AuthenticationTokenLoader.instance().reset_cache()
+    try:
+        with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+            yield
+    finally:
         AuthenticationTokenLoader.instance().reset_cache()
-        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
-        yield

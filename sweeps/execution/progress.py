@@ -41,7 +41,7 @@ class ProgressMeter:
             fraction=done / (done + (left or 0)) if done else 0.0,
             seconds_left=seconds_left,
             leaders=[
-                (trial.number, trial.rank()[0], {name: trial.params[name] for name in searched})
+                (trial.number, trial.score(), {name: trial.params[name] for name in searched})
                 for trial in leaders(trials, spec.method)[:_LEADERS]
             ],
         )

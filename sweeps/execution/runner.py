@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from dashboards.live import View, open_view
+from dashboards.live import View
 from sweeps.environment import default_storage
 from sweeps.execution.driver import Driver
 from sweeps.results.summary import Summary
@@ -26,24 +26,24 @@ from trainables.errors import InputError, shown
 def start_sweep(
     given: Spec,
     folder: Folder,
-    quiet: bool,
+    view: View,
     starts: Starts | None = None,
-    carried: bytes | None = None,
+    bundle: bytes | None = None,
 ) -> Summary:
-    """A submitted sweep brings its ``carried`` files, and perhaps its warm start's settings."""
+    """A submitted sweep brings its ``bundle`` of files, and perhaps its warm start's settings."""
     folder.require_vacant()
     given.require_validation()
     if not given.storage and default_storage():
         given = load_spec(given.as_given(), {"storage": default_storage()})
     if given.storage:
         remote_storage.require_writable(given.storage)
-    prepared, view = prepare(given, quiet), open_view(quiet)
+    prepared = prepare(given, view.is_quiet)
     starts = starts or earlier_winners(prepared.spec)
     folders.create(str(given.id), folder)
     with folder.locked():
         folder.require_vacant()
-        if carried:
-            folder.bundle.write_bytes(carried)
+        if bundle:
+            folder.bundle.write_bytes(bundle)
         write_text(folder.spec, to_yaml(prepared.spec.plain()))
         folder.journal.touch()
         with remote_storage.mirrored(given, folder, view.say, is_new=True) as mirror:
@@ -52,17 +52,16 @@ def start_sweep(
             return _drive(prepared, record, folder, view)
 
 
-def resume_sweep(folder: Folder, changes: Mapping[str, Any], quiet: bool) -> Summary:
+def resume_sweep(folder: Folder, changes: Mapping[str, Any], view: View) -> Summary:
     if "storage" in changes:
         raise InputError("storage: can't change. If it has moved, resume NEW-STORAGE/ID.")
-    view = open_view(quiet)
     with (
         folder.locked(),
         folder.with_bundle(),
         remote_storage.mirrored(read_stored(folder.spec), folder, view.say, is_new=False) as mirror,
     ):
         folder.stop_request.unlink(missing_ok=True)
-        prepared = prepare(load_spec(folder.spec, changes, resuming=True), quiet)
+        prepared = prepare(load_spec(folder.spec, changes, resuming=True), view.is_quiet)
         record = Record(folder.journal, mirror)
         _require_same(record.get("identity"), _identity(prepared), folder)
         asked = Counter(trial.method for trial in record.trials.values() if trial.role == "search")

@@ -12,14 +12,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from ray import tune
-from ray.air._internal import usage
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from dashboards.live import View
 from sweeps.environment import environment
 from sweeps.execution.capacity import Capacity
 from sweeps.search.scheduler import Scheduler
@@ -45,154 +44,155 @@ _TUNE_SETTINGS = {
 }
 
 
-class _Bridge:
-    """The scheduler as Tune's hooks see it. An error in it stops Tune, and is raised after."""
+class _JobSearcher(Searcher):
+    """Offers the scheduler's jobs to Tune as trials, and reports their results back.
+
+    Tune's hooks must not raise, so the first error is kept in `error` and stops the run.
+    """
 
     def __init__(
-        self,
-        scheduler: Scheduler,
-        capacity: Capacity,
-        tick: Callable[[], bool],
-        warn: Callable[[str], None],
+        self, scheduler: Scheduler, capacity: Capacity, tick: Callable[[], bool], view: View
     ) -> None:
-        self.scheduler, self.tick, self.warn, self._capacity = scheduler, tick, warn, capacity
-        self.jobs: dict[str, Job] = {}
-        self.unstarted: set[str] = set()
-        self.idle: set[str] = set()
-        """Tune trials that only keep a worker warm: a new one would take seconds."""
-        self.idle_since: float | None = None
-        """When the scheduler ran out of jobs, unless one has ended since."""
-        self.has_spare = False
+        super().__init__()
+        self._scheduler, self._capacity, self._tick, self._view = scheduler, capacity, tick, view
+        self._jobs: dict[str, Job] = {}
+        self._tune_trials: dict[str, Trial] = {}
+        self._idle: set[str] = set()
+        """These Tune trials only keep a worker warm, since a new one takes seconds to start."""
+        self._idle_since: float | None = None
+        """This is when the scheduler ran out of jobs, unless one has ended since."""
+        self._has_spare = False
         """Whether Tune holds a worker that has no trial."""
+        self._failed_starts = 0
         self.error: Exception | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its hooks for a restore that we never do
 
-    def vacancies(self) -> int:
-        is_starved = self.idle_since is not None and not self.keeps_warm()
-        workers = self._capacity.workers(len(self.jobs) + 1 if is_starved else None)
-        self.scheduler.pack = self._capacity.allocation.pack
-        self.scheduler.time_budget.workers = max(workers, 1)
-        return workers - len(self.jobs) - len(self.idle)
-
-    def keeps_warm(self) -> bool:
-        return self.idle_since is not None and time.monotonic() < self.idle_since + _WARM_SECONDS
-
     def suggest(self, trial_id: str) -> Any:
-        has_room = self.vacancies() > 0
-        if has_room and (job := self.scheduler.next_job()):
-            self.jobs[trial_id] = job
-            self.unstarted.add(trial_id)
-            workers = self.scheduler.time_budget.workers
-            return {"job": job, "bundle": min(max(workers / _REPORTS_A_SECOND, 1), 10)}
-        if self.has_spare and self.unstarted:
+        with self._guard():
+            self._refresh()
+            config, self._has_spare = self._next_config(trial_id), False
+            return config
+        return Searcher.FINISHED
+
+    def on_trial_add(self, trial: Trial) -> None:
+        if trial.trial_id in self._jobs:
+            self._tune_trials[trial.trial_id] = trial
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        with self._guard():
+            self._failed_starts = 0
+            if job := self._jobs.get(trial_id):
+                if result["done"]:
+                    self._end(trial_id)
+                self._scheduler.report(job, result["progress"])
+                result["progress"].clear()  # Tune keeps each trial's last result
+            if "warning" in result:
+                self._view.warn(result["warning"])
+            if "storage_error" in result:
+                raise OSError(result["storage_error"])
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        if result:  # Tune passes a trial's last result to this hook alone
+            self.on_trial_result(trial_id, result)
+        self._idle.discard(trial_id)
+        self._has_spare |= not error
+
+    def on_trial_error(self, trial: Trial) -> None:
+        with self._guard():
+            if trial.trial_id not in self._jobs:
+                return
+            job, has_started = self._end(trial.trial_id), trial.status == Trial.RUNNING
+            # Trial.get_error looks in a place to which this file is only copied later.
+            error = Path(trial.error_file).read_text(errors="replace").strip()
+            cause = error.splitlines()[-1][:300]
+            self._view.warn(
+                f"A worker was lost, and its trials go on from their checkpoints. {cause}"
+            )
+            is_suspect = has_started and not _NODE_DIED.search(error)
+            self._scheduler.lose(job, f"Its worker kept dying. {cause}" if is_suspect else None)
+            self._failed_starts = 0 if has_started else self._failed_starts + 1
+            if self._failed_starts > _FAILED_STARTS + self._capacity.workers:
+                raise OSError(f"No worker can start: {cause}")
+
+    def should_release(self, trial_id: str) -> bool:
+        return trial_id in self._idle and (not self._keeps_warm() or self._vacancies() < 0)
+
+    def poll(self) -> bool:
+        """Do the driver's periodic work, and return whether the run should go on."""
+        with self._guard():
+            self._refresh()
+            return self._tick() and not (self.error or self._scheduler.failure)
+        return False
+
+    def _refresh(self) -> None:
+        is_starved = self._idle_since is not None and not self._keeps_warm()
+        self._capacity.refresh(len(self._jobs) + 1 if is_starved else None)
+        self._scheduler.resize(self._capacity.workers, self._capacity.allocation.pack)
+
+    def _vacancies(self) -> int:
+        return self._capacity.workers - len(self._jobs) - len(self._idle)
+
+    def _keeps_warm(self) -> bool:
+        return self._idle_since is not None and time.monotonic() < self._idle_since + _WARM_SECONDS
+
+    def _next_config(self, trial_id: str) -> Any:
+        has_room, workers = self._vacancies() > 0, self._capacity.workers
+        if has_room and (job := self._scheduler.next_job()):
+            self._jobs[trial_id] = job
+            return {"job": job, "report_every": min(max(workers / _REPORTS_A_SECOND, 1), 10)}
+        if self._has_spare and any(t.status == Trial.PENDING for t in self._tune_trials.values()):
             return None  # Tune then gives the spare worker to a job that still waits for its own
         if has_room:
-            self.idle_since = self.idle_since or time.monotonic()
-            if self.jobs and self.keeps_warm():
-                self.idle.add(trial_id)
-                return {"rest": min(_REST_SECONDS * self.scheduler.time_budget.workers, 1.0)}
-        if not self.jobs:
-            self.idle_since = None
+            self._idle_since = self._idle_since or time.monotonic()
+            if self._jobs and self._keeps_warm():
+                self._idle.add(trial_id)
+                return {"rest": min(_REST_SECONDS * workers, 1.0)}
+        if not self._jobs:
             return Searcher.FINISHED
-        return {"retire": True} if self.has_spare else None
+        return {"retire": True} if self._has_spare else None
 
-    def end(self, trial_id: str) -> Job:
-        self.idle_since = None
-        self.unstarted.discard(trial_id)
-        return self.jobs.pop(trial_id)
+    def _end(self, trial_id: str) -> Job:
+        self._idle_since = None
+        del self._tune_trials[trial_id]
+        return self._jobs.pop(trial_id)
 
     @contextmanager
-    def guard(self) -> Iterator[None]:
+    def _guard(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             self.error = self.error or error
 
 
-class _Packs(Searcher):
-    def __init__(self, bridge: _Bridge) -> None:
+class _TrialScheduler(FIFOScheduler):
+    """Passes on the events that a searcher misses. A callback would make Tune import MLflow."""
+
+    def __init__(self, searcher: _JobSearcher) -> None:
         super().__init__()
-        self._bridge = bridge
+        self._searcher = searcher
 
-    def suggest(self, trial_id: str) -> Any:
-        with self._bridge.guard():
-            config = self._bridge.suggest(trial_id)
-            self._bridge.has_spare = False
-            return config
-        return Searcher.FINISHED
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self._searcher.on_trial_add(trial)
 
-    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """`_Results` hears of a job's end too, and in full."""
-        self._bridge.idle.discard(trial_id)
-        self._bridge.has_spare |= not error
-
-
-class _NoPreference(FIFOScheduler):
-    """Tune would give a freed worker to the oldest waiting trial, and kill the worker that is
-    starting for it. With packs shorter than a start, new nodes would then never get going."""
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        self._searcher.on_trial_error(trial)
 
     def choose_trial_to_run(self, tune_controller: Any) -> None:
-        return None
+        """Tune would give a freed worker to the oldest waiting trial, and kill the one starting
+        for it. If packs are shorter than a start, new nodes would then never get any work."""
 
 
-class _Results(tune.Callback):
-    def __init__(self, bridge: _Bridge) -> None:
-        self._bridge, self._failed_starts = bridge, 0
-
-    def on_trial_start(self, iteration: int, trials: Any, trial: Trial, **_: Any) -> None:
-        self._failed_starts = 0
-        self._bridge.unstarted.discard(trial.trial_id)
-
-    def on_trial_result(
-        self, iteration: int, trials: Any, trial: Trial, result: Any, **_: Any
-    ) -> None:
-        bridge = self._bridge
-        with bridge.guard():
-            if job := bridge.jobs.get(trial.trial_id):
-                if result["done"]:
-                    bridge.end(trial.trial_id)
-                bridge.scheduler.report(job, result.pop("progress"))
-            if "warning" in result:
-                bridge.warn(result["warning"])
-            if "storage_error" in result:
-                raise OSError(result["storage_error"])
-
-    def on_trial_error(self, iteration: int, trials: Any, trial: Trial, **_: Any) -> None:
-        bridge = self._bridge
-        with bridge.guard():
-            if trial.trial_id not in bridge.jobs:
-                return
-            has_started = trial.trial_id not in bridge.unstarted
-            job = bridge.end(trial.trial_id)
-            # Trial.get_error looks where this file is only copied later.
-            error = Path(trial.error_file).read_text(errors="replace").strip()
-            cause = error.splitlines()[-1][:300]
-            bridge.warn(f"A worker was lost, and its trials go on from their checkpoints. {cause}")
-            is_suspect = has_started and not _NODE_DIED.search(error)
-            bridge.scheduler.lose(job, f"Its worker kept dying. {cause}" if is_suspect else None)
-            self._failed_starts += not has_started
-            if self._failed_starts > _FAILED_STARTS + bridge.scheduler.time_budget.workers:
-                raise OSError(f"No worker can start: {cause}")
-
-
-class _Stop(tune.Stopper):
-    def __init__(self, bridge: _Bridge) -> None:
-        self._bridge = bridge
+class _Stopper(tune.Stopper):
+    def __init__(self, searcher: _JobSearcher) -> None:
+        self._searcher = searcher
 
     def __call__(self, trial_id: str, result: Any) -> bool:
-        bridge = self._bridge
-        with bridge.guard():
-            return trial_id in bridge.idle and (not bridge.keeps_warm() or bridge.vacancies() < 0)
-        return True
+        return self._searcher.should_release(trial_id)
 
     def stop_all(self) -> bool:
-        bridge = self._bridge
-        with bridge.guard():
-            bridge.vacancies()  # which also renews the sweep's claim
-            return not bridge.tick() or bool(bridge.error or bridge.scheduler.failure)
-        return True
+        return not self._searcher.poll()
 
 
 def tune_all(
@@ -200,27 +200,23 @@ def tune_all(
     context: WorkerContext,
     capacity: Capacity,
     tick: Callable[[], bool],
-    warn: Callable[[str], None],
+    view: View,
 ) -> None:
     """Train until there are no more jobs or workers, or ``tick``, called often, returns False."""
-    bridge, allocation = _Bridge(scheduler, capacity, tick, warn), capacity.allocation
+    searcher, allocation = _JobSearcher(scheduler, capacity, tick, view), capacity.allocation
     trainable = tune.with_parameters(
         PackTrainable, context=context, threads=allocation.cpus, gpus=allocation.gpus
     )
     logger = logging.getLogger("ray.tune")
     level = logger.level
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        environment(_TUNE_SETTINGS),
-        patch.object(usage, "tag_callbacks"),  # a usage statistic, for which it imports all MLflow
-    ):
+    with tempfile.TemporaryDirectory() as scratch, environment(_TUNE_SETTINGS):
         logger.setLevel(logging.CRITICAL)
         try:
             tune.Tuner(
                 tune.with_resources(trainable, {"cpu": allocation.cpus, "gpu": allocation.gpus}),
                 tune_config=tune.TuneConfig(
-                    search_alg=_Packs(bridge),
-                    scheduler=_NoPreference(),
+                    search_alg=searcher,
+                    scheduler=_TrialScheduler(searcher),
                     num_samples=-1,
                     reuse_actors=True,
                     trial_dirname_creator=lambda trial: trial.trial_id,
@@ -228,12 +224,11 @@ def tune_all(
                 run_config=tune.RunConfig(
                     storage_path=scratch,
                     verbose=0,
-                    callbacks=[_Results(bridge)],
-                    stop=_Stop(bridge),
+                    stop=_Stopper(searcher),
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),
             ).fit()
         finally:
             logger.setLevel(level)
-    if bridge.error:
-        raise bridge.error
+    if searcher.error:
+        raise searcher.error

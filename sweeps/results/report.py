@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from sweeps.results.summary import Summary
 from sweeps.spec.loading import read_stored
 from sweeps.spec.schema import Spec
 from sweeps.store.folder import Folder, write_text
+from sweeps.store.ranking import ranked
 from sweeps.store.record import Record, Trial
 from trainables.errors import InputError
 
@@ -35,29 +37,17 @@ def write_report(sources: Sequence[Source], path: Path) -> None:
 
 def _sweep(spec: Spec, record: Record, summary: Summary) -> Sweep:
     axes = [axis for name, entry in spec.params.items() if (axis := _axis(name, entry))]
-    rows = [
-        Row(
-            t.number,
-            t.method,
-            t.role,
-            t.state,
-            t.value,
-            t.seconds,
-            t.ended,
-            t.params,
-            t.curve,
-            t.reason,
-        )
-        for t in record.trials.values()
-    ]
-    own = [t for t in record.trials.values() if (t.method, t.role) == (spec.method, "search")]
+    names = [field.name for field in fields(Row)]
+    rows = {n: Row(*(getattr(trial, name) for name in names)) for n, trial in record.trials.items()}
+    own = ranked(record.trials.values(), spec.method)
     return Sweep(
         summary=summary.model_dump(mode="json"),
         source=spec.data.source,
         fingerprint=spec.data_fingerprint or "",
         model={name: value for name, value in spec.model.items() if value is not None},
         axes=axes,
-        trials=rows,
+        trials=list(rows.values()),
+        ranked=[rows[trial.number] for trial in own if not trial.diverged],
         importance=_importance(own, axes),
     )
 
@@ -74,24 +64,15 @@ def _axis(name: str, entry: Any) -> Axis | None:
 
 
 def _importance(trials: list[Trial], axes: list[Axis]) -> dict[str, float]:
-    """Optuna's PED-ANOVA over the standings, in which a trial that got further ranks higher.
+    """Run Optuna's PED-ANOVA on the ranks of ``trials``, which come best first.
 
     Siblings are left out, for they would count their trunk's settings again.
     """
-    ranked = sorted(
-        (t for t in trials if t.parent is None and (t.value is not None or t.diverged)),
-        key=lambda t: (
-            t.diverged,
-            t.state != "complete",
-            t.state == "pruned" and -t.epoch,
-            t.value or 0,
-            t.number,
-        ),
-    )
+    trunks = [trial for trial in trials if trial.parent is None]
     axes = [
-        a for a in axes if not a.when and len({json.dumps(t.params[a.name]) for t in ranked}) > 1
+        a for a in axes if not a.when and len({json.dumps(t.params[a.name]) for t in trunks}) > 1
     ]
-    if len(ranked) < _FEWEST_FOR_IMPORTANCE or len(axes) < 2:
+    if len(trunks) < _FEWEST_FOR_IMPORTANCE or len(axes) < 2:
         return {}
     distributions: dict[str, Any] = {
         a.name: CategoricalDistribution(range(len(a.options)))
@@ -100,7 +81,7 @@ def _importance(trials: list[Trial], axes: list[Axis]) -> dict[str, float]:
         for a in axes
     }
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
-    for place, trial in enumerate(ranked[:: -(-len(ranked) // _MOST_FOR_IMPORTANCE)]):
+    for place, trial in enumerate(trunks[:: -(-len(trunks) // _MOST_FOR_IMPORTANCE)]):
         params = {
             a.name: a.options.index(trial.params[a.name])
             if a.options

@@ -17,13 +17,11 @@ from sweeps.store.scores import TestScore
 def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
     spec, sizes = prepared.spec, prepared.dataset.sizes()
     assert spec.id is not None
-    finalists = {
-        name: best for name in prepared.spaces if (best := find_winner(record.trials, name))
-    }
-    tests = {name: record.test_scores(best.runs) for name, best in finalists.items()}
+    best_of = {name: best for name in prepared.spaces if (best := find_winner(record.trials, name))}
+    tests = {name: record.test_scores(best.runs) for name, best in best_of.items()}
     winners = {
         name: _winner(record, prepared.spaces[name], best, tests[name])
-        for name, best in finalists.items()
+        for name, best in best_of.items()
     }
     own = tests.pop(spec.method, [])
     comparisons = {

@@ -30,10 +30,11 @@ class FaultTracker:
                     f"The first {len(raised)} trials of {job.method} all raised {progress.reason}"
                 )
 
-    def died_once_too_often(self, trials: Sequence[int]) -> bool:
-        """Count a worker's death against its trials. Only a lone trial can be blamed."""
+    def count_death(self, trials: Sequence[int]) -> None:
         self._deaths.update(trials)
-        return len(trials) == 1 and self._deaths[trials[0]] >= _DEATHS_ALLOWED
+
+    def is_to_blame(self, trial: int) -> bool:
+        return self._deaths[trial] >= _DEATHS_ALLOWED
 
     def forgive(self, trial: int) -> None:
         """It has come further than ever before, so what killed its workers was not itself."""

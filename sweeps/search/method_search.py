@@ -10,7 +10,7 @@ from statistics import fmean
 from sweeps.search.asha import RungResults, RungSchedule
 from sweeps.search.samplers import Sampler, Values, as_optuna, identity
 from sweeps.spec.preparing import Prepared
-from sweeps.store.ranking import finalists
+from sweeps.store.ranking import finalists, rank_key
 from sweeps.store.record import Record, Trial
 
 
@@ -24,15 +24,17 @@ class MethodSearch:
         # A baseline has ranges of its own, which a user's grid says nothing about.
         is_baseline_of_grid = search.sampler == "grid" and method != self._spec.method
         self._sampler_kind = "tpe" if is_baseline_of_grid else search.sampler
-        self._late = [name for name in self.space.method.late if name in self.space.searched]
-        self._siblings = search.siblings if self._late and not self._grid else 0
-        self._ladder, self._courses = RungResults(), dict[int, RungSchedule]()
+        self._after_trunk = [
+            name for name in self.space.method.after_trunk if name in self.space.searched
+        ]
+        self._siblings = search.siblings if self._after_trunk and not self._grid else 0
+        self._rungs, self._schedules = RungResults(), dict[int, RungSchedule]()
         self._numbers: list[int] = []
         """Of its search trials."""
         self._seen: set[str] = set()
         self._branched: set[int] = set()
-        self._places: dict[int, tuple[float, ...] | None] = {}
-        """Of the trials that have ended."""
+        self._final_keys: dict[int, tuple[float, ...]] = {}
+        """The rank keys of trials that have ended are cached, since they can't change."""
         self._confirming = False
         for trial in record.trials.values():
             if trial.method == method and trial.role == "search":
@@ -46,27 +48,27 @@ class MethodSearch:
         """Ask for no more trials."""
         self.budget = self.asked
 
-    def course(self, trial: Trial) -> RungSchedule:
-        if trial.number not in self._courses:
-            self._courses[trial.number] = self._course(trial.params, trial.parent is None)
-        return self._courses[trial.number]
+    def schedule(self, trial: Trial) -> RungSchedule:
+        if trial.number not in self._schedules:
+            self._schedules[trial.number] = self._schedule(trial.params, trial.parent is None)
+        return self._schedules[trial.number]
 
-    def note(self, trial: Trial) -> None:
-        self._ladder.enter(trial, self.course(trial))
+    def add_results(self, trial: Trial) -> None:
+        self._rungs.enter(trial, self.schedule(trial))
 
     def is_beaten(self, trial: Trial) -> bool:
-        return self._ladder.is_beaten(trial, self.course(trial))
+        return self._rungs.is_beaten(trial, self.schedule(trial))
 
     def has_earned(self, trial: Trial) -> bool:
-        return self._ladder.has_earned(trial, self.course(trial))
+        return self._rungs.has_earned(trial, self.schedule(trial))
 
     def fresh_allowed(self, live: Sequence[Trial]) -> int:
         """How many new trunks to ask for, leaving room for the siblings that are to come."""
         left = self.budget - self.asked
         if left <= 0 or not self._siblings:
             return max(left, 0)
-        trunks = [t for t in live if self.course(t).trunk and t.number not in self._branched]
-        coming = sum(self.course(t).chance(t.epoch, self.course(t).last) for t in trunks)
+        trunks = [t for t in live if self.schedule(t).trunk and t.number not in self._branched]
+        coming = sum(self.schedule(t).survival(t.epoch, self.schedule(t).last) for t in trunks)
         count = math.floor((left - self._siblings * coming) / self._family_size)
         return max(count, 0 if live else 1)
 
@@ -92,13 +94,15 @@ class MethodSearch:
 
     def branch(self, trunk: Trial) -> list[Trial]:
         """Siblings that differ from ``trunk`` only in what acts after its present epoch."""
-        if self.course(trunk).trunk != trunk.epoch or trunk.number in self._branched:
+        if self.schedule(trunk).trunk != trunk.epoch or trunk.number in self._branched:
             return []
         self._branched.add(trunk.number)
         count = min(self._siblings, self.budget - self.asked)
         if count <= 0:
             return []
-        shared = {name: value for name, value in trunk.params.items() if name not in self._late}
+        shared = {
+            name: value for name, value in trunk.params.items() if name not in self._after_trunk
+        }
         # With the trunk given, a model of the whole space knows nothing about the rest.
         sampler = Sampler(self.space, "random", self._seed(), [], [], self._seen)
         drawn = [sampler.draw(shared) for _ in range(count)]
@@ -116,7 +120,7 @@ class MethodSearch:
         ]
 
     def steps_to_confirm(self, top: int) -> int:
-        return sum(self.course(trial).steps for trial, _ in self._reruns(top))
+        return sum(self.schedule(trial).steps for trial, _ in self._reruns(top))
 
     def steps_to_finish(self, live: Iterable[Trial]) -> float:
         """What it would take to wind up without asking for more."""
@@ -125,7 +129,7 @@ class MethodSearch:
             min(confirm.top, self.budget) * confirm.seeds if confirm and not self._confirming else 0
         )
         return (
-            sum(self.course(t).expected_steps(t.epoch) for t in live)
+            sum(self.schedule(t).expected_steps(t.epoch) for t in live)
             + reruns * self._typical_steps()
         )
 
@@ -142,20 +146,20 @@ class MethodSearch:
         return [(t, seed) for seed in seeds for t in chosen if (t.number, seed) not in done]
 
     def _typical_steps(self) -> float:
-        recent = [self._courses[number].steps for number in self._numbers[-64:]]
+        recent = [self._schedules[number].steps for number in self._numbers[-64:]]
         return fmean(recent or [self._typical.steps])
 
     @cached_property
     def _typical(self) -> RungSchedule:
-        return self._course(self.space.nearest({}), is_trunk=True)
+        return self._schedule(self.space.nearest({}), is_trunk=True)
 
     @property
     def _family_size(self) -> float:
         """A new trunk and the siblings that it can expect."""
-        course = self._typical
-        return 1 + self._siblings * bool(course.trunk) * course.chance(0, course.last)
+        schedule = self._typical
+        return 1 + self._siblings * bool(schedule.trunk) * schedule.survival(0, schedule.last)
 
-    def _course(self, values: Values, is_trunk: bool) -> RungSchedule:
+    def _schedule(self, values: Values, is_trunk: bool) -> RungSchedule:
         method, params = self.space.method, self.space.parse(values)
         halves = is_trunk and self._spec.search.early_stopping == "asha"
         trunk = method.trunk_epoch(params) if is_trunk and self._siblings else None
@@ -187,19 +191,9 @@ class MethodSearch:
 
     def _sampler(self, drawn: list[Values]) -> Sampler:
         trials = [self._record.trials[number] for number in self._numbers]
-        self._places |= {
-            t.number: self._place(t)
-            for t in trials
-            if t.state != "running" and t.number not in self._places
-        }
-        places = {
-            t.number: place
-            for t in trials
-            if (place := self._places.get(t.number) or self._place(t))
-        }
         best: dict[int, Values] = {}
-        for number in sorted(places, key=places.__getitem__):
-            best.setdefault(self._record.trials[number].family, self._record.trials[number].params)
+        for trial in sorted(filter(self._rank_key, trials), key=self._rank_key):
+            best.setdefault(trial.family, trial.params)
         pending = [t.params for t in trials if t.state == "running" and t.family not in best]
         ranked = list(best.values())
         return Sampler(
@@ -210,14 +204,13 @@ class MethodSearch:
         """By how far the study has come, so that a resumed sweep doesn't draw from the start."""
         return [self._spec.search.seed, zlib.crc32(self.method.encode()), self.asked]
 
-    def _place(self, trial: Trial) -> tuple[float, ...] | None:
-        """Further is better, and then the score there. None until it can be judged."""
-        if trial.state == "failed":
-            return (1, trial.number) if trial.diverged else None
-        if trial.state == "complete":
-            return -math.inf, *trial.rank()
-        passed = [rung.epoch for rung in self.course(trial).rungs if rung.epoch in trial.curve]
-        return (-len(passed), *trial.rank(passed[-1])) if passed else None
+    def _rank_key(self, trial: Trial) -> tuple[float, ...]:
+        key = self._final_keys.get(trial.number)
+        if key is None:
+            key = rank_key(trial, [rung.epoch for rung in self.schedule(trial).rungs])
+        if trial.state != "running":
+            self._final_keys[trial.number] = key
+        return key
 
     def _begin(self, values: Values, trunk: Trial | None = None) -> Trial:
         frozen, parent = as_optuna(self.space, values), trunk.number if trunk else None
@@ -230,5 +223,5 @@ class MethodSearch:
         self._seen.add(identity(trial.params))
         if trial.parent is not None:
             self._branched.add(trial.parent)
-        self.note(trial)
+        self.add_results(trial)
         return trial

@@ -9,7 +9,7 @@ from sweeps.search.retention import Retention
 from sweeps.search.samplers import identity
 from sweeps.search.time_budget import TimeBudget
 from sweeps.spec.preparing import Prepared
-from sweeps.store.ranking import find_winner, leaders
+from sweeps.store.ranking import find_winner, leaders, rank_key, score_key
 from sweeps.store.record import Record, Trial
 from sweeps.store.scores import TestScore
 from trainables.jobs import Job, Progress
@@ -31,7 +31,8 @@ class Scheduler:
         self._out: dict[int, Job] = {}
         """Trials that a worker has, with the job that they left in."""
         self._done: set[str] = set()
-        """Methods whose winner has been tested."""
+        """These methods' winners have been tested."""
+        self._untested: list[Trial] = []
 
     @property
     def failure(self) -> str | None:
@@ -40,7 +41,6 @@ class Scheduler:
 
     @property
     def finished(self) -> bool:
-        self._wind_up()
         return self.failure is not None or self._done == self.searches.keys()
 
     def next_job(self) -> Job | None:
@@ -53,10 +53,11 @@ class Scheduler:
             return None
         self._watch_time()
         self._prune_beaten()
-        self._wind_up()
+        self.advance_stages()
         pack = self._survivors(eager=False) or self._fresh()
-        tests = self._wind_up()  # again, for a space may just have run out
-        pack = self._with_siblings(pack or self._survivors(eager=True)) or tests[:1]
+        self.advance_stages()  # again, because a space may just have run out
+        pack = self._with_siblings(pack or self._survivors(eager=True))
+        pack = pack or [run for run in self._untested if run.number not in self._out][:1]
         self._record.commit()
         if not pack:
             return None
@@ -75,8 +76,10 @@ class Scheduler:
             if progress.state != "running":
                 del self._out[progress.trial]
         self._prune_beaten()
+        if any_ended := any(progress.state != "running" for progress in reports):
+            self.advance_stages()
         self._record.commit()
-        if any(progress.state != "running" for progress in reports):
+        if any_ended:
             self.retention.tidy()
 
     def lose(self, job: Job, reason: str | None) -> None:
@@ -85,10 +88,33 @@ class Scheduler:
         There is no ``reason`` if they can't be to blame, as when a whole node has gone.
         """
         lost = [number for number in job.members if self._out.get(number) is job]
-        if reason and self._faults.died_once_too_often(lost):
+        self._faults.count_death(lost if reason else [])
+        if reason and len(lost) == 1 and self._faults.is_to_blame(lost[0]):
             self.report(job, [Progress(lost[0], "raised", reason=reason)])
         for number in lost:
             self._out.pop(number, None)
+
+    def advance_stages(self) -> None:
+        """Move each method whose search has ended on to confirmation, testing and completion."""
+        self.time_budget.plan_confirmation(bool(self._live))
+        top, self._untested = self.time_budget.finalists, []
+        for name, search in self.searches.items():
+            is_busy = search.asked < search.budget or self._unfinished(name)
+            if top is None or name in self._done or is_busy:
+                continue
+            if reruns := search.confirm(top):
+                for trial in reruns:
+                    self._live.add(trial.number)
+                    self.retention.expect(trial)
+                continue
+            best = find_winner(self._record.trials, name)
+            untested = [run for run in (best.runs if best else []) if not self._is_tested(run)]
+            self._untested += untested
+            if not untested:
+                self._done.add(name)
+
+    def resize(self, workers: int, pack: int) -> None:
+        self.time_budget.workers, self.pack = max(workers, 1), pack
 
     def seconds_left(self) -> float | None:
         return self.time_budget.seconds_left(self._unfinished())
@@ -122,7 +148,7 @@ class Scheduler:
         group = min(
             ready, key=lambda g: (g[0].role != "search", g[0].epoch if eager else -g[0].epoch)
         )
-        group.sort(key=lambda trial: trial.rank() if trial.curve else (0, 0, 0))
+        group.sort(key=lambda trial: score_key(trial) if trial.curve else (0, 0, 0))
         return group[: self.pack]
 
     def _pack_key(self, trial: Trial) -> tuple[object, ...]:
@@ -131,13 +157,13 @@ class Scheduler:
         varying = search.space.method.params.per_member
         shared = identity({k: v for k, v in trial.params.items() if k not in varying})
         alone = trial.number if self._faults.is_suspect(trial.number) else None
-        stop = search.course(trial).next_stop(trial.epoch)
+        stop = search.schedule(trial).next_stop(trial.epoch)
         return trial.method, trial.seed, trial.epoch, stop, shared, alone
 
     def _is_worth_starting(self, group: list[Trial]) -> bool:
         """Only trials at a rung gain from waiting for others."""
         first = group[0]
-        rungs = self.searches[first.method].course(first).rungs
+        rungs = self.searches[first.method].schedule(first).rungs
         return len(group) >= self.pack or all(rung.epoch != first.epoch for rung in rungs)
 
     def _fresh(self) -> list[Trial]:
@@ -160,27 +186,6 @@ class Scheduler:
         self._live.update(sibling.number for sibling in siblings)
         return (pack + siblings)[: self.pack]
 
-    def _wind_up(self) -> list[Trial]:
-        """Move each method whose search has ended on to confirmation. Returns the runs to test."""
-        tests = []
-        for name, search in self.searches.items():
-            if name in self._done or search.asked < search.budget or self._unfinished(name):
-                continue
-            top = self.time_budget.finalists_allowed(bool(self._live))
-            if top is None:
-                continue
-            if reruns := search.confirm(top):
-                for trial in reruns:
-                    self._live.add(trial.number)
-                    self.retention.expect(trial)
-                continue
-            best = find_winner(self._record.trials, name)
-            untested = [run for run in (best.runs if best else []) if not self._is_tested(run)]
-            tests += [run for run in untested if run.number not in self._out]
-            if not untested:
-                self._done.add(name)
-        return tests
-
     def _is_tested(self, run: Trial) -> bool:
         return self._record.get(f"test {run.number}") is not None and self.retention.has(run)
 
@@ -189,7 +194,7 @@ class Scheduler:
         self.time_budget.close_in_time(self._unfinished())
         for name in self.searches if self.time_budget.is_past_limit else ():
             live = [t for t in self._unfinished(name) if t.role == "search" and t.curve]
-            live.sort(key=lambda trial: (-trial.epoch, trial.rank()))
+            live.sort(key=rank_key)
             for trial in live[0 if leaders(self._record.trials.values(), name) else 1 :]:
                 if trial.number not in self._out:
                     self._prune(trial)
@@ -199,7 +204,7 @@ class Scheduler:
         trial = self._record.advance(progress)
         if trial.epoch > before:
             self._faults.forgive(trial.number)
-        self.searches[trial.method].note(trial)
+        self.searches[trial.method].add_results(trial)
         self._faults.hear(job, progress)
         if progress.state == "done":
             self._record.complete(trial.number)
@@ -223,5 +228,5 @@ class Scheduler:
         search, test = self.searches[first.method], first.state == "complete"
         members = {trial.number: search.space.separate(trial.params)[1] for trial in trials}
         model = search.space.separate(first.params)[0]
-        until = None if test else search.course(first).next_stop(first.epoch)
+        until = None if test else search.schedule(first).next_stop(first.epoch)
         return Job(first.method, model, first.seed, self._spec.search.metric, members, test, until)

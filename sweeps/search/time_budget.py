@@ -17,10 +17,12 @@ class TimeBudget:
         self, settings: Search, record: Record, searches: Collection[MethodSearch]
     ) -> None:
         self.workers = 1
-        self._confirm, self._limit = settings.confirm, settings.time_limit or math.inf
+        self._top = settings.confirm.top if settings.confirm else 0
+        self._limit = settings.time_limit or math.inf
         self._record, self._searches = record, searches
         self._started = time.monotonic()
-        self._finalists: int | None = None
+        self.finalists = None if settings.time_limit and self._top else self._top
+        """Each method confirms this many. Under a time limit it is unknown until searching ends."""
 
     @property
     def is_past_limit(self) -> bool:
@@ -42,20 +44,17 @@ class TimeBudget:
         for search in self._searches if self._spent() + winding_up >= self._limit else ():
             search.budget = min(search.budget, max(search.asked, 1))
 
-    def finalists_allowed(self, any_live: bool) -> int | None:
-        """As many as fit, the same for every method. None until all have ended their search."""
-        if self._confirm is None or self._limit == math.inf:
-            return self._confirm.top if self._confirm else 0
+    def plan_confirmation(self, any_live: bool) -> None:
+        """Once every search has ended, set `finalists` to as many as the time left can confirm."""
         searching = any_live or any(search.asked < search.budget for search in self._searches)
-        if self._finalists is None and not searching:
-            left, paces = (self._limit - self._spent()) * self.workers, self._paces()
+        if self.finalists is not None or searching:
+            return
+        left, paces = (self._limit - self._spent()) * self.workers, self._paces()
 
-            def seconds(top: int) -> float:
-                return sum(paces.get(s.method, 0) * s.steps_to_confirm(top) for s in self._searches)
+        def seconds(top: int) -> float:
+            return sum(paces.get(s.method, 0) * s.steps_to_confirm(top) for s in self._searches)
 
-            tops = range(self._confirm.top, 0, -1)
-            self._finalists = next((top for top in tops if seconds(top) <= left), 0)
-        return self._finalists
+        self.finalists = next((top for top in range(self._top, 0, -1) if seconds(top) <= left), 0)
 
     def _spent(self) -> float:
         return time.monotonic() - self._started

@@ -1,7 +1,7 @@
 """Gives each baseline a space as fair as the method's own."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from sweeps.spec.domains import Range
@@ -11,54 +11,46 @@ from trainables.errors import InputError
 from trainables.methods import get_method
 from trainables.methods.base import Method
 
-_SHARED = frozenset(
-    {"epochs", "labeled_batch", "unlabeled_batch", "precision", "micro_batch"}
-    | {"augment", "noise", "flip", "label_smoothing", "schedule", "warmup_steps", "clip_norm"}
-    | {"unsupervised_loss", "temperature", "mask_start", "mask_span", "codes"}
-)
-_RATES = ("alpha", "rho", "tau", "lr")
-_EACH_EPOCH, _ONCE = ("n1", "n2", "steps_per_epoch"), ("n3",)
-
 
 def baseline_params(name: str, main: Space, dataset: Dataset) -> dict[str, Any]:
-    """What overrides the baseline's default space: the method's model, augmentation and batches.
+    """Return the entries that replace those of a baseline's default space.
 
-    Its lengths grow or shrink as the user's did from the method's defaults, and its rates are
-    widened to take in the user's.
+    It gets the method's model and the parameters that it declares as inherited. Its lengths scale
+    as the user's did from the method's defaults, and its rates widen to include the user's.
     """
     baseline, theirs = get_method(name), main.plain()
-    known = baseline.params.model_fields
+    declared, known = baseline.params, baseline.params.model_fields
     own, params = baseline.space(dataset), {}
     default = Space(main.name, main.model, {}, main.method.space(dataset))
-    # Only a user's choice of loss carries over, and only to a baseline that can take it.
-    losses = main.extremes("unsupervised_loss")
-    if losses == default.extremes("unsupervised_loss") or not _takes(baseline, losses):
-        theirs.pop("unsupervised_loss", None)
+    inherited = (declared.inherited | declared.inherited_if_chosen) & known.keys()
+    for key in declared.inherited_if_chosen:
+        if main.extremes(key) == default.extremes(key) or not _accepts(baseline, key, main):
+            theirs.pop(key, None)
     for key, entry in theirs.items():
-        if key.startswith(MODEL) or (key in _SHARED and key in known):
-            unknown = main.conditions.get(key, {}).keys() - (_SHARED & known.keys())
+        if key.startswith(MODEL) or key in inherited:
+            unknown = main.conditions.get(key, {}).keys() - inherited
             if any(not parent.startswith(MODEL) for parent in unknown):
                 entry = {part: value for part, value in entry.items() if part != "when"}
             params[key] = entry
 
     longer = _most_steps(main) / max(_most_steps(default), 1)
     more_epochs = max(main.extremes("epochs")) / max(default.extremes("epochs"))
-    for key in known.keys() & {*_EACH_EPOCH, *_ONCE}:
-        entry = own.get(key, known[key].default)
-        params[key] = _scaled(entry, longer if key in _ONCE else longer / more_epochs)
+    for key in known.keys() & {*declared.epoch_lengths, *declared.trial_lengths}:
+        factor = longer if key in declared.trial_lengths else longer / more_epochs
+        params[key] = _scaled(own.get(key, known[key].default), factor)
 
     if known["optimizer"].default in main.extremes("optimizer"):
-        for key in _RATES:
+        for key in declared.learning_rates:
             if isinstance(own.get(key), Mapping) and main.extremes(key) != default.extremes(key):
                 ends = (own[key]["low"], own[key]["high"], *main.extremes(key))
                 params[key] = own[key] | {"low": min(ends), "high": max(ends)}
     return params
 
 
-def _takes(method: Method, losses: Iterable[str]) -> bool:
+def _accepts(method: Method, key: str, space: Space) -> bool:
     try:
-        for loss in losses:
-            method.params.parse({"unsupervised_loss": loss})
+        for value in space.extremes(key):
+            method.params.parse({key: value})
     except InputError:
         return False
     return True

@@ -11,7 +11,6 @@ from sweeps.spec.schema import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Spec
 from sweeps.spec.space import Space
 from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset
-from trainables.data.label_prior import labels_are_known
 from trainables.data.load import load_dataset, settled
 from trainables.errors import InputError
 from trainables.methods import get_method
@@ -118,17 +117,7 @@ def _space(
         )
     space = Space(name, model, params, method.space(dataset))
     strides = [_probe(settings, dataset.input_shape, dataset.kind) for settings in space.models()]
-    for loss in set(space.extremes("unsupervised_loss")) & {"best-rq", "cpc"}:
-        if None in strides:
-            raise InputError(
-                f"params.unsupervised_loss: {loss} needs audio, and a model that returns frames. "
-                "Use infonce."
-            )
-    if "self-labels" in space.extremes("unsupervised_loss") and not labels_are_known(dataset):
-        raise InputError(
-            "params.unsupervised_loss: self-labels needs a few short transcripts that repeat, as "
-            "commands do. Use best-rq or cpc."
-        )
+    method.check(dataset, space.extremes, None not in strides)
     return space
 
 

@@ -41,7 +41,7 @@ class Writer:
 class Journal(BaseJournalBackend):
     def __init__(self, writer: Writer) -> None:
         self._path, self._writer = writer.path, writer
-        self._size = 0
+        self.size = 0
         """The bytes of the file that have been read or written: whole lines only."""
         self._first = 0
         self._logs: list[dict[str, Any]] = []
@@ -52,7 +52,7 @@ class Journal(BaseJournalBackend):
     def follow(self) -> list[dict[str, Any]]:
         """Take in the lines that the writer has added, and return them."""
         with self._path.open("rb") as file:
-            file.seek(self._size)
+            file.seek(self.size)
             *lines, _unfinished = file.read().split(b"\n")
         added = []
         for number, line in enumerate(lines, self._first + len(self._logs) + 1):
@@ -60,7 +60,7 @@ class Journal(BaseJournalBackend):
                 added.append(json.loads(line))
             except ValueError:
                 raise InputError(f"{self._path}, line {number}: is damaged.") from None
-        self._size += sum(len(line) + 1 for line in lines)
+        self.size += sum(len(line) + 1 for line in lines)
         self._logs += added
         return added
 
@@ -78,6 +78,6 @@ class Journal(BaseJournalBackend):
         if not self._uncommitted:
             return
         content = "".join(f"{line}\n" for line in self._uncommitted).encode()
-        self._writer.append(self._size, content)
-        self._size += len(content)
+        self._writer.append(self.size, content)
+        self.size += len(content)
         self._uncommitted.clear()

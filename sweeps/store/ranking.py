@@ -1,5 +1,6 @@
 """Who leads and who has won, read from the record. Test scores play no part in it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,22 +19,46 @@ class Finalist:
 
     @property
     def validation(self) -> float:
-        return fmean(run.rank()[0] for run in self.runs)
+        return fmean(run.score() for run in self.runs)
+
+
+def score_key(trial: Trial, epoch: int | None = None) -> tuple[float, float, int]:
+    """Order trials by validation score, and by loss in the ties that a small split makes common."""
+    return trial.score(epoch), trial.curve[epoch or trial.epoch]["validation_loss"], trial.number
+
+
+def rank_key(trial: Trial, rungs: Iterable[int] | None = None) -> tuple[float, ...]:
+    """Order trials by how many ``rungs`` they reached, and then by their score at the last one.
+
+    Without ``rungs``, every epoch counts as one. Complete trials come first and diverged ones
+    last. The key is empty for a trial that can't be judged.
+    """
+    if trial.state == "failed":
+        return (1, trial.number) if trial.diverged else ()
+    if trial.state == "complete":
+        return -math.inf, *score_key(trial)
+    reached = [epoch for epoch in (trial.curve if rungs is None else rungs) if epoch in trial.curve]
+    return (-len(reached), *score_key(trial, reached[-1])) if reached else ()
+
+
+def ranked(trials: Iterable[Trial], method: str) -> list[Trial]:
+    """Return the method's search trials that ended with a score or diverged, best first."""
+    own = (t for t in trials if (t.method, t.role) == (method, "search"))
+    return sorted((t for t in own if t.value is not None or t.diverged), key=rank_key)
 
 
 def leaders(trials: Iterable[Trial], method: str) -> list[Trial]:
-    """A method's complete search trials, best first."""
-    own = [t for t in trials if t.method == method and t.role == "search" and t.state == "complete"]
-    return sorted(own, key=Trial.rank)
+    """Return the method's complete search trials, best first."""
+    return ranked((trial for trial in trials if trial.state == "complete"), method)
 
 
 def finalists(trials: Iterable[Trial], method: str, count: int) -> list[Trial]:
     """The leaders, one to a trunk as far as that goes: siblings are nearly the same model."""
-    ranked = leaders(trials, method)
+    leading = leaders(trials, method)
     families: dict[int, Trial] = {}
-    for trial in ranked:
+    for trial in leading:
         families.setdefault(trial.family, trial)
-    return sorted(ranked, key=lambda trial: families[trial.family] is not trial)[:count]
+    return sorted(leading, key=lambda trial: families[trial.family] is not trial)[:count]
 
 
 def find_winner(trials: dict[int, Trial], method: str) -> Finalist | None:
@@ -42,15 +67,17 @@ def find_winner(trials: dict[int, Trial], method: str) -> Finalist | None:
     for trial in trials.values():
         if trial.method == method and trial.role == "confirm":
             reruns[trial.family].append(trial)
-    ranked = []
+    confirmed = []
     for number, runs in reruns.items():
         complete = [run for run in runs if run.state == "complete"]
         if complete and all(run.state != "running" for run in runs):
             entry = Finalist(trials[number], complete, len(runs) - len(complete))
-            loss = fmean(run.rank()[1] for run in complete)
-            ranked.append(((entry.failed_seeds, round(entry.validation, 9), loss, number), entry))
-    if ranked:
-        return min(ranked, key=lambda pair: pair[0])[1]
+            loss = fmean(score_key(run)[1] for run in complete)
+            confirmed.append(
+                ((entry.failed_seeds, round(entry.validation, 9), loss, number), entry)
+            )
+    if confirmed:
+        return min(confirmed, key=lambda pair: pair[0])[1]
     for trial in leaders(trials.values(), method)[:1]:
         return Finalist(trial, [trial], sum(run.state == "failed" for run in reruns[trial.number]))
     return None

@@ -64,10 +64,9 @@ class Trial:
             self.curve[self.epoch]["validation"] if self.state in ("complete", "pruned") else None
         )
 
-    def rank(self, epoch: int | None = None) -> tuple[float, float, int]:
-        """Lower is better. The loss breaks ties, which a small validation set makes common."""
-        point = self.curve[epoch or self.epoch]
-        return round(point["validation"], 9), point["validation_loss"], self.number
+    def score(self, epoch: int | None = None) -> float:
+        """Return the validation score at ``epoch`` or the latest, rounded so that ties are exact."""
+        return round(self.curve[epoch or self.epoch]["validation"], 9)
 
 
 class Record:
@@ -96,6 +95,11 @@ class Record:
         for number in sorted(numbers):
             self._derive(number)
         return numbers
+
+    @property
+    def size(self) -> int:
+        """Return how many bytes of the journal have been read or written."""
+        return self._journal.size
 
     def commit(self) -> None:
         self._journal.commit()
@@ -172,10 +176,10 @@ class Record:
         return self.trials[trial.number]
 
     def complete(self, number: int) -> None:
-        self._end(number, TrialState.COMPLETE, self.trials[number].rank()[0])
+        self._end(number, TrialState.COMPLETE, self.trials[number].score())
 
     def prune(self, number: int) -> None:
-        self._end(number, TrialState.PRUNED, self.trials[number].rank()[0])
+        self._end(number, TrialState.PRUNED, self.trials[number].score())
 
     def fail(self, number: int, reason: str, traceback: str = "", diverged: bool = False) -> None:
         """Samplers ignore FAIL, so a diverged trial is told the worst score and marked."""

@@ -49,7 +49,8 @@ def main(folder: Folder) -> None:
     with FileLock(folder.tracking_lock):
         while True:
             running = not driver_gone.is_set()
-            changed, now = record.follow(), time.monotonic()
+            read, changed, now = record.size, record.follow(), time.monotonic()
+            has_news = record.size > read  # a test score changes the winner's tags, and no trial
             unsent = dict.fromkeys(changed, now + _LIVE_SECONDS) | unsent
             due = [n for n, at in unsent.items() if at < now or record.trials[n].state != "running"]
             try:
@@ -69,7 +70,7 @@ def main(folder: Folder) -> None:
                     runs.send_trial(record.trials[number], running)
                     unsent.pop(number, None)
                     say(sent=number)
-                if due:
+                if due or has_news:
                     runs.send_standings()
                 if not running:
                     runs.send_sweep(driver_is_running=False, after_each_file=say)

@@ -153,17 +153,9 @@ def test_what_the_cluster_cannot_supply_is_refused_before_training(cluster, chan
     )
 
 
-@pytest.mark.parametrize(
-    ("package", "message"), [("ray", "runs Ray 2"), ("semisweep", "has semisweep 0")]
-)
-def test_a_mismatched_version_is_named(cluster, monkeypatch, package, message):
-    from importlib import metadata
-
-    real = metadata.version
-    monkeypatch.setattr(
-        metadata, "version", lambda name: "9.9.9" if name == package else real(name)
-    )
-    with pytest.raises(sweeps.InputError, match=f"{message}.*9.9.9"):
+def test_another_release_of_semisweep_is_named(cluster, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "9.9.9")
+    with pytest.raises(sweeps.InputError, match=r"has semisweep 0.*9\.9\.9"):
         sweeps.submit(QUICK, address=cluster.address)
     assert sweeps.list_sweeps() == []
 

@@ -26,9 +26,7 @@ from tests.helpers.sweeps import (
     table_of,
     wait_until,
 )
-from tests.helpers.training import CPU
-from trainables.methods import get_method
-from trainables.models import parse_model
+from tests.helpers.training import CPU, job_of, pack_of
 from trainables.tasks.task import Task
 
 
@@ -75,8 +73,7 @@ def test_the_folders_files_agree(folder):
 def assert_weights_score(folder, validation, test):
     prepared = prepare(load_spec(folder / "best/config.yaml"))
     data, spec = prepared.dataset, prepared.spec
-    params = get_method(spec.method).params(**spec.params)
-    network = Task(data, CPU).network(parse_model(spec.model), params)
+    network = pack_of(job_of(spec.method, spec.params, model=spec.model), Task(data, CPU)).network
     network.load_state_dict(load_file(folder / "best/weights.safetensors"))
     for split, reported in ((data.validation, validation), (data.test, test)):
         predicted = network.eval()(torch.from_numpy(data.inputs[split.rows])).argmax(1).numpy()

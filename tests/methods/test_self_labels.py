@@ -44,7 +44,7 @@ def test_the_loss_and_offsets_equal_those_written_out(digits):
     pack = pack_of(job_of("bl-just", params), digits)
     for epoch in (1, 2):
         get_method("bl-just").train_epoch(pack, digits, epoch)
-    network, g = plain_copy(pack), digits.lower_loss(pack.shared)
+    network, g = plain_copy(pack), pack.shared.lower_loss()
     keyed, offsets = next(pack.phase("test", 1, [1])), network.unsupervised.offsets
     plain = digits.unlabeled(keyed)
     probabilities = (network(plain.inputs) + offsets).softmax(1)
@@ -183,6 +183,6 @@ def test_offsets_settle_among_many_uneven_classes(digits):
     pack = pack_of(job_of("bl-just", OWN | {"balance": 10, "unlabeled_batch": 2}), task)
     offsets, shares = pack.state["buffer/unsupervised.offsets"], []
     for keyed in pack.phase("test", 1, [600]):
-        task.lower_loss(pack.shared).batch(keyed, task)
+        pack.shared.lower_loss().batch(keyed, task)
         shares.append(offsets.softmax(1)[0, 0].item())
     assert 0.1 < min(shares[-100:]) <= max(shares[-100:]) < 0.3

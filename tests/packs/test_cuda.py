@@ -30,7 +30,7 @@ MEMBERS = {
 
 @pytest.fixture
 def on_gpu(digits, pictures, speech, monkeypatch):
-    GRAPHS.__init__()
+    GRAPHS.reset()
     monkeypatch.setattr(cuda, "_PLAIN_CALLS", 3)
     tasks = {"digits": digits, "pictures": pictures} | speech
     return lambda name: Task(tasks[name].dataset, torch.device("cuda"))

@@ -142,5 +142,7 @@ def test_only_an_autoscaling_cluster_is_waited_for(monkeypatch, capsys):
     with pytest.raises(InputError, match=r"1 GPU, but 2 core\(s\) and 0 GPU"):
         capacity.ClusterCapacity(prepared, PlainView())
     monkeypatch.setattr(capacity, "_possible", lambda: [Node(4, 1)] * 3)
-    assert capacity.ClusterCapacity(prepared, PlainView()).workers() == 3
+    growing = capacity.ClusterCapacity(prepared, PlainView())
+    growing.refresh()
+    assert growing.workers == 3
     assert capsys.readouterr().out == "Waiting for the autoscaler to add a node\n"

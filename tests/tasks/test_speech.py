@@ -74,7 +74,7 @@ def test_lower_losses_never_look_at_padding(speech, loss):
     for filler in (0, 9):
         torch.manual_seed(0)
         filled = batch.with_inputs(batch.inputs.masked_fill(padding[..., None], filler))
-        values.append(task.lower_loss(pack.shared).loss(pack, task, filled))
+        values.append(pack.shared.lower_loss().loss(pack, task, filled))
     assert padding.any()
     assert_close(*values)
 

@@ -96,7 +96,6 @@ def _table_key(contents: list[list[str]], settings: DataSettings) -> str:
 
 def read_outline(settings: DataSettings) -> Outline:
     located = settings.locations()
-    _refuse_overlap(located)
     sheets = [(key, read_sheet(place, settings, key != "unlabeled")) for key, place in located]
     rows = Rows(sheets, settings)
     kind, cells = rows.sheets[0].kind, rows.targets()

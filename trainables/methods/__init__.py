@@ -4,7 +4,8 @@ from inspect import isabstract
 
 from trainables.errors import InputError, choices, shown
 from trainables.methods.base import Method
-from trainables.methods.bl_just import Alternating, BlJust, Just, PretrainFinetune, Supervised
+from trainables.methods.bl_just import BlJust
+from trainables.methods.bl_just_cases import Alternating, Just, PretrainFinetune, Supervised
 from trainables.methods.fixmatch import FixMatch
 from trainables.methods.meta_semi import MetaSemi
 from trainables.plugins import resolve

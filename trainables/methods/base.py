@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from trainables.settings import Count, Fraction, NonNegative, Positive, PositiveCount, Settings
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from trainables.data.dataset import Dataset
     from trainables.packs.pack import Pack
     from trainables.tasks.task import Task
@@ -26,7 +29,20 @@ class Params(Settings):
     per_member: ClassVar[frozenset[str]] = frozenset(
         {"weight_decay", "warmup_steps", "clip_norm", "noise"}
     )
-    """The numbers in which members of one pack may differ."""
+    """Members of one pack may differ in these parameters, and share all others."""
+    inherited: ClassVar[frozenset[str]] = frozenset(
+        {"epochs", "labeled_batch", "unlabeled_batch", "precision", "micro_batch"}
+        | {"augment", "noise", "flip", "label_smoothing", "warmup_steps", "clip_norm"}
+    )
+    """As a baseline, the method takes these from the space that it is compared with."""
+    inherited_if_chosen: ClassVar[frozenset[str]] = frozenset()
+    """It takes these too, but only if the user changed them, to values that it accepts."""
+    learning_rates: ClassVar[tuple[str, ...]] = ("lr",)
+    """A baseline's ranges for these widen to include the user's."""
+    epoch_lengths: ClassVar[tuple[str, ...]] = ("steps_per_epoch",)
+    """These count steps in each epoch. A baseline's scale with the user's training length."""
+    trial_lengths: ClassVar[tuple[str, ...]] = ()
+    """These count steps that a trial takes once, and scale in the same way."""
 
     epochs: PositiveCount = 18
     labeled_batch: PositiveCount = 32
@@ -41,10 +57,6 @@ class Params(Settings):
     noise: NonNegative = 0.4
     flip: bool = False
     label_smoothing: Fraction = 0.0
-
-    def lower_loss(self) -> str | None:
-        """The unsupervised loss that η serves, or None for a network without η."""
-        return None
 
     def scores_average(self) -> bool:
         """Whether the moving average of the weights is the model that is scored and exported."""
@@ -83,8 +95,8 @@ class Method(ABC):
     keeps_average: ClassVar[bool] = False
     """Whether packs carry a moving average of the weights, for `Pack.update_average`."""
     halving: ClassVar[tuple[tuple[float, float], ...]] = ((1 / 9, 1 / 6), (2 / 9, 1 / 4))
-    """Each rung's share of the epochs, and the share of trials that it keeps."""
-    late: ClassVar[tuple[str, ...]] = ()
+    """Each pair is a rung's position as a fraction of the epochs, and the fraction that it keeps."""
+    after_trunk: ClassVar[tuple[str, ...]] = ()
     """Per-member parameters that act only after `trunk_epoch`, so that trials can share a trunk."""
 
     @abstractmethod
@@ -99,15 +111,28 @@ class Method(ABC):
     def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:
         """Train every member through ``epoch``, counted from 1, in loops over `Pack.phase`."""
 
+    def check(
+        self, dataset: Dataset, options: Callable[[str], Sequence[Any]], has_frames: bool
+    ) -> None:
+        """Raise `InputError` if some of a parameter's ``options`` can't train on this data.
+
+        ``has_frames`` says whether every model in the space returns a sequence of frames.
+        """
+        return
+
+    def unsupervised_head(self, task: Task, params: Any, features: int) -> nn.Module | None:
+        """Build the head η, if the method has one."""
+        return None
+
     def last_epoch(self, params: Any) -> int:
         return int(params.epochs)
 
     def rungs(self, params: Any) -> list[Rung]:
         """Where a trial may be judged. Never on its first epoch alone."""
-        kept = {
-            max(math.ceil(round(part * params.epochs, 9)), 2): share for part, share in self.halving
+        by_epoch = {
+            max(math.ceil(round(part * params.epochs, 9)), 2): kept for part, kept in self.halving
         }
-        return [Rung(epoch, share) for epoch, share in kept.items() if epoch < params.epochs]
+        return [Rung(epoch, kept) for epoch, kept in by_epoch.items() if epoch < params.epochs]
 
     def trunk_epoch(self, params: Any) -> int | None:
         return None

@@ -1,10 +1,8 @@
 """The lower-level losses g, each with its head η. Each returns a value ``[P]`` for each member."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +11,23 @@ from torch.nn import functional
 from trainables.models.layers import frames_at, log_softmax, within
 from trainables.models.network import ExampleHead, FrameHead, LastFrameHead
 from trainables.packs.batch import Batch
-
-if TYPE_CHECKING:
-    from trainables.packs.pack import Pack
-    from trainables.tasks.task import Task
+from trainables.packs.descent import Term
+from trainables.packs.pack import Pack
+from trainables.tasks.task import Task
 
 
 class LowerLoss(ABC):
     is_supervised = False
-    """Whether `loss` is f, on the targets that `batch` makes."""
+    """Whether `loss` is the supervised loss, on targets that `batch` makes."""
+
+    def term(self, task: Task) -> Term:
+        """Return g on unlabelled batches, as a term of an objective."""
+        return Term(
+            "unsupervised_loss",
+            lambda pack: self.batch(pack, task),
+            lambda pack, batch: self.loss(pack, task, batch),
+            task.objective.losses if self.is_supervised else None,
+        )
 
     @abstractmethod
     def head(self, features: int, task: Task, params: Any) -> nn.Module:
@@ -49,7 +55,7 @@ class SelfLabels(LowerLoss):
 
     def head(self, features: int, task: Task, params: Any) -> nn.Module:
         head = nn.Module()
-        head.register_buffer("offsets", torch.zeros(len(task.known_labels.shares)))
+        head.register_buffer("offsets", torch.zeros(len(task.known_labels.prior)))
         return head
 
     def batch(self, pack: Pack, task: Task) -> Batch:
@@ -59,10 +65,10 @@ class SelfLabels(LowerLoss):
             task.objective.likelihoods(pack.predict(piece), known.targets)
             for piece in plain.pieces(pack.shared.micro_batch)
         ]
-        offsets = pack.state["buffer/unsupervised.offsets"]
+        offsets = pack.buffer("unsupervised", "offsets")
         probabilities = log_softmax(torch.cat(scores, 1) + offsets[:, None]).exp()
-        count = len(known.shares)
-        shortfall = (1 - probabilities.mean(1) / known.shares).clamp(min=-self._MOST_SURPLUS)
+        count = len(known.prior)
+        shortfall = (1 - probabilities.mean(1) / known.prior).clamp(min=-self._MOST_SURPLUS)
         offsets.lerp_(shortfall * pack.scalar("balance")[:, None], self._RATE)
         best, guesses = probabilities.max(-1)
         # Confidence runs from chance to certainty, and so means the same for any number of labels.
@@ -121,8 +127,7 @@ class BestRq(LowerLoss):
         codes = self._codes(frames_at(frames, lengths, around).flatten(2), params.codes)
         index = codes.expand(len(logits), -1, -1)[..., None]
         losses = -logits.log_softmax(-1).gather(3, index).squeeze(3)
-        result: Tensor = (losses * scored).sum((1, 2)) / scored.sum().clamp(min=1)
-        return result
+        return (losses * scored).sum((1, 2)) / scored.sum().clamp(min=1)
 
     def _codes(self, stacked: Tensor, count: int) -> Tensor:
         projection, book = _quantiser(stacked.shape[-1], self._DIMENSIONS, count, stacked.device)

@@ -82,16 +82,18 @@ class MetaSemi(Method):
         labeled = task.labeled(pack)
         labeled = labeled.with_targets(labeled.labels.expand(len(pack), -1, -1))
         plain = task.unlabeled(pack)
-        logits = (
-            pack.predict(plain, averaged=True) / pack.scalar("teacher_temperature")[:, None, None]
-        )
-        unlabeled = task.view(pack, plain).with_targets(task.log_softmax(logits).exp())
-        shares = pack.tensor(_shares(pack)).T
+        unlabeled = task.view(pack, plain).with_targets(self.teach(pack, task, plain))
+        lambdas = pack.sample(lambda rng, params: rng.beta(params.beta, params.beta, 2)).T
         first, second = (
-            batch.mixup(pack.rng.permutation(len(batch)), share)
-            for batch, share in zip((labeled, labeled.join(unlabeled)), shares, strict=True)
+            batch.mixup(pack.rng.permutation(len(batch)), lam)
+            for batch, lam in zip((labeled, labeled.join(unlabeled)), lambdas, strict=True)
         )
         return first, second, unlabeled
+
+    def teach(self, pack: Pack, task: Task, plain: Batch) -> Tensor:
+        """Return the teacher's class probabilities ``[P, B, C]`` for unaugmented examples."""
+        temperature = pack.scalar("teacher_temperature")[:, None, None]
+        return task.log_softmax(pack.predict(plain, averaged=True) / temperature).exp()
 
     def weigh(self, pack: Pack, task: Task, labeled: Batch, everything: Batch) -> Tensor:
         """The weights w ``[P, B]`` of Ũ. Leaves the gradient of Σ w_j·ℓ_j in the pack."""
@@ -110,16 +112,6 @@ class MetaSemi(Method):
             total, start = total + loss.detach(), start + len(piece)
         pack.record("unsupervised_loss", total / weights.sum(1).clamp(min=1))
         return weights
-
-
-def _shares(pack: Pack) -> list[Any]:
-    """Two λ a member, from one state, so that they don't depend on who shares its pack."""
-    rng, shares = np.random.default_rng(pack.rng.integers(2**63)), []
-    start = rng.bit_generator.state
-    for params in pack.params:
-        rng.bit_generator.state = start
-        shares.append(rng.beta(params.beta, params.beta, 2))
-    return shares
 
 
 def _disagreement(pack: Pack, unlabeled: Batch) -> Tensor:

@@ -23,7 +23,7 @@ def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
 
 @dataclass(frozen=True)
 class Batch:
-    """Inputs ``[B, ...]`` and their targets, which all members of a pack share.
+    """Inputs ``[B, ...]`` and their targets, which all members of a pack lam.
 
     Clips are ``[B, T, mels]``, padded with zeros past their ``lengths [B]``. With ``per_member``,
     inputs have a leading dimension ``P`` of the pack's members. Targets may have one either way.
@@ -74,18 +74,14 @@ class Batch:
         ]
         return Batch(torch.cat(padded), targets, torch.cat([self.lengths, other.lengths]))
 
-    def mixup(self, order: NDArray[Any], share: Tensor) -> Batch:
-        """Each member's own blend, ``share [P]`` of an example and the rest from ``order``.
+    def mixup(self, order: NDArray[Any], lam: Tensor) -> Batch:
+        """Each member's own blend, ``lam [P]`` of an example and the rest from ``order``.
 
         Targets are class probabilities ``[P, B, C]``. A blend of clips lasts as long as the longer.
         """
         partner = to_device(order, self.inputs.device)
         own = self.inputs if self.per_member else self.inputs[None]
-        inputs = torch.lerp(
-            own.index_select(1, partner), own, share.view(-1, *[1] * (own.dim() - 1))
-        )
-        targets = torch.lerp(
-            self.labels.index_select(1, partner), self.labels, share.view(-1, 1, 1)
-        )
+        inputs = torch.lerp(own.index_select(1, partner), own, lam.view(-1, *[1] * (own.dim() - 1)))
+        targets = torch.lerp(self.labels.index_select(1, partner), self.labels, lam.view(-1, 1, 1))
         lengths = None if self.lengths is None else self.lengths.maximum(self.lengths[partner])
         return Batch(inputs, targets, lengths, per_member=True)

@@ -66,7 +66,7 @@ class GraphedNetwork(StackedNetwork):
             recorded.fed.copy_(fed)
             recorded.backward.replay()
             for part, gradient in recorded.gradients.items():
-                self._add_gradient(part, gradient)
+                self._add_gradient(part, [(self._gradient[f"gradient/{part}"], gradient)])
 
     def forget_gradient(self) -> None:
         super().forget_gradient()

@@ -27,9 +27,11 @@ class Layout:
         self.linear = {name for name, weight in network.named_parameters() if id(weight) in linear}
         self.stacks = getattr(network.backbone, "takes_stacked_weights", False)
         """Whether the network runs a whole pack by itself, without vmap."""
-        names = {id(t): name for name, t in (*network.named_parameters(), *network.named_buffers())}
+        tensors = (*network.named_parameters(), *network.named_buffers())
+        self.names = {id(tensor): name for name, tensor in tensors}
+        """Maps each tensor's id to its name, which is the first one for a tied tensor."""
         self._holders: list[tuple[dict[str, Any], str, str, Tensor]] = [
-            (holder, key, names[id(tensor)], tensor)
+            (holder, key, self.names[id(tensor)], tensor)
             for module in network.modules()
             for holder in (module._parameters, module._buffers)
             for key, tensor in holder.items()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -54,7 +54,7 @@ class Pack(GraphedNetwork):
     @classmethod
     def start(
         cls, network: nn.Module, seed: int, members: dict[int, Any], keeps_average: bool
-    ) -> Pack:
+    ) -> Self:
         """Every member at ``network``'s weights, on its device and in its type."""
         layout, size, params = Layout(network), len(members), list(members.values())
         like = next(network.parameters())
@@ -116,19 +116,42 @@ class Pack(GraphedNetwork):
             self._scalars[name] = self.tensor([getattr(params, name) for params in self.params])
         return self._scalars[name]
 
+    def sample(self, draw: Callable[[np.random.Generator, Any], ArrayLike]) -> Tensor:
+        """Stack ``draw(rng, params)`` over the members, who each get the same random stream.
+
+        A member's draw therefore doesn't depend on which other trials are in its pack.
+        """
+        rng, draws = np.random.default_rng(self.rng.integers(2**63)), []
+        start = rng.bit_generator.state
+        for params in self.params:
+            rng.bit_generator.state = start
+            draws.append(draw(rng, params))
+        return self.tensor(np.array(draws))
+
+    def buffer(self, head: str, name: str) -> Tensor:
+        """Return a head's buffer for all members, ``[P, ...]``. It may be updated in place."""
+        return self.state[f"buffer/{head}.{name}"]
+
+    def forward_both(self, first: Batch, second: Batch) -> Iterable[Any]:
+        """Return the supervised head's outputs for each batch, from one pass over both."""
+        outputs = self.forward(replace(first, targets=None).join(second))
+        sizes = [len(first), len(second)]
+        if isinstance(outputs, Tensor):
+            return outputs.split(sizes, 1)
+        return zip(outputs[0].split(sizes, 1), outputs[1].split(sizes), strict=True)
+
     def accumulate(
         self, loss: Callable[[Pack, Batch], Tensor], batch: Batch, weight: Tensor | None = None
     ) -> Tensor:
         """Gather the gradient of ``weight`` times a batch-mean loss, and return that loss."""
         total: Any = 0
         for piece in batch.pieces(self.shared.micro_batch):
-            share = loss(self, piece)
+            part = loss(self, piece)
             if piece is not batch:
-                share = share * (len(piece) / len(batch))
-            self.backward(share if weight is None else share * weight)
-            total = total + share.detach()
-        result: Tensor = total
-        return result
+                part = part * (len(piece) / len(batch))
+            self.backward(part if weight is None else part * weight)
+            total = total + part.detach()
+        return total
 
     def step(self, rate: Tensor, only: Tensor | None = None) -> None:
         """Descend the gathered gradient. A part that no loss reached does not move at all.

@@ -1,5 +1,6 @@
 """One network run with the stacked weights of many members."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -100,27 +101,26 @@ class StackedNetwork:
         self._gather(losses.sum(), None)
 
     def _gather(self, output: Tensor, fed: Tensor | None, *others: Tensor) -> Sequence[Any]:
-        """Returns the gradients of ``others``."""
+        """Accumulate the weights' gradients, and return those of ``others``."""
         leaves = [*self._weights.values(), *others]
         found = torch.autograd.grad(output, leaves, fed, allow_unused=True)
-        reached = {
-            self.layout.slots[n].part
-            for n, g in zip(self._weights, found, strict=False)
-            if g is not None
-        }
-        first = reached - self._touched
-        self._touched |= reached
+        parts = defaultdict(list)
         for (name, view), gradient in zip(self._gradient_views.items(), found, strict=False):
-            if self.layout.slots[name].part in first:
+            parts[self.layout.slots[name].part].append((view, gradient))
+        for part, pairs in parts.items():
+            if any(gradient is not None for _, gradient in pairs):
+                self._add_gradient(part, pairs)
+        return found[len(self._weights) :]
+
+    def _add_gradient(self, part: str, pairs: Sequence[tuple[Tensor, Tensor | None]]) -> None:
+        """Add to views of a part's gradient. The first call of a step overwrites them instead."""
+        is_first = part not in self._touched
+        self._touched.add(part)
+        for view, gradient in pairs:
+            if is_first:
                 view.zero_() if gradient is None else view.copy_(gradient)
             elif gradient is not None:
                 view.add_(gradient)
-        return found[len(self._weights) :]
-
-    def _add_gradient(self, part: str, gradient: Tensor) -> None:
-        gathered = self._gradient[f"gradient/{part}"]
-        gathered.add_(gradient) if part in self._touched else gathered.copy_(gradient)
-        self._touched.add(part)
 
     def forget_gradient(self) -> None:
         self._touched.clear()
@@ -156,10 +156,10 @@ class StackedNetwork:
         """Move the average of the weights and buffers toward their present values."""
         pairs = [(f"average/{part}", f"weights/{part}") for part in self.layout.sizes]
         pairs += [(f"average_buffer/{name}", f"buffer/{name}") for name in self._buffers]
-        share = 1 - decay
+        rate = 1 - decay
         for average, present in ((self.state[a], self.state[b]) for a, b in pairs):
             if average.is_floating_point():
-                average.lerp_(present, share.view(-1, *[1] * (average.dim() - 1)))
+                average.lerp_(present, rate.view(-1, *[1] * (average.dim() - 1)))
             else:
                 average.copy_(present)
 
@@ -173,9 +173,8 @@ class StackedNetwork:
         stacked = self._average if averaged else self._weights | self._buffers
         own = {n: (t[member] if len(self) > 1 else t).detach() for n, t in stacked.items()}
         # A tied weight is trained under its first name, and saved under each.
-        first = {id(t): name for name, t in self.network.named_parameters()}
         return {
-            name: own.get(first.get(id(tensor), name), tensor.detach())
+            name: own.get(self.layout.names.get(id(tensor), name), tensor.detach())
             for name, tensor in self.network.state_dict(keep_vars=True).items()
         }
 

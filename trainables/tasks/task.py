@@ -1,10 +1,8 @@
 """A data set on a device, with the batches, losses and scores that methods ask of it."""
 
-from __future__ import annotations
-
-from dataclasses import replace
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,25 +13,22 @@ from trainables.cuda import replayed
 from trainables.data.dataset import Dataset, Split, column_width
 from trainables.data.label_prior import label_prior
 from trainables.jobs import Score
-from trainables.methods.base import Params
-from trainables.methods.lower_losses import LOWER_LOSSES, LowerLoss
 from trainables.models import Model, layers
 from trainables.models.backbones import build_backbone
 from trainables.models.network import Network
 from trainables.packs.batch import Batch, to_device
+from trainables.packs.descent import Term
+from trainables.packs.pack import Pack
 from trainables.tasks import augment
 from trainables.tasks.loader import BatchLoader
 from trainables.tasks.objectives import Objective, objective_for
-
-if TYPE_CHECKING:
-    from trainables.packs.pack import Pack
 
 
 class KnownLabels(NamedTuple):
     """The K distinct labels as targets ``[K, ...]``, and their expected shares of the pool."""
 
     targets: Tensor
-    shares: Tensor
+    prior: Tensor
 
 
 class Task:
@@ -47,20 +42,20 @@ class Task:
         widths = [column_width(column) for column in dataset.preprocessing.get("columns", [])]
         self._owners = to_device(np.repeat(np.arange(len(widths)), np.array(widths, int)), device)
 
-    def network(self, model: Model, params: Params) -> Network:
-        """Fresh weights. η is drawn last, so every method starts from the same θ and φ."""
-        shape = self.dataset.input_shape
-        backbone = build_backbone(model, shape, self.dataset.kind == "audio")
-        supervised, unsupervised = self.objective.head(backbone.features), None
-        if params.lower_loss():
-            unsupervised = self.lower_loss(params).head(backbone.features, self, params)
-        return Network(backbone.module, supervised, unsupervised).train()
+    def network(self, model: Model, unsupervised_head: Callable[[int], Any]) -> Network:
+        """Build a network with fresh weights. ``unsupervised_head`` takes the feature count.
+
+        η is initialised last, so that every method starts from the same θ and φ.
+        """
+        backbone = build_backbone(model, self.dataset.input_shape, self.dataset.kind == "audio")
+        supervised = self.objective.head(backbone.features)
+        return Network(backbone.module, supervised, unsupervised_head(backbone.features)).train()
 
     @cached_property
     def known_labels(self) -> KnownLabels:
-        labels, shares = label_prior(self.dataset)
+        labels, prior = label_prior(self.dataset)
         targets = to_device(self.objective.targets(labels), self.device)
-        return KnownLabels(targets, to_device(shares.astype(np.float32), self.device))
+        return KnownLabels(targets, to_device(prior.astype(np.float32), self.device))
 
     def labeled(self, pack: Pack) -> Batch:
         """This step's labelled batch, augmented. Classes come as probabilities ``[B, C]``."""
@@ -97,22 +92,9 @@ class Task:
         """f, for each member."""
         return self.objective.losses(pack.forward(batch), batch.labels).mean(1)
 
-    def supervised_losses(self, pack: Pack, first: Batch, second: Batch) -> list[Tensor]:
-        """f on each batch, from one pass over both."""
-        outputs = pack.forward(replace(first, targets=None).join(second))
-        sizes = [len(first), len(second)]
-        if isinstance(outputs, Tensor):
-            parts: Any = outputs.split(sizes, 1)
-        else:
-            parts = zip(outputs[0].split(sizes, 1), outputs[1].split(sizes), strict=True)
-        return [
-            self.objective.losses(part, batch.labels).mean(1)
-            for part, batch in zip(parts, (first, second), strict=True)
-        ]
-
-    def lower_loss(self, params: Params) -> LowerLoss:
-        """g, for a method that has one."""
-        return LOWER_LOSSES[str(params.lower_loss())]
+    def supervised_term(self) -> Term:
+        """Return f on labelled batches, as a term of an objective."""
+        return Term("supervised_loss", self.labeled, self.supervised_loss, self.objective.losses)
 
     def score(self, pack: Pack, split: Split, metric: str) -> list[Score]:
         """Each member's score on every example of ``split``."""

@@ -1,0 +1,79 @@
+"""BL-JUST's special cases, which run its loop with some parameters held constant."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import create_model
+
+from trainables.data.dataset import Dataset
+from trainables.methods.base import Params, epoch_steps, log_range
+from trainables.methods.bl_just import BlJust, BlJustParams
+from trainables.methods.bl_just_space import LowerLossParams
+from trainables.settings import NonNegative
+
+
+def _without(params: type[Params], *unused: str, **constants: Any) -> type[Params]:
+    """Derive a class in which these parameters are constants that a spec can't name."""
+    constants |= {name: params.model_fields[name].default for name in unused}
+    fields: Any = {name: (ClassVar[Any], value) for name, value in constants.items()}
+    return create_model(params.__name__, __base__=params, **fields)
+
+
+class Supervised(BlJust):
+    """The supervised baseline has N1 = 0 and γ = 0."""
+
+    _of_g = LowerLossParams.model_fields.keys() - Params.model_fields.keys()
+    params = _without(BlJustParams, "rho", *_of_g, n1=0, gamma_max=0.0)
+    uses_unlabeled = False
+    # As the usual baseline it is pruned later and more gently. It has no siblings, since its
+    # fine-tuning is only more of the same training.
+    halving = ((1 / 3, 1 / 3),)
+    after_trunk = ()
+
+    def space(self, dataset: Dataset) -> dict[str, Any]:
+        # Few rows or images are soon overfitted, while CTC goes on gaining.
+        ends = {"table": (0.1, 4), "image": (0.25, 1.5), "audio": (1, 3)}[dataset.kind]
+        n2 = log_range(*(epoch_steps(dataset, end) for end in ends))
+        return super().space(dataset) | {"n2": n2, "weight_decay": log_range(0.01, 1)}
+
+
+class _PretrainParams(BlJustParams):
+    # Self-labels would come from a φ that has seen no label.
+    unsupervised_loss: Literal["infonce", "best-rq", "cpc"] = "infonce"
+
+
+class PretrainFinetune(BlJust):
+    """Pretraining has N2 = 0, so fine-tuning is all the training that φ gets."""
+
+    params = _without(_PretrainParams, "alpha", n2=0, gamma_max=0.0)
+
+    def space(self, dataset: Dataset) -> dict[str, Any]:
+        joint, alone = BlJust().space(dataset), Supervised().space(dataset)["n2"]
+        epochs = self.params().epochs
+        return super().space(dataset) | {
+            "unsupervised_loss": ["best-rq", "cpc"] if dataset.kind == "audio" else "infonce",
+            "n1": joint["n2"],
+            "rho": joint["alpha"],
+            "n3": log_range(epochs * alone["low"], epochs * alone["high"]),
+            "tau": log_range(joint["alpha"]["low"] / 3, joint["alpha"]["high"]),
+        }
+
+
+class _JustParams(BlJustParams):
+    per_member = BlJustParams.per_member | {"gamma"}
+
+    gamma: NonNegative = 1.0
+
+    def gamma_at(self, k: int) -> float:
+        return self.gamma
+
+
+class Just(BlJust):
+    """JUST has N1 = 0 and a constant γ."""
+
+    params = _without(_JustParams, "rho", "gamma_max", n1=0)
+
+
+class Alternating(BlJust):
+    """Alternating training has γ = 0."""
+
+    params = _without(BlJustParams, gamma_max=0.0)

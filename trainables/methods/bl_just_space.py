@@ -1,0 +1,96 @@
+"""The settings of BL-JUST's unsupervised losses, and its default search space."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from trainables.data.dataset import Dataset
+from trainables.data.label_prior import labels_are_known
+from trainables.errors import InputError
+from trainables.methods.base import Params, common_space, epoch_steps, log_range
+from trainables.settings import Fraction, NonNegative, Positive, PositiveCount
+
+
+class LowerLossParams(Params):
+    per_member = Params.per_member | {"balance", "confidence_threshold"}
+    inherited_if_chosen = frozenset({"unsupervised_loss"})
+    inherited = Params.inherited | {"temperature", "mask_start", "mask_span", "codes"}
+
+    unsupervised_loss: Literal["self-labels", "infonce", "best-rq", "cpc"] = "infonce"
+    balance: NonNegative = 3.0
+    confidence_threshold: Fraction = 0.55
+    temperature: Positive = 0.2
+    mask_start: Annotated[Positive, Field(le=1)] = 0.02
+    mask_span: PositiveCount = 20
+    codes: Annotated[PositiveCount, Field(le=65_536)] = 256
+
+    def lower_loss(self) -> Any:
+        """Return the loss g. It is imported here because it needs PyTorch."""
+        from trainables.methods.lower_losses import LOWER_LOSSES
+
+        return LOWER_LOSSES[self.unsupervised_loss]
+
+
+def check_lower_losses(losses: Sequence[str], dataset: Dataset, has_frames: bool) -> None:
+    for loss in losses:
+        if loss in ("best-rq", "cpc") and not has_frames:
+            raise InputError(
+                f"params.unsupervised_loss: {loss} needs audio, and a model that returns frames. "
+                "Use infonce."
+            )
+        if loss == "self-labels" and not labels_are_known(dataset):
+            raise InputError(
+                "params.unsupervised_loss: self-labels needs a few short transcripts that repeat, "
+                "as commands do. Use best-rq or cpc."
+            )
+
+
+_BY_KIND: dict[str, dict[str, Any]] = {
+    "table": {
+        "gamma_max": log_range(0.3, 10),
+        "alpha": log_range(3e-3, 2e-2),
+        "rho": log_range(1e-3, 1e-2),
+        "balance": log_range(0.3, 10),
+        "weight_decay": 0.1,
+        "confidence_threshold": 0.35,
+    },
+    "image": {
+        "gamma_max": log_range(0.7, 3),
+        "alpha": log_range(2e-3, 8e-3),
+        "rho": log_range(5e-4, 5e-3),
+        "balance": log_range(1, 10),
+        "weight_decay": 0.2,
+    },
+    "audio": {
+        "gamma_max": log_range(0.7, 4),
+        "alpha": log_range(1.5e-3, 6e-3),
+        "rho": log_range(3e-4, 3e-3),
+        "balance": log_range(3, 20),
+        "weight_decay": 0.05,
+    },
+}
+
+
+def default_space(dataset: Dataset) -> dict[str, Any]:
+    # A table's step costs little, and its trials of unlike lengths pack well.
+    shortest, longest = (1, 2) if dataset.kind == "table" else (0.9, 1.2)
+    space: dict[str, Any] = common_space(dataset) | {
+        "schedule": "cosine",
+        "tau": log_range(1e-5, 1e-3),
+        "n1": {"low": 0, "high": epoch_steps(dataset, 0.2)},
+        "n2": {"low": epoch_steps(dataset, shortest), "high": epoch_steps(dataset, longest)},
+        "n3": {"low": 0, "high": 40},
+    }
+    space |= _BY_KIND[dataset.kind]
+    space["balance"] = space["balance"] | {"when": {"unsupervised_loss": "self-labels"}}
+    if dataset.kind == "audio":
+        # The paper's spans of 20 frames would hide half of a short word.
+        span = min(max(dataset.typical_frames() // 6, 2), 20)
+        space |= {"mask_span": span, "mask_start": round(0.4 / span, 3)}
+    if labels_are_known(dataset):
+        space |= {"unsupervised_loss": "self-labels"}
+    else:
+        space |= {"unsupervised_loss": "best-rq", "gamma_max": log_range(0.02, 3)}
+    space["gamma"] = log_range(space["gamma_max"]["low"] / 4, space["gamma_max"]["high"])
+    return space
