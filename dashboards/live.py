@@ -1,4 +1,4 @@
-"""The view of a running sweep: redrawn in place on a terminal, plain lines elsewhere."""
+"""Shows a running sweep, redrawn in place on a terminal and as plain lines elsewhere."""
 
 import sys
 import time
@@ -26,13 +26,13 @@ T = TypeVar("T")
 class Snapshot:
     total: int
     counts: Mapping[str, int]
-    """Ended trials by state."""
+    """This counts the ended trials in each state."""
     confirmed: tuple[int, int]
-    """How many confirmation runs have ended, of how many."""
+    """This holds the number of confirmation runs that have ended, and their total."""
     fraction: float
     seconds_left: float | None
     leaders: Sequence[tuple[int, float, Mapping[str, Any]]]
-    """Each one's number, validation score and searched values."""
+    """This holds each leading trial's number, validation score and searched values."""
 
     def headline(self) -> str:
         text = f"{sum(self.counts.values())}/{self.total} trials ({describe_counts(self.counts)})"
@@ -59,7 +59,7 @@ class View:
         pass
 
     def reached(self, stage: str) -> None:
-        """Note a stage of the sweep for programs that follow it, so that none parses its text."""
+        """Report a stage of the sweep, so that programs that follow it needn't parse its text."""
 
     def warn(self, message: str) -> None:
         with suppress(OSError):
@@ -67,33 +67,31 @@ class View:
 
 
 class PlainView(View):
-    """A line when more trials have ended, and one a minute while none does."""
+    """Prints a line when more trials have ended, and once a minute while none does."""
 
     is_quiet = False
 
     def __init__(self) -> None:
-        self._ended, self._said = 0, time.monotonic()
+        self._ended, self._last_printed = 0, time.monotonic()
 
     def say(self, line: str) -> None:
         self._write(line)
 
     def _write(self, line: str) -> None:
-        with suppress(OSError):  # a reader that has gone is no reason to stop training
+        with suppress(OSError):  # A closed pipe is no reason to stop training.
             print(line, flush=True)
 
     def show(self, snapshot: Snapshot) -> None:
-        ended, silence = (
-            sum(snapshot.counts.values()) + snapshot.confirmed[0],
-            time.monotonic() - self._said,
-        )
+        ended = sum(snapshot.counts.values()) + snapshot.confirmed[0]
+        silence = time.monotonic() - self._last_printed
         if silence > 60 or (ended != self._ended and (silence > 2 or snapshot.fraction == 1)):
             best = [f"best validation {v:.1%} (trial {n})" for n, v, _ in snapshot.leaders[:1]]
             self._write("; ".join([f"{snapshot.fraction:4.0%}  {snapshot.headline()}", *best]))
-            self._ended, self._said = ended, time.monotonic()
+            self._ended, self._last_printed = ended, time.monotonic()
 
 
 class Logged(PlainView):
-    """Another view, with the plain lines added to a file. Each warning is given once."""
+    """Wraps another view and appends the plain lines to a file. Each warning is shown once."""
 
     def __init__(self, view: View, path: Path) -> None:
         super().__init__()
@@ -161,7 +159,7 @@ class TerminalView(View):
 
 
 def track(items: Iterable[T], total: int, description: str) -> Iterable[T]:
-    """A progress bar for reading data, on standard error so that JSON output stays clean."""
+    """Show progress through ``items`` on standard error, so that JSON output stays clean."""
     console = Console(stderr=True)
     if not console.is_terminal:
         print(f"{description} ({total:,})", file=sys.stderr, flush=True)
@@ -173,8 +171,5 @@ def open_view(quiet: bool) -> View:
     if quiet:
         return View()
     console = Console()
-    return (
-        TerminalView(console)
-        if console.is_terminal and not console.is_dumb_terminal
-        else PlainView()
-    )
+    can_redraw = console.is_terminal and not console.is_dumb_terminal
+    return TerminalView(console) if can_redraw else PlainView()

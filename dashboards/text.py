@@ -1,4 +1,4 @@
-"""Plans and outcomes as plain lines."""
+"""Formats a sweep's plan, state and outcome as lines of plain text."""
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -126,9 +126,7 @@ def describe_list(states: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows if states else [("No sweeps yet.",)]:
-        yield "  ".join(
-            cell.ljust(width) for cell, width in zip(row, widths, strict=False)
-        ).rstrip()
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
     yield from dict.fromkeys(state["error"] for state in states if state["status"] == "unknown")
 
 

@@ -1,1 +1,1 @@
-"""The HTML report: one file that opens offline."""
+"""This package renders the HTML report, which is a single file that opens offline."""

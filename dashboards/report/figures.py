@@ -1,6 +1,6 @@
-"""The report's plots, as Plotly's plain JSON. All are SVG, so none needs a graphics card.
+"""Builds the report's plots as plain Plotly JSON. All are SVG, so none needs a graphics card.
 
-Plotly reads tags in any text that it is given, so users' names and values go through `_text`.
+Plotly interprets HTML tags in any text, so users' names and values are escaped by `_text`.
 """
 
 import html
@@ -13,7 +13,7 @@ from dashboards.text import number
 
 Figure = dict[str, Any]
 MOST_POINTS = 1000
-_MOST_LINES, _LEADING_LINES, _CURVES = 200, 10, 6
+_MAX_LINES, _LEADING_LINES, _CURVES = 200, 10, 6
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _MAIN, _WINNER, _FAINT = _COLOURS[0], _COLOURS[1], "#a9b1ba"
 _CURVE_TITLES = {
@@ -57,20 +57,19 @@ def _score_axis(title: str) -> dict[str, Any]:
     return _title(title) | {"tickformat": ".1~%", "hoverformat": ".1%"}
 
 
-def _sample(rows: Sequence[Row], most: int) -> list[Row]:
-    """The leading fifth of ``most``, and an even sample of the rest."""
-    lead, rest = most // 5, rows[most // 5 :]
-    return [*rows[:lead], *rest[:: max(-(-len(rest) // (most - lead)), 1)]]
+def _sample(rows: Sequence[Row], limit: int) -> list[Row]:
+    """Keep at most ``limit`` rows: the first ``limit // 5``, and an even sample of the rest."""
+    lead, rest = limit // 5, rows[limit // 5 :]
+    return [*rows[:lead], *rest[:: max(-(-len(rest) // (limit - lead)), 1)]]
 
 
 def progress(sweeps: Sequence[Sweep]) -> Figure | None:
-    """Each search's best complete trial so far, against the training time that it has spent."""
+    """Plot each search's best complete trial so far against the training time that it has spent."""
     traces = []
     for sweep in sweeps:
         for method in sweep.winners if len(sweeps) == 1 else [sweep.summary["method"]]:
-            ended = sorted(
-                (t for t in sweep.searches(method) if t.ended), key=lambda t: t.ended or 0
-            )
+            ended = [t for t in sweep.searches(method) if t.ended]
+            ended.sort(key=lambda t: t.ended or 0)
             steps: list[tuple[float, float, int]] = []
             for spent, trial in zip(accumulate(t.seconds for t in ended), ended, strict=True):
                 value = trial.value if trial.state == "complete" else None
@@ -97,13 +96,8 @@ def progress(sweeps: Sequence[Sweep]) -> Figure | None:
 def importance(sweep: Sweep) -> Figure | None:
     names = sorted(sweep.importance, key=sweep.importance.__getitem__)
     places = list(range(len(names)))
-    bars: dict[str, Any] = {
-        "type": "bar",
-        "orientation": "h",
-        "marker": {"color": _MAIN},
-        "hoverinfo": "x",
-    }
-    bars |= {"x": [sweep.importance[name] for name in names], "y": places}
+    style = {"type": "bar", "orientation": "h", "marker": {"color": _MAIN}, "hoverinfo": "x"}
+    bars = {**style, "x": [sweep.importance[name] for name in names], "y": places}
     x = _title("share of importance") | {"tickformat": ".0%"}
     y = {"tickvals": places, "ticktext": [f"{_text(name)} " for name in names], "showgrid": False}
     return _figure([bars], x, y, height=max(300, 22 * len(names))) if names else None
@@ -111,19 +105,16 @@ def importance(sweep: Sweep) -> Figure | None:
 
 def slices(sweep: Sweep) -> list[Figure]:
     rows, best = _sample(sweep.ranked, MOST_POINTS), sweep.summary["best"] or {}
+    pruned = [t for t in rows if t.state == "pruned"]
+    complete = [t for t in rows if t.state == "complete"]
+    winner = [t for t in sweep.ranked if t.number == best.get("trial")]
     kinds = {
-        "pruned": (
-            [t for t in rows if t.state == "pruned"],
-            {"color": _FAINT, "symbol": "circle-open"},
-        ),
-        "complete": ([t for t in rows if t.state == "complete"], {"color": _MAIN, "opacity": 0.75}),
-        "winner": (
-            [t for t in sweep.ranked if t.number == best.get("trial")],
-            {"color": _WINNER, "symbol": "star", "size": 13},
-        ),
+        "pruned": (pruned, {"color": _FAINT, "symbol": "circle-open"}),
+        "complete": (complete, {"color": _MAIN, "opacity": 0.75}),
+        "winner": (winner, {"color": _WINNER, "symbol": "star", "size": 13}),
     }
 
-    def one(axis: Axis) -> Figure:
+    def plot(axis: Axis) -> Figure:
         traces = []
         for name, (trials, marker) in kinds.items():
             trials = [t for t in trials if axis.is_active(t.params)]
@@ -140,21 +131,19 @@ def slices(sweep: Sweep) -> list[Figure]:
             )
         x = _title(_text(axis.name))
         if axis.options:
-            x |= {
-                "tickvals": list(range(len(axis.options))),
-                "range": [-0.5, len(axis.options) - 0.5],
-            }
+            x["tickvals"] = list(range(len(axis.options)))
+            x["range"] = [-0.5, len(axis.options) - 0.5]
             x["ticktext"] = [_text(option) for option in axis.options]
         elif axis.log:
             x |= {"type": "log", "tickformat": ".2~g", "hoverformat": ".3~g"}
             x |= {"dtick": 1} if axis.high > 30 * axis.low else {"dtick": "D2"}
         return _figure(traces, x, _score_axis(f"validation {sweep.metric}"), height=230)
 
-    return [one(axis) for axis in sweep.axes] if rows else []
+    return [plot(axis) for axis in sweep.axes] if rows else []
 
 
 def parallel(sweep: Sweep) -> Figure | None:
-    rows, best = _sample(sweep.ranked, _MOST_LINES), sweep.summary["best"] or {}
+    rows, best = _sample(sweep.ranked, _MAX_LINES), sweep.summary["best"] or {}
     if not rows or not sweep.axes:
         return None
     rows += [t for t in sweep.ranked if t.number == best.get("trial") and t not in rows]
@@ -162,9 +151,8 @@ def parallel(sweep: Sweep) -> Figure | None:
     score = Axis("validation", min(scores), max(*scores, min(scores) + 1e-9))
     traces = []
     for place, trial in reversed(list(enumerate(rows))):
-        colour, width = (
-            (_MAIN, 1.5) if place < _LEADING_LINES and trial.state == "complete" else (_FAINT, 0.7)
-        )
+        is_leader = place < _LEADING_LINES and trial.state == "complete"
+        colour, width = (_MAIN, 1.5) if is_leader else (_FAINT, 0.7)
         if trial.number == best.get("trial"):
             colour, width = _WINNER, 3
         cells = [
@@ -182,18 +170,11 @@ def parallel(sweep: Sweep) -> Figure | None:
             }
         )
     traces.sort(key=lambda trace: trace["line"]["width"])  # type: ignore[index]
-    marks = [
-        [(a.position(v), _text(v)) for v in a.options or (a.low, a.high)] for a in sweep.axes
-    ] + [[(0, f"{score.low:.1%}"), (1, f"{score.high:.1%}")]]
+    marks = [[(a.position(v), _text(v)) for v in a.options or (a.low, a.high)] for a in sweep.axes]
+    marks.append([(0, f"{score.low:.1%}"), (1, f"{score.high:.1%}")])
+    style = {"showarrow": False, "bgcolor": "#fffc"}
     labels = [
-        {
-            "x": x,
-            "y": y,
-            "text": text,
-            "showarrow": False,
-            "bgcolor": "#fffc",
-            "yshift": 20 * y - 10,
-        }
+        {"x": x, "y": y, "text": text, **style, "yshift": 20 * y - 10}
         for x, axis_marks in enumerate(marks)
         for y, text in axis_marks
     ]
@@ -204,16 +185,15 @@ def parallel(sweep: Sweep) -> Figure | None:
         "ticklabeloverflow": "allow",
     }
     x["ticktext"] = [_text(a.name) + " (log)" * a.log for a in (*sweep.axes, score)]
-    return _figure(
-        traces, x, {"visible": False, "range": [-0.1, 1.1]}, annotations=labels, height=360
-    )
+    y_axis = {"visible": False, "range": [-0.1, 1.1]}
+    return _figure(traces, x, y_axis, annotations=labels, height=360)
 
 
 def curves(sweep: Sweep) -> list[Figure]:
-    """Of the winner and the other leaders, or of the furthest trials while none has ended."""
+    """Plot the learning curves of the best trials, or of the furthest if none has a score yet."""
     best, own = sweep.summary["best"] or {}, sweep.searches(sweep.summary["method"])
     rows = sweep.ranked or sorted((t for t in own if t.curve), key=lambda t: -len(t.curve))
-    distinct: dict[str, Row] = {}  # siblings' curves are one but for the last point
+    distinct: dict[str, Row] = {}  # Siblings' curves differ only in the last point.
     for trial in sorted(rows, key=lambda t: t.number != best.get("trial"))[: 20 * _CURVES]:
         distinct.setdefault(str(trial.curve[min(trial.curve)]), trial)
     rows = list(distinct.values())[:_CURVES]
@@ -241,7 +221,7 @@ def curves(sweep: Sweep) -> list[Figure]:
 
 
 def intervals(sweeps: Sequence[Sweep]) -> Figure | None:
-    """Each tested winner's mean test score, with its interval."""
+    """Plot each tested winner's mean test score with its 95% interval."""
     rows = [
         (
             _text(method) + f" · {_text(sweep.summary['id'])}" * (len(sweeps) > 1),

@@ -14,7 +14,7 @@ from dashboards.text import describe_counts, duration, number
 
 
 def render(sweeps: Sequence[Sweep]) -> str:
-    """One sweep's report, or the comparison of several."""
+    """Render the report of one sweep, or the comparison of several, as HTML."""
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -23,8 +23,8 @@ def render(sweeps: Sequence[Sweep]) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"number": number, "duration": duration, "counts": describe_counts}
-    templates.filters["percent"] = lambda share: "" if share is None else f"{share:.1%}"
-    # What plotly.offline.get_plotlyjs returns, without importing all of Plotly for it.
+    templates.filters["percent"] = lambda fraction: "" if fraction is None else f"{fraction:.1%}"
+    # Find the file that plotly.offline.get_plotlyjs reads, without importing all of Plotly.
     library = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
     values: dict[str, Any] = {"sweeps": sweeps, "library": Path(str(library)).read_text("utf-8")}
     if len(sweeps) > 1:

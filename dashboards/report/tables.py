@@ -1,4 +1,4 @@
-"""What the report is handed about a sweep."""
+"""Defines the data about a sweep that the report is drawn from."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from dashboards.text import metric_name
 
 @dataclass(frozen=True)
 class Axis:
-    """A searched parameter: a range, or a choice of ``options``."""
+    """An axis is a searched parameter, which is either a range or a choice of ``options``."""
 
     name: str
     low: float = 0
@@ -23,7 +23,7 @@ class Axis:
         return all(params.get(name) in values for name, values in self.when.items())
 
     def position(self, value: Any) -> float:
-        """From 0 to 1."""
+        """Return the position of ``value`` along the axis, from 0 to 1."""
         if self.options:
             return self.options.index(value) / max(len(self.options) - 1, 1)
         low, high, value = (math.log(v) if self.log else v for v in (self.low, self.high, value))
@@ -47,7 +47,7 @@ class Row:
 @dataclass(frozen=True)
 class Sweep:
     summary: Mapping[str, Any]
-    """As ``summary.json`` holds it."""
+    """This holds the contents of ``summary.json``."""
     source: str
     fingerprint: str
     model: Mapping[str, Any]
@@ -63,7 +63,7 @@ class Sweep:
 
     @property
     def winners(self) -> dict[str, Mapping[str, Any]]:
-        """By method, the sweep's own first."""
+        """Return each method's winner, with the sweep's own method first."""
         own = {self.summary["method"]: self.summary["best"]} if self.summary["best"] else {}
         return own | self.summary["baselines"]
 

@@ -1,1 +1,1 @@
-"""From users' files to a split, encoded `Dataset`."""
+"""This package reads users' files into a split, encoded `Dataset`."""

@@ -1,4 +1,4 @@
-"""NumPy's .npz: one array of images or rows, and others with a value for each."""
+"""Reads an .npz file: one array of images or rows, and others with one value per example."""
 
 import zipfile
 from collections.abc import Iterator
@@ -24,11 +24,11 @@ def read_npz(name: str, file: File, settings: DataSettings) -> Sheet:
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{name}: not an .npz of plain arrays: {error}") from None
     arrays = {k: a[:, 0] if a.ndim == 2 and a.shape[1] == 1 else a for k, a in arrays.items()}
-    wide = [key for key, array in arrays.items() if 2 <= array.ndim <= 4]
-    key = settings.input or (wide[0] if len(wide) == 1 else "")
-    if key not in wide:
+    usable = [key for key, array in arrays.items() if 2 <= array.ndim <= 4]
+    key = settings.input or (usable[0] if len(usable) == 1 else "")
+    if key not in usable:
         raise InputError(
-            f"{name}: data.input should name the array of images or rows. {choices(key, wide)}"
+            f"{name}: data.input should name the array of images or rows. {choices(key, usable)}"
         )
     inputs = arrays[key]
     columns = {k: a for k, a in arrays.items() if a.shape == (len(inputs),)}
@@ -55,9 +55,9 @@ def _images(name: str, key: str, images: NDArray[Any]) -> Iterator[Item]:
     if not np.isfinite(high - low):
         row = np.argmin(np.isfinite(images).reshape(len(images), -1).all(1))
         raise InputError(f"{name}, row {row + 1}: the image holds NaN or infinity.")
-    # Only fixed scales, for one fitted to each file would differ between the splits.
-    usual = [(0, 1), (-1, 1), (0, 255)] if images.dtype.kind in "fb" else [(0, 255)]
-    fitting = [(a, b) for a, b in usual if a - (b - a) / 10 <= low and high <= b + (b - a) / 10]
+    # The pixel ranges are fixed, because one fitted to each file would differ between the splits.
+    ranges = [(0, 1), (-1, 1), (0, 255)] if images.dtype.kind in "fb" else [(0, 255)]
+    fitting = [(a, b) for a, b in ranges if a - (b - a) / 10 <= low and high <= b + (b - a) / 10]
     if not fitting or (fitting[0][1] == 255 and low < 0):
         raise InputError(
             f"{name}: {shown(key)} runs from {low:g} to {high:g}. Scale pixels to 0..1, "

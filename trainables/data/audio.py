@@ -1,4 +1,4 @@
-"""Decodes clips to log-mel frames: 25 ms windows every 10 ms."""
+"""Decodes clips to log-mel frames, with a 25 ms window every 10 ms."""
 
 import re
 from collections import Counter
@@ -18,13 +18,13 @@ DTYPE = "float16"
 MAX_SECONDS = 120
 _HIGHEST_RATE = 16_000
 _SLACK_SECONDS = 0.1
-_FLOOR = 1e-6
+_LOG_EPSILON = 1e-6
 _UNKNOWN_BYTES = 0x7FFF0000
-"""A WAV that was written to a pipe claims at least this many."""
+"""The header of a WAV that was written to a pipe claims at least this many bytes."""
 
 
 def inspect(item: Item) -> int:
-    """The sample rate, from the header alone."""
+    """Return the clip's sample rate, reading only its header."""
     with _open(item) as clip:
         return int(clip.samplerate)
 
@@ -35,9 +35,9 @@ def choose_format(rates: Iterable[int], settings: DataSettings) -> dict[str, Any
 
 
 def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
-    """``[T, mels]`` of the clip in mono, at the common rate and at full volume."""
+    """Return log-mel frames ``[T, mels]`` of the clip in mono, resampled and peak-normalised."""
     with _open(item) as clip:
-        if _is_cut_short(clip):
+        if _is_truncated(clip):
             raise ValueError("it is cut short: its header promises more than the file holds")
         rate, start = clip.samplerate, round(item.start * clip.samplerate)
         count = clip.frames - start
@@ -61,17 +61,17 @@ def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
 
 
 def log_mel(samples: NDArray[Any], rate: int, mels: int) -> NDArray[Any]:
-    """Centred Hann windows, power spectra and triangular filters on the HTK mel scale."""
-    window, filters = _analysis(rate, mels)
+    """Compute a log-mel power spectrogram, with centred Hann windows and HTK mel filters."""
+    window, filters = _window_and_filters(rate, mels)
     size = len(window)
     padded = np.pad(samples, size // 2)
     frames = np.lib.stride_tricks.sliding_window_view(padded, size)[:: rate // 100]
     spectra = np.fft.rfft(frames * window)
-    return np.asarray(np.log((spectra.real**2 + spectra.imag**2) @ filters + _FLOOR))
+    return np.asarray(np.log((spectra.real**2 + spectra.imag**2) @ filters + _LOG_EPSILON))
 
 
 @cache
-def _analysis(rate: int, mels: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _window_and_filters(rate: int, mels: int) -> tuple[NDArray[Any], NDArray[Any]]:
     length = rate // 40
     size = 1 << (length - 1).bit_length()
     margin = (size - length) // 2
@@ -82,8 +82,8 @@ def _analysis(rate: int, mels: int) -> tuple[NDArray[Any], NDArray[Any]]:
     return window.astype(np.float32), filters.astype(np.float32)
 
 
-def _is_cut_short(clip: soundfile.SoundFile) -> bool:
-    """libsndfile reads what is left of a WAV, and says so only in its log."""
+def _is_truncated(clip: soundfile.SoundFile) -> bool:
+    """Detect a truncated WAV, which libsndfile reads without an error and only logs."""
     sizes = re.search(r"^data *: (\d+) \(should be (\d+)\)", clip.extra_info, re.MULTILINE)
     return bool(sizes and 1.01 * int(sizes[2]) < int(sizes[1]) < _UNKNOWN_BYTES)
 

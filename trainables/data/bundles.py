@@ -16,14 +16,14 @@ def zip_files(paths: Iterable[str]) -> bytes:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for path in sorted({os.path.normpath(path) for path in paths}):
-            entry = zipfile.ZipInfo(path.lstrip("/"))  # undated, so that equal files pack alike
+            entry = zipfile.ZipInfo(path.lstrip("/"))  # It is undated, so equal files zip alike.
             archive.writestr(entry, Path(local_path(path)).read_bytes(), archive.compression, 1)
     return content.getvalue()
 
 
 @contextmanager
 def unzipped(content: bytes | None, cache_folder: Path) -> Iterator[None]:
-    """Inside, the files that `zip_files` made ``content`` of stand in for those at their paths."""
+    """Within the block, redirect the paths that `zip_files` put in ``content`` to its copies."""
     if not content:
         yield
         return

@@ -1,4 +1,4 @@
-"""Decoded data on disk, keyed by content and settings. Deleting any of it costs only time."""
+"""Caches decoded data on disk by content and settings. Deleting any of it costs only time."""
 
 import hashlib
 import json
@@ -13,13 +13,13 @@ from typing import Any, Protocol, TypeVar
 from trainables.data.files import File
 
 _VERSION = 2
-"""Raise it whenever the same files and settings would be decoded differently."""
+"""Increase this whenever the same files and settings would be decoded differently."""
 T = TypeVar("T")
 
 
 class Track(Protocol):
     def __call__(self, items: Iterable[T], total: int, description: str) -> Iterable[T]:
-        """Pass ``items`` through, showing how far they have come."""
+        """Yield ``items`` unchanged while showing progress."""
 
 
 def untracked(items: Iterable[T], total: int, description: str) -> Iterable[T]:
@@ -36,7 +36,7 @@ class Cache:
     track: Track = untracked
 
     def content_key(self, files: Sequence[File]) -> str:
-        """A hash of what the files hold, remembered for as long as their sizes and times stay."""
+        """Hash the files' contents, reusing the last hash if their sizes and times are the same."""
         stats = [(file.path, file.info.size, file.changed_ns()) for file in files]
         memo = self.root / "hashes" / digest(stats)
         if memo.exists() and (key := memo.read_text()):
@@ -48,7 +48,7 @@ class Cache:
                 while block := stream.read(min(1 << 22, file.info.size + 1)):
                     content.update(block)
         key = content.hexdigest()
-        # A file written just now could change again within its clock's tick.
+        # Don't save the hash of a new file, which could change again with the same timestamp.
         if all(changed and changed < time.time_ns() - 2e9 for _, _, changed in stats):
             memo.parent.mkdir(parents=True, exist_ok=True)
             memo.write_text(key)
@@ -60,12 +60,12 @@ class Cache:
         return self._path(key) if self._path(key).exists() else None
 
     def alias(self, other: str, key: str) -> None:
-        """Lets ``other`` find the entry of ``key`` too."""
+        """Make ``other`` a second key for the entry stored under ``key``."""
         if other != key:
             self._alias_path(other).write_text(key)
 
     def add(self, key: str, fill: Callable[[Path], None]) -> Path:
-        """The entry appears whole or not at all, however many processes are making it."""
+        """Create an entry with ``fill``. This is atomic, even if several processes try at once."""
         self.root.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.root) as scratch:
             entry = Path(scratch) / "entry"

@@ -1,4 +1,4 @@
-"""A data set as training sees it: encoded inputs, and the rows of each split."""
+"""Defines a data set as training sees it: encoded inputs, and the rows of each split."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ Kind = Literal["table", "image", "audio"]
 
 
 def column_width(column: Mapping[str, Any]) -> int:
-    """How many features a table's column is encoded as."""
+    """Return the number of features that a table's column is encoded as."""
     return len(column["categories"]) if "categories" in column else 1 + column["flag_missing"]
 
 
 @dataclass(frozen=True)
 class Split:
-    """Row numbers ``[N]``, their class numbers or transcripts and, if given, their groups."""
+    """A split holds row indices ``[N]``, their class indices or transcripts, and any groups."""
 
     rows: NDArray[Any]
     labels: NDArray[Any]
@@ -31,29 +31,29 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
-    """The unlabelled pool is row numbers alone, so hidden labels can't reach training."""
+    """The unlabelled pool holds only row indices, so hidden labels can't leak into training."""
 
     kind: Kind
     inputs: NDArray[Any] | MappedArray
     input_shape: tuple[int, ...]
-    """Of a row, an image ``(C, H, W)`` or one frame of a clip."""
+    """This is the shape of a table row, an image ``(C, H, W)`` or one frame of a clip."""
     labeled: Split
     unlabeled: NDArray[Any]
     validation: Split
     test: Split
     classes: tuple[str, ...]
-    """Class names, or the characters of the labelled transcripts."""
+    """These are the class names, or the characters of the labelled transcripts."""
     preprocessing: Mapping[str, Any]
-    """Plain values that turn a raw input into a model's input."""
+    """These JSON values say how to turn a raw input into the model's input."""
     fingerprint: str
     notes: tuple[str, ...] = ()
-    """What the reader decided or noticed, for the user to see."""
+    """These tell the user what was decided or noticed while reading the data."""
     offsets: NDArray[Any] | None = None
-    """For clips: row ``r`` is the frames from ``offsets[r]`` up to ``offsets[r + 1]``."""
+    """For audio, clip ``r`` consists of ``inputs[offsets[r] : offsets[r + 1]]``."""
     transcribe: bool = False
 
     def typical_frames(self) -> int:
-        """The length of the median labelled clip. Splits of clips are sorted by length."""
+        """Return the median length of the labelled clips, which are already sorted by length."""
         assert self.offsets is not None
         row = self.labeled.rows[len(self.labeled) // 2]
         return int(np.diff(self.offsets[row : row + 2])[0])

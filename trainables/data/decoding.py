@@ -24,25 +24,25 @@ from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError
 
-_SAMPLED_ITEMS = 2_000_000
-"""About how many values the mean and scale are taken from."""
-_ITEMS_AT_ONCE, _MOST_THREADS = 64, 8
+_SAMPLED_VALUES = 2_000_000
+"""The mean and scale are estimated from about this many values."""
+_ITEMS_AT_ONCE, _MAX_THREADS = 64, 8
 _SLOW_SECONDS = 1e-3
-"""An item that takes less is mostly Python's work, which threads can't share."""
+"""An item that is read faster than this mostly holds the GIL, so threads wouldn't help."""
 
 
 @dataclass(frozen=True)
 class Decoded:
     store: MappedArray
     offsets: NDArray[Any] | None
-    """For clips: row ``r`` is the frames from ``offsets[r]`` up to ``offsets[r + 1]``."""
+    """For audio, clip ``r`` consists of the frames from ``offsets[r]`` up to ``offsets[r + 1]``."""
     form: dict[str, Any]
     keys: list[str]
 
     def statistics(self, rows: NDArray[Any]) -> dict[str, list[float]]:
-        """The mean and scale of each channel or mel band, from an even sample of ``rows``."""
+        """Estimate each channel's or mel band's mean and scale from an even sample of ``rows``."""
         shape = self.store.item_shape
-        count = max(256, _SAMPLED_ITEMS // int(np.prod(shape)))
+        count = max(256, _SAMPLED_VALUES // int(np.prod(shape)))
         if self.offsets is not None:
             rows = rows[:: -(-len(rows) // 1000)]
             rows = np.concatenate([np.arange(*self.offsets[r : r + 2]) for r in rows])
@@ -52,7 +52,7 @@ class Decoded:
 
 
 def decode_sheets(sheets: Sequence[Sheet], settings: DataSettings, cache: Cache) -> Decoded:
-    """The first sheet settles the size or sample rate, and the others are brought to it."""
+    """Decode the sheets, converting all to the image size or sample rate chosen for the first."""
     assert sheets[0].media is not None
     kind = sheets[0].media.kind
     codec = codec_for(kind)
@@ -67,9 +67,8 @@ def decode_sheets(sheets: Sequence[Sheet], settings: DataSettings, cache: Cache)
         entries.append(entry)
         keys.append(key)
     assert form is not None
-    store = MappedArray(
-        tuple(entry / "values" for entry in entries), tuple(form["shape"]), codec.DTYPE
-    )
+    paths = tuple(entry / "values" for entry in entries)
+    store = MappedArray(paths, tuple(form["shape"]), codec.DTYPE)
     offsets = None
     if kind == "audio":
         offsets = np.concatenate([[0], *(np.load(e / "lengths.npy") for e in entries)]).cumsum()
@@ -77,39 +76,38 @@ def decode_sheets(sheets: Sequence[Sheet], settings: DataSettings, cache: Cache)
 
 
 def codec_for(kind: str) -> Any:
-    """Imported on demand, for a model of images needs no audio libraries."""
+    """Import the decoder on demand, because an image model needs no audio libraries."""
     return import_module("trainables.data.images" if kind == "image" else "trainables.data.audio")
 
 
 def read_each(sheet: Sheet, read: Callable[[Item], Any]) -> Iterator[Any]:
-    """In order. Once items prove slow, being large or far away, several are read at a time."""
+    """Yield ``read(item)`` in row order, using threads if large or remote items prove slow."""
     assert sheet.media is not None
 
     def read_row(row: int, item: Item) -> tuple[Any, float]:
         started = time.perf_counter()
         try:
             return read(item), time.perf_counter() - started
-        except Exception as error:  # decoders raise many kinds for a damaged file
+        except Exception as error:  # Decoders raise many types of error for a damaged file.
             noun = "image" if sheet.kind == "image" else "clip"
             raise InputError(
                 f"{sheet.locate(row)}: the {noun} can't be read: {str(error) or repr(error)}"
             ) from None
 
     items, are_slow = sheet.media.items(), False
-    with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as pool:
+    with ThreadPoolExecutor(min(pa.cpu_count(), _MAX_THREADS)) as pool:
         for first in range(0, len(sheet), _ITEMS_AT_ONCE):
-            rows, some = range(first, len(sheet)), islice(items, _ITEMS_AT_ONCE)
-            # BLAS would split each clip's small product, and its threads spin between clips.
-            with _libraries().limit(limits=1, user_api="blas"):
-                found, seconds = zip(
-                    *(pool.map if are_slow else map)(read_row, rows, some), strict=True
-                )
+            rows, chunk = range(first, len(sheet)), islice(items, _ITEMS_AT_ONCE)
+            # One clip's matrix product is too small for BLAS threads, which spin between clips.
+            with _thread_pools().limit(limits=1, user_api="blas"):
+                timed = (pool.map if are_slow else map)(read_row, rows, chunk)
+                results, seconds = zip(*timed, strict=True)
             are_slow = median(seconds) > _SLOW_SECONDS
-            yield from found
+            yield from results
 
 
 @lru_cache
-def _libraries() -> ThreadpoolController:
+def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 

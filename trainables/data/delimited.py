@@ -1,4 +1,4 @@
-"""Reads CSV as people save it: any common separator, titles above the header, blank rows."""
+"""Reads CSV files with any common separator, allowing titles above the header and blank rows."""
 
 import csv
 import functools
@@ -18,18 +18,18 @@ from trainables.data.files import File
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
 
-# Commas come last, for a semicolon file with decimal commas splits evenly on them too.
+# Commas come last, because a semicolon file with decimal commas splits evenly on them too.
 _DELIMITERS = "\t;|,"
 _SAMPLE_ROWS = 200
 BLOCK_BYTES = 1 << 22
-"""No row may be longer."""
+"""CSV is parsed in blocks of this size, so no row may be longer."""
 _recent_options: deque[pyarrow.csv.ParseOptions] = deque(maxlen=8)
-"""They outlive their readers: if one of Arrow's threads frees a row handler as Python exits, the
-process aborts."""
+"""This keeps the options alive after their readers close, because the process aborts if one of
+Arrow's threads frees a row handler while Python exits."""
 
 
 def read_delimited(name: str, file: File) -> Sheet:
-    """Every cell comes back as trimmed text, or null where it is empty."""
+    """Read a whole CSV file, with every cell as trimmed text, or null where it is empty."""
     with _as_csv(name):
         header = _Header.of(name, file)
         tables, numbers = zip(*_blocks(name, file, header), strict=True)
@@ -38,7 +38,7 @@ def read_delimited(name: str, file: File) -> Sheet:
 
 
 def stream_delimited(name: str, file: File) -> Iterator[Sheet]:
-    """The same rows, a block at a time."""
+    """Yield the rows that `read_delimited` would return, one block at a time."""
     with _as_csv(name):
         header = _Header.of(name, file)
         blocks = _blocks(name, file, header)
@@ -70,7 +70,7 @@ class _Header:
             return cls(*_find_header(name, list(islice(text, _SAMPLE_ROWS))))
 
     def used(self, body: pa.Table) -> list[int]:
-        """The columns that have a name or any content."""
+        """Return the indices of the columns that have a name or any content."""
         return [
             i for i, name in enumerate(self.names) if name or _tidy(body[i]).null_count < len(body)
         ]
@@ -88,7 +88,7 @@ def _sheet(
 
 
 def _ends_in_totals(table: pa.Table) -> bool:
-    """A spreadsheet's row of sums would pass for an unlabelled example, and skew every scale."""
+    """Detect a final row of totals, which would pass for an unlabelled row and skew the scaling."""
     first = table.column(0)
     word = (first[-1].as_py() or "") if len(first) else ""
     is_heading = word.lower().rstrip(":") in ("total", "totals", "grand total", "sum", "average")
@@ -96,7 +96,7 @@ def _ends_in_totals(table: pa.Table) -> bool:
 
 
 def _find_header(name: str, lines: list[str]) -> tuple[str, int, list[str]]:
-    """The separator, the header's row number and its cells."""
+    """Return the separator, the header's row number and the header's cells."""
     layouts = []
     for delimiter in _DELIMITERS:
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -115,7 +115,7 @@ def _find_header(name: str, lines: list[str]) -> tuple[str, int, list[str]]:
         )
     evenest = max(layout[0] for layout in layouts)
     _, delimiter, width, rows = next(layout for layout in layouts if layout[0] >= 0.8 * evenest)
-    # A spreadsheet pads its title rows to the table's width, so go by the cells in use.
+    # A spreadsheet pads its title rows to the table's width, so count only non-empty cells.
     used = len({index for _, row in rows for index, cell in enumerate(row[:width]) if cell})
     for number, row in rows:
         if sum(map(bool, row)) >= max(2, used - 1):
@@ -126,7 +126,7 @@ def _find_header(name: str, lines: list[str]) -> tuple[str, int, list[str]]:
 
 
 def _blocks(name: str, file: File, header: _Header) -> Iterator[tuple[pa.Table, np.ndarray]]:
-    """At least one table of the body's rows, each with their numbers."""
+    """Yield the rows below the header as one or more tables, each with its row numbers."""
     delimiter, width = header.delimiter, len(header.names)
     skipped: list[pyarrow.csv.InvalidRow] = []
 
@@ -144,7 +144,7 @@ def _blocks(name: str, file: File, header: _Header) -> Iterator[tuple[pa.Table, 
     _recent_options.append(parsing)
     with pyarrow.csv.open_csv(
         file.stream(),
-        # Rows are only numbered on one thread.
+        # Arrow reports the row numbers of invalid rows only when it reads on one thread.
         pyarrow.csv.ReadOptions(
             use_threads=False, skip_rows=header.row, column_names=columns, block_size=BLOCK_BYTES
         ),
@@ -178,8 +178,7 @@ def _refuse_open_quotes(name: str, table: pa.Table, numbers: np.ndarray, delimit
             pc.match_substring(cells, "\n"),
             pc.greater_equal(pc.count_substring(cells, delimiter), width - 1),
         )
-        rows = np.flatnonzero(swallowed)
-        for row in rows:
+        for row in np.flatnonzero(swallowed):
             lines = cells[row].as_py().splitlines()
             if len(lines) > 2 and all(line.count(delimiter) == width - 1 for line in lines[1:-1]):
                 raise InputError(

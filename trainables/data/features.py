@@ -1,4 +1,4 @@
-"""Encodes a table's columns as a matrix of numbers, fitted on training rows alone."""
+"""Encodes a table's columns as a numeric matrix, fitting the encodings on training rows only."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
 
 MAX_CATEGORIES = 64
-"""A column's rarer values share the all-zero code, with those never seen in training."""
+"""A column's rarer values are encoded as all zeros, like values never seen in training."""
 MAX_DEVIATIONS = 8.0
 _TYPICAL_DEPARTURE = 2.0
 _ROWS_AT_ONCE = 8192
@@ -27,7 +27,7 @@ _ID_NAME = re.compile(
 )
 
 Column = dict[str, Any]
-"""``name``, then ``categories``, or ``mean``, ``scale`` and ``flag_missing``."""
+"""An encoding holds ``name``, and ``categories`` or ``mean``, ``scale`` and ``flag_missing``."""
 
 
 def encode_tables(
@@ -36,14 +36,14 @@ def encode_tables(
     reserved: set[str | None],
     training: NDArray[Any],
 ) -> tuple[NDArray[Any], list[Column], list[str]]:
-    """The matrix of all sheets end to end, its columns' encodings, and notes for the user."""
+    """Return one matrix of all the sheets' rows, the columns' encodings, and notes for the user."""
     first = sheets[0]
     listed = {
         key: {first.require(name, f"data.{key}") for name in getattr(settings, key)}
         for key in ("ignore", "keep", "categorical")
     }
     readers = [Numbers(sheet, settings.decimal) for sheet in sheets]
-    own = training[training < len(first)]
+    source_rows = training[training < len(first)]
     columns: list[Column] = []
     cells: list[Any] = []
     dropped: list[str] = []
@@ -57,15 +57,15 @@ def encode_tables(
                 "under data.ignore."
             )
         forced = name in listed["categorical"]
-        numbers = None if forced else _numbers_if_numeric(readers[0], name, own)
-        if not forced and name not in listed["keep"] and _is_id(first, name, numbers, own):
+        numbers = None if forced else _numbers_if_numeric(readers[0], name, source_rows)
+        if not forced and name not in listed["keep"] and _is_id(first, name, numbers, source_rows):
             dropped.append(name)
             continue
         spellings = [sheet.require(name, first.name) for sheet in sheets]
         if numbers is None:
             text = _categories([s.table[n] for s, n in zip(sheets, spellings, strict=True)])
             column = _fit_categories(name, text.take(training))
-            if not forced and len(np.unique(readers[0].read(name)[0][own])) > 10:
+            if not forced and len(np.unique(readers[0].read(name)[0][source_rows])) > 10:
                 mixed.append(name)
             cells.append(text)
         else:
@@ -89,7 +89,7 @@ def encode_tables(
 
 
 def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str | None) -> NDArray[Any]:
-    """New rows, as the training rows behind ``columns`` were encoded."""
+    """Encode new rows with the encodings in ``columns``, which were fitted on the training rows."""
     reader, cells = Numbers(sheet, decimal), []
     for column in columns:
         name = sheet.require(column["name"], "the model")
@@ -99,7 +99,7 @@ def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str | None) ->
 
 
 def _matrix(columns: Sequence[Column], cells: Sequence[Any]) -> NDArray[Any]:
-    """Filled a block of rows at a time, so that one column after another finds it in the cache."""
+    """Build the matrix in blocks of rows, so that a block stays in the CPU cache across columns."""
     *starts, width = accumulate(map(column_width, columns), initial=0)
     matrix = np.zeros((len(cells[0]), width), np.float32)
     values = [
@@ -108,19 +108,19 @@ def _matrix(columns: Sequence[Column], cells: Sequence[Any]) -> NDArray[Any]:
     ]
     for first in range(0, len(matrix), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)
-        for column, start, own in zip(columns, starts, values, strict=True):
-            _encode(column, own[rows], matrix[rows, start:])
+        for column, start, column_values in zip(columns, starts, values, strict=True):
+            _encode(column, column_values[rows], matrix[rows, start:])
     return matrix
 
 
 def _numbers_if_numeric(reader: Numbers, name: str, rows: NDArray[Any]) -> NDArray[Any] | None:
-    """A column that is nearly all numbers is numeric, so a typo in it is reported."""
-    values, other = reader.read(name)
-    return values if other[rows].sum() <= 0.25 * np.isfinite(values[rows]).sum() else None
+    """Return the values if the column is mostly numbers, so that a typo in it gets reported."""
+    values, non_numeric = reader.read(name)
+    return values if non_numeric[rows].sum() <= 0.25 * np.isfinite(values[rows]).sum() else None
 
 
 def _is_id(sheet: Sheet, name: str, numbers: NDArray[Any] | None, rows: NDArray[Any]) -> bool:
-    """Whether a column names its rows rather than describing them, and so may leak the label."""
+    """Return whether a column identifies rows rather than describing them, so may leak labels."""
     if _ID_NAME.fullmatch(name):
         return True
     if numbers is None:
@@ -151,7 +151,7 @@ def _fit_numbers(name: str, values: NDArray[Any]) -> Column:
     known = values[~np.isnan(values)]
     scale = 1.0
     if len(known) and known.min() < known.max():
-        # A column that seldom leaves its usual value has a tiny deviation, which would blow it up.
+        # Dividing a nearly constant column by its tiny standard deviation would make outliers huge.
         departures = (offsets := known - np.median(known))[offsets != 0]
         scale = float(max(known.std(), np.sqrt(np.mean(departures**2)) / _TYPICAL_DEPARTURE))
     return {
@@ -163,12 +163,12 @@ def _fit_numbers(name: str, values: NDArray[Any]) -> Column:
 
 
 def _codes(column: Column, text: pa.Array) -> NDArray[Any]:
-    """Each cell's place among the column's categories, or -1."""
+    """Return each cell's index among the column's categories, or -1 if it isn't one of them."""
     return pc.index_in(text, pa.array(column["categories"], pa.string())).fill_null(-1).to_numpy()
 
 
 def _encode(column: Column, values: NDArray[Any], out: NDArray[Any]) -> None:
-    """Writes numbers or codes to the first columns of ``out``, which hold zeros."""
+    """Write standardised numbers or one-hot codes into the first columns of the zeroed ``out``."""
     if "categories" in column:
         known = np.flatnonzero(values >= 0)
         out[known, values[known]] = 1

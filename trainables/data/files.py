@@ -1,4 +1,4 @@
-"""Files at a path, or at any URI that pyarrow knows."""
+"""Gives access to files at a local path, or at any URI that pyarrow supports."""
 
 import os
 from dataclasses import dataclass
@@ -37,17 +37,17 @@ class File:
         return bool(self.info.type == pyarrow.fs.FileType.Directory)
 
     def changed_ns(self) -> int | None:
-        """A copy can keep a file's old modification time, but not its inode's."""
+        """Return when the file last changed. Locally, use ctime, because a copy can keep mtime."""
         if self.filesystem.type_name == "local":
-            return os.stat(self.path).st_ctime_ns  # noqa: PTH116 (a Path for each file is slow)
+            return os.stat(self.path).st_ctime_ns  # noqa: PTH116 (making a Path is slow)
         return self.info.mtime_ns
 
     def open(self) -> Any:
-        """For random access."""
+        """Open the file for random access."""
         return self.filesystem.open_input_file(self.path)
 
     def stream(self) -> Any:
-        """The content in order, decompressed if the name says that it is compressed."""
+        """Open the file for sequential reading, decompressing it if its suffix calls for that."""
         return self.filesystem.open_input_stream(self.path)
 
     def read(self) -> bytes:
@@ -55,7 +55,7 @@ class File:
             return bytes(stream.read())
 
     def beside(self, location: str) -> "File":
-        """What a line of this file means by ``location``."""
+        """Resolve a path or URI listed in this file. Relative paths start from its folder."""
         if "://" in location:
             return file_at(location)
         path = str(PurePosixPath(self.path).parent / location.replace("\\", "/"))
@@ -64,7 +64,7 @@ class File:
         return File(self.filesystem, self.filesystem.get_file_info(path))
 
     def contents(self) -> dict[str, "File"]:
-        """A folder's files at any depth, by relative path, less hidden ones and system litter."""
+        """Return a folder's files at any depth by relative path, except hidden and system ones."""
         found = self.filesystem.get_file_info(pyarrow.fs.FileSelector(self.path, recursive=True))
         start = len(self.path.rstrip("/")) + 1
         named = {info.path[start:]: info for info in found if info.is_file}

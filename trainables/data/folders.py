@@ -1,4 +1,4 @@
-"""Folders: one a class, the LibriSpeech layout, or Parquet shards."""
+"""Reads a folder that holds one subfolder per class, the LibriSpeech layout or Parquet shards."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
-_HARMLESS = {".txt", ".md", ".csv", ".json", ".jsonl", ".db", ".ini", ""}
+_IGNORED_SUFFIXES = {".txt", ".md", ".csv", ".json", ".jsonl", ".db", ".ini", ""}
 
 
 def read_folder(name: str, folder: File, settings: DataSettings, labeled: bool) -> Sheet:
@@ -23,14 +23,13 @@ def read_folder(name: str, folder: File, settings: DataSettings, labeled: bool) 
     counts = Counter(kind for kind in kinds.values() if kind)
     if not counts:
         if paths := [path for path, file in contents.items() if file.suffix == ".parquet"]:
-            shards = [contents[path] for path in paths]
             splits = _SPLITS & set(re.findall(r"[a-z]+", " ".join(paths).lower()))
             if len(splits) > 1 or "=" in paths[0]:
                 raise InputError(
                     f"{name}: its files are split ({', '.join(sorted(splits)) or paths[0]}). "
                     "Name one file, or a folder of shards of one split with all columns in them."
                 )
-            return read_parquet(name, shards, settings)
+            return read_parquet(name, [contents[path] for path in paths], settings)
         raise InputError(f"{name}: holds no images, audio or Parquet files.")
     [(kind, _)] = counts.most_common(1)
     paths = [path for path in contents if kinds[path] == kind]
@@ -40,7 +39,9 @@ def read_folder(name: str, folder: File, settings: DataSettings, labeled: bool) 
     else:
         table = _classes(name, paths, labeled)
     skipped = [
-        p for p, file in contents.items() if kinds[p] != kind and file.suffix not in _HARMLESS
+        p
+        for p, file in contents.items()
+        if kinds[p] != kind and file.suffix not in _IGNORED_SUFFIXES
     ]
     notes = [
         f"{name}: passed over {len(skipped):,} other file(s), such as {shown(p)}."
@@ -51,7 +52,7 @@ def read_folder(name: str, folder: File, settings: DataSettings, labeled: bool) 
 
 
 def _classes(name: str, paths: list[str], labeled: bool) -> pa.Table:
-    """A file's class is the folder that it is in, at the top level."""
+    """Label each file with the name of the top-level subfolder that it is in."""
     tops = [path.partition("/")[0] if "/" in path else None for path in paths]
     found = {top.lower() for top in tops if top} - NO_CLASS
     if labeled and found and (found <= _SPLITS or len(found & _SPLITS) > 1):
@@ -64,7 +65,7 @@ def _classes(name: str, paths: list[str], labeled: bool) -> pa.Table:
 
 
 def _librispeech(name: str, paths: list[str], transcripts: dict[str, File]) -> pa.Table:
-    """Each ``*.trans.txt`` has lines of an utterance's id and its text."""
+    """Read the ``*.trans.txt`` files, in which each line holds an utterance's id and its text."""
     ids = [path.rpartition("/")[2].rpartition(".")[0] for path in paths]
     known, texts = set(ids), {}
     for path, file in transcripts.items():
@@ -81,9 +82,5 @@ def _librispeech(name: str, paths: list[str], transcripts: dict[str, File]) -> p
                     f"{name}/{path}, row {number}: no clip is named {shown(utterance)}."
                 )
             texts[utterance] = " ".join(words)
-    return pa.table(
-        {
-            "text": pa.array([texts.get(utterance) for utterance in ids], pa.string()),
-            "speaker": [utterance.partition("-")[0] for utterance in ids],
-        }
-    )
+    text = pa.array([texts.get(utterance) for utterance in ids], pa.string())
+    return pa.table({"text": text, "speaker": [utterance.partition("-")[0] for utterance in ids]})

@@ -13,29 +13,30 @@ from trainables.data.settings import DataSettings
 
 DTYPE = "uint8"
 _LARGEST_KEPT, _SHRUNK_TO, _SMALLEST = 96, 64, 8
-_DEEP = ("I", "I;16", "I;16B", "F")
-_GREY = ("1", "L", "LA", *_DEEP)
+_HIGH_DEPTH_MODES = ("I", "I;16", "I;16B", "F")
+_GREY_MODES = ("1", "L", "LA", *_HIGH_DEPTH_MODES)
 
 
 def inspect(item: Item) -> tuple[int, int, bool, int]:
-    """Upright height and width, whether it has colour, and the value that stands for white.
+    """Return the upright height and width, whether the image has colour, and its white level.
 
-    Only an image of more than 8 bits is decoded for this, since few use all of theirs.
+    Only an image of more than 8 bits is decoded, because few of those use their full range. The
+    white level of any other image is returned as 0.
     """
     image = _open(item)
-    # Asking a PNG that has no EXIF up front would decode it in search of some.
-    turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) >= 5
-    height, width = image.size if turned else image.size[::-1]
+    # If a PNG's header has no EXIF data, getexif() decodes the whole image to look for it.
+    rotated = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) >= 5
+    height, width = image.size if rotated else image.size[::-1]
     white = 0
-    if image.mode in _DEEP:
+    if image.mode in _HIGH_DEPTH_MODES:
         white = 2 ** max(round(float(np.asarray(image).max())), 1).bit_length() - 1
-    return height, width, image.mode not in _GREY, white
+    return height, width, image.mode not in _GREY_MODES, white
 
 
 def choose_format(
     seen: Iterable[tuple[int, int, bool, int]], settings: DataSettings
 ) -> dict[str, Any]:
-    """The commonest size if it is small, and grey only if every image is."""
+    """Choose the commonest size if it is small, and greyscale only if every image is grey."""
     counts = Counter(seen)
     height, width, *_ = counts.most_common(1)[0][0]
     if settings.image_size:
@@ -48,12 +49,12 @@ def choose_format(
 
 
 def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
-    """``[1, C, H, W]``, upright, with anything transparent laid on white."""
+    """Return the upright image as ``[1, C, H, W]``, with any transparency composited on white."""
     channels, height, width = form["shape"]
     image = _open(item)
-    image.draft(None, (2 * max(height, width),) * 2)  # a large JPEG decodes at a fraction
+    image.draft(None, (2 * max(height, width),) * 2)  # A large JPEG is decoded scaled down.
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode in _DEEP:  # Pillow would clip these at 255
+    if image.mode in _HIGH_DEPTH_MODES:  # Pillow would clip these at 255.
         scale = 255 / form["white"]
         image = Image.fromarray((np.asarray(image) * scale).round().clip(0, 255).astype(DTYPE))
     if image.has_transparency_data:

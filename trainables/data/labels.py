@@ -19,7 +19,7 @@ NO_CLASS = frozenset({"unlabeled", "unlabelled"})
 def read_classes(
     cells: pa.ChunkedArray, settings: DataSettings, locate: Callable[[int], str]
 ) -> tuple[NDArray[Any], list[str]]:
-    """Each row's class number, -1 where it has no label, and the sorted class names."""
+    """Return each row's class index (-1 where it has no label) and the sorted class names."""
     encoded = as_names(cells).dictionary_encode()
     codes = encoded.indices.fill_null(-1).to_numpy()
     spellings = encoded.dictionary.to_pylist()
@@ -52,13 +52,13 @@ def read_classes(
                 "only in letter case. Set data.label_case to merge or distinct."
             )
         names[spelling] = first if settings.label_case == "merge" else spelling
-    classes = sorted(set(names.values()), key=_natural)
+    classes = sorted(set(names.values()), key=_natural_sort_key)
     numbers = {name: number for number, name in enumerate(classes)}
     lookup = [numbers[names[s]] if s in names else -1 for s in spellings]
     return np.array([*lookup, -1])[codes], classes
 
 
-def _natural(name: str) -> tuple[bool, int, str, str]:
+def _natural_sort_key(name: str) -> tuple[bool, int, str, str]:
     is_number = re.fullmatch(r"-?\d{1,18}", name) is not None
     return not is_number, int(name) if is_number else 0, name.casefold(), name
 

@@ -25,16 +25,16 @@ from trainables.data.splits import Splits, split_rows
 from trainables.errors import InputError, shown
 
 Stride = Callable[[tuple[int, ...]], float]
-"""Given the shape of a frame, how many frames the model takes in for each that it puts out."""
+"""This maps the shape of a frame to the model's number of input frames per output frame."""
 
 
 @dataclass(frozen=True)
 class Outline:
-    """What is known of the data before any input is encoded or decoded."""
+    """An outline holds what is known about the data before any input is encoded or decoded."""
 
     rows: Rows
     labels: NDArray[Any]
-    """Each row's class number or transcript."""
+    """This holds each row's class index or transcript."""
     classes: list[str]
     groups: NDArray[Any] | None
     splits: Splits
@@ -49,7 +49,7 @@ def load_dataset(settings: DataSettings, cache: Cache, stride: Stride = lambda _
     dataset = _build(read_outline(settings), settings, cache, stride)
     if not contents or dataset.kind != "table":
         return dataset
-    # Stored specs and exports name the same table by its settled settings.
+    # Stored specs and exports hold the settled settings, so those must find the same entry.
     key = _table_key(contents, settled(settings, dataset))
     entry = cache.get(key) or cache.add(key, lambda entry: save_table(dataset, entry))
     cache.alias(_table_key(contents, settings), key)
@@ -57,7 +57,7 @@ def load_dataset(settings: DataSettings, cache: Cache, stride: Stride = lambda _
 
 
 def settled(settings: DataSettings, dataset: Dataset) -> DataSettings:
-    """Settings that give the same data set, and leave nothing to be worked out from the data."""
+    """Return equivalent settings with the inferred target and validation size filled in."""
     validation = settings.validation or len(dataset.validation)
     return settings.model_copy(
         update={"target": dataset.preprocessing["target"], "validation": validation}
@@ -65,7 +65,7 @@ def settled(settings: DataSettings, dataset: Dataset) -> DataSettings:
 
 
 def _refuse_overlap(located: list[tuple[str, str]]) -> None:
-    """A location that is, or lies within, another would put the same rows in two splits."""
+    """Refuse equal or nested locations, which would put the same rows in two splits."""
     real = [(key, place if "://" in place else os.path.realpath(place)) for key, place in located]
     for (key, inner), (other, outer) in permutations(real, 2):
         is_pool = key == "unlabeled" and inner.rpartition("/")[2].lower() in NO_CLASS
@@ -76,7 +76,7 @@ def _refuse_overlap(located: list[tuple[str, str]]) -> None:
 
 
 def _contents(settings: DataSettings, cache: Cache) -> list[list[str]] | None:
-    """Each file's key in the spec, suffix and hash, if they could be a table's."""
+    """Return each file's spec key, suffix and hash, or None for folders and the built-in digits."""
     located = settings.locations()
     if any(place == DIGITS for _, place in located):
         return None
@@ -137,23 +137,20 @@ def _build(outline: Outline, settings: DataSettings, cache: Cache, stride: Strid
     if kind == "table":
         reserved = {rows.target, rows.sheets[0].match_column(settings.group or rows.target)}
         inputs, columns, left_out = encode_tables(rows.sheets, settings, reserved, splits.training)
-        notes += [*left_out, *_repeats(inputs, splits)]
+        notes += [*left_out, *_duplicate_notes(inputs, splits)]
         shape, content = inputs.shape[1:], hashlib.sha256(inputs.data).hexdigest()
         preprocessing: dict[str, Any] = {"columns": columns}
     else:
         decoded = decode_sheets(rows.sheets, settings, cache)
         inputs, offsets, shape = decoded.store, decoded.offsets, decoded.store.item_shape
-        content, preprocessing = (
-            digest(decoded.keys),
-            decoded.form | decoded.statistics(splits.training),
-        )
+        content = digest(decoded.keys)
+        preprocessing = decoded.form | decoded.statistics(splits.training)
     if offsets is not None:
         frames = np.diff(offsets)
         if transcribe:
-            transcripts.check_fit(
-                labels, frames, np.concatenate(scored), stride(shape), rows.locate
-            )
-        # Shortest first, so that neighbours make batches with little padding.
+            with_labels = np.concatenate(scored)
+            transcripts.check_fit(labels, frames, with_labels, stride(shape), rows.locate)
+        # Sort the clips shortest first, so that neighbours make batches with little padding.
         *scored, unlabeled = (r[np.argsort(frames[r], kind="stable")] for r in (*scored, unlabeled))
 
     labeled, validation, test = (
@@ -183,14 +180,14 @@ def _fingerprint(
     scored: list[NDArray[Any]],
     unlabeled: NDArray[Any],
 ) -> str:
-    found = hashlib.sha256(json.dumps([content, classes]).encode())
+    hasher = hashlib.sha256(json.dumps([content, classes]).encode())
     for rows in scored:
-        found.update(json.dumps([rows.tolist(), labels[rows].tolist()]).encode())
-    found.update(unlabeled.astype("<i8").data)
-    return found.hexdigest()[:32]
+        hasher.update(json.dumps([rows.tolist(), labels[rows].tolist()]).encode())
+    hasher.update(unlabeled.astype("<i8").data)
+    return hasher.hexdigest()[:32]
 
 
-def _repeats(inputs: NDArray[Any], splits: Splits) -> list[str]:
+def _duplicate_notes(inputs: NDArray[Any], splits: Splits) -> list[str]:
     trained = {row.tobytes() for row in inputs[splits.labeled]}
     count = sum(row.tobytes() in trained for row in inputs[splits.test])
     if not count:

@@ -1,4 +1,4 @@
-"""Tables whose rows name image or audio files, such as NeMo's manifests."""
+"""Reads manifests, such as NeMo's, which are tables whose rows name image or audio files."""
 
 import json
 from collections.abc import Iterable
@@ -14,19 +14,19 @@ from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet, column_key
 from trainables.errors import InputError, shown
 
-_SAMPLE = 20
-_SURE_NAMES = {"audio", "audio_filepath", "image"}
+_SAMPLE_ROWS = 20
+_MEDIA_COLUMN_NAMES = {"audio", "audio_filepath", "image"}
 
 
 def read_json_lines(name: str, lines: Iterable[bytes], first: int = 1) -> Sheet:
-    """Cells come back as text, as from CSV, for one key may be written as a number or a string."""
+    """Read JSON Lines with every cell as text, because one key may mix numbers and strings."""
     rows, numbers = [], []
     for number, line in enumerate(lines, first):
         if not line.removeprefix(b"\xef\xbb\xbf").strip():
             continue
         try:
             row = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
-            json.dumps(row, ensure_ascii=False).encode()  # half of a surrogate pair is no text
+            json.dumps(row, ensure_ascii=False).encode()  # This rejects unpaired surrogates.
         except (ValueError, RecursionError) as error:
             row = getattr(error, "msg", None) or str(error)
         if not isinstance(row, dict):
@@ -44,7 +44,7 @@ def read_json_lines(name: str, lines: Iterable[bytes], first: int = 1) -> Sheet:
 
 
 def with_listed_files(sheet: Sheet, file: File, settings: DataSettings) -> Sheet:
-    """``sheet`` with the files that it lists, if it is a manifest and not a table."""
+    """Attach the files that ``sheet`` lists if it is a manifest, or else return it unchanged."""
     found = _path_column(sheet, file, settings)
     if found is None:
         return sheet
@@ -69,17 +69,20 @@ def with_listed_files(sheet: Sheet, file: File, settings: DataSettings) -> Sheet
 
 
 def _path_column(sheet: Sheet, file: File, settings: DataSettings) -> tuple[str, MediaKind] | None:
-    """A table may note each row's file name and still be a table, so the files must be there,
-    unless the column's name or the lack of anything else to learn from leaves no doubt."""
+    """Return the column that lists media files, and their kind, or None for a plain table.
+
+    A plain table may also record file names, so a listed file must exist, unless the column's name
+    or the lack of any other input column leaves no doubt.
+    """
     named = settings.input and sheet.require(settings.input, "data.input")
     ignored = {column_key(column) for column in settings.ignore}
     for column in [named] if named else sheet.table.column_names:
         cells = sheet.table[column]
         if cells.type not in (pa.string(), pa.large_string()) or column_key(column) in ignored:
             continue
-        paths = [path.strip() for path in cells.slice(0, _SAMPLE).to_pylist() if path]
+        paths = [path.strip() for path in cells.slice(0, _SAMPLE_ROWS).to_pylist() if path]
         kind = kind_of(suffix_of(paths[0])) if paths else None
-        sure = named or column_key(column) in _SURE_NAMES or sheet.table.num_columns <= 2
+        sure = named or column_key(column) in _MEDIA_COLUMN_NAMES or sheet.table.num_columns <= 2
         if kind and (sure or any("://" not in p and file.beside(p).exists for p in paths)):
             return column, kind
     if named:

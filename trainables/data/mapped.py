@@ -1,4 +1,4 @@
-"""Decoded inputs in memory-mapped files, which a node's workers share."""
+"""Keeps decoded inputs in memory-mapped files, so that a node's workers use a single copy."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class MappedArray:
-    """Several files as one array of images or frames. It travels to a worker as paths alone."""
+    """Presents several files as one array of images or frames. It pickles as paths, not data."""
 
     paths: tuple[Path, ...]
     item_shape: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""The images or clips behind a sheet's rows, not yet decoded."""
+"""Describes the images or clips that a sheet's rows refer to, before they are decoded."""
 
 import io
 import os
@@ -13,19 +13,19 @@ MediaKind = Literal["image", "audio"]
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One example: a file, an encoded file's bytes or an array of pixels."""
+    """An item is one example: a file, an encoded file's bytes or an array of pixels."""
 
     content: Any
     start: float = 0.0
     seconds: float | None = None
-    """With ``start``, the part of a longer recording that is meant."""
+    """Together with ``start``, this selects a segment of a longer recording."""
 
     def open(self) -> Any:
         if self.content is None:
             raise ValueError("it holds no bytes")
         if not isinstance(self.content, File):
             return io.BytesIO(self.content)
-        # Pillow's plugins need more of a file than pyarrow's objects have.
+        # Read whole files into memory, because pyarrow's files lack methods that Pillow needs.
         is_part = self.start or self.seconds
         return self.content.open() if is_part else io.BytesIO(self.content.read())
 
@@ -35,10 +35,10 @@ class Media:
     kind: MediaKind
     files: Sequence[File]
     recipe: Any
-    """Plain values that, with the files' content, settle what the items are."""
+    """These JSON values and the files' contents determine the items, and so the cache key."""
     items: Callable[[], Iterator[Item]]
     places: Sequence[Hashable] | None = None
-    """For items in files of their own: equal where two rows mean the same one."""
+    """If the items are separate files, two rows have equal places when they name the same item."""
 
 
 def kind_of(suffix: str) -> MediaKind | None:
@@ -46,7 +46,7 @@ def kind_of(suffix: str) -> MediaKind | None:
 
 
 def loose_files(kind: MediaKind, items: Sequence[Item]) -> Media:
-    """Items that are files of their own, or parts of them."""
+    """Return the `Media` for items that are separate files, or segments of such files."""
     files = {item.content.path: item.content for item in items}
     numbers = {path: number for number, path in enumerate(files)}
     recipe = [(numbers[item.content.path], item.start, item.seconds) for item in items]

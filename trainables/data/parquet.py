@@ -1,4 +1,4 @@
-"""Parquet files, with Hugging Face's conventions for images, audio and class names."""
+"""Reads Parquet files, following Hugging Face's conventions for images, audio and class names."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ _AUDIO_SIGNATURES = (b"fLaC", b"OggS", b"ID3", b"FORM", b"\xff\xfb", b"\xff\xf3"
 
 
 def read_parquet(name: str, files: Sequence[File], settings: DataSettings) -> Sheet:
-    """Shards end to end. Images and clips stay in the files until they are decoded."""
+    """Concatenate the shards. Images and clips stay in the files until they are decoded."""
     schema = _open(files[0]).schema_arrow
     encoded = [field.name for field in schema if _is_encoded(field.type)]
     plain = [column for column in schema.names if column not in encoded]
@@ -33,7 +33,7 @@ def read_parquet(name: str, files: Sequence[File], settings: DataSettings) -> Sh
     ]
     if len(wanted) > 1:
         raise InputError(f"{name}: {' and '.join(wanted)} all hold files. Name one as data.input.")
-    for column in set(encoded) - set(wanted):  # so that the spec may still name it
+    for column in set(encoded) - set(wanted):  # The spec may still name an unused column.
         table = table.append_column(column, pa.nulls(count))
     media = None
     if wanted and count:
@@ -44,13 +44,13 @@ def read_parquet(name: str, files: Sequence[File], settings: DataSettings) -> Sh
 
 
 def _plain_columns(file: File, columns: list[str]) -> pa.Table:
-    """With class names for numbers, by this shard's own list of them."""
+    """Read a shard's columns, replacing class indices with the names in that shard's metadata."""
     shard = _open(file)
     return _with_class_names(file, shard, shard.read(columns))
 
 
 def stream_parquet(name: str, file: File, rows: int) -> Iterator[Sheet]:
-    """A table's plain columns, ``rows`` at a time."""
+    """Yield the columns that hold no images or audio, ``rows`` rows at a time."""
     shard, start = _open(file), 1
     plain = [field.name for field in shard.schema_arrow if not _is_encoded(field.type)]
     for batch in shard.iter_batches(rows, columns=plain):
@@ -70,7 +70,7 @@ def _with_class_names(file: File, shard: pyarrow.parquet.ParquetFile, table: pa.
 
 
 def _open(file: File) -> pyarrow.parquet.ParquetFile:
-    # Buffered, or a row group is read whole however small the batches are.
+    # Without a buffer size, a whole row group is read however small the batches are.
     return pyarrow.parquet.ParquetFile(file.open(), buffer_size=1 << 20, pre_buffer=False)
 
 
@@ -97,7 +97,7 @@ def _kind(first: Item) -> MediaKind:
 def _class_names(
     name: str, column: str, numbers: pa.ChunkedArray, names: list[str]
 ) -> pa.ChunkedArray:
-    """Hugging Face writes -1 for no label."""
+    """Map class indices to names, and -1, which Hugging Face writes for no label, to null."""
     if not pa.types.is_integer(numbers.type):
         return numbers
     row = pc.index(pc.greater_equal(numbers, len(names)), True).as_py()

@@ -1,4 +1,4 @@
-"""The rows of all of a spec's files, numbered end to end."""
+"""Numbers the rows of all of a spec's files consecutively, as if they were one table."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ _USUAL_TARGETS = ("label", "labels", "target", "class")
 
 class Rows:
     def __init__(self, sheets: Sequence[tuple[str, Sheet]], settings: DataSettings) -> None:
-        """``sheets`` come with their keys in the spec, the source first."""
+        """Take each sheet paired with its key in the spec, the source first."""
         self._keyed, self._settings = sheets, settings
         self.sheets = [sheet for _, sheet in sheets]
         self._starts = np.cumsum([0, *map(len, self.sheets)])
@@ -41,11 +41,11 @@ class Rows:
         return self.sheets[index].locate(row - self._starts[index])
 
     def targets(self) -> pa.ChunkedArray:
-        """An unlabelled file's targets are never read."""
+        """Return the target column, with nulls for unlabelled files, whose targets are not read."""
         return self._column(self.target, "data.target", read_unlabeled=False)
 
     def groups(self, labeled: NDArray[Any]) -> NDArray[Any] | None:
-        """Each row's group number, or -1 for an unlabelled row without one."""
+        """Return each row's group index, or -1 for an unlabelled row that has no group."""
         name = self._settings.group
         if name is None:
             return None
@@ -59,16 +59,17 @@ class Rows:
         return groups
 
     def keep_apart(self, splits: Splits) -> Splits:
-        """A file that is listed twice may not be scored and trained on. As unlabelled data it is
-        dropped, for lists of all of someone's files are common; with a label it is an error."""
+        """Keep a file that is listed twice from being both evaluated and trained on.
+
+        An unlabelled copy is dropped, because users often list all their files as unlabelled. A
+        labelled copy in another split is an error.
+        """
         first: dict[Hashable, int] = {}
         same = np.arange(self._starts[-1])
         for sheet, start in zip(self.sheets, self._starts, strict=False):
             if sheet.media and sheet.media.places:
-                rows = enumerate(sheet.media.places, start)
-                same[start : start + len(sheet)] = [
-                    first.setdefault(place, row) for row, place in rows
-                ]
+                for row, place in enumerate(sheet.media.places, start):
+                    same[row] = first.setdefault(place, row)
         if not first:
             return splits
         for one, other in combinations((splits.test, splits.validation, splits.labeled), 2):
@@ -91,7 +92,7 @@ class Rows:
             if key == "unlabeled" and not (read_unlabeled and sheet.match_column(name)):
                 chunks.append(pa.nulls(len(sheet), pa.string()))
                 continue
-            # A folder's one column serves under whatever name the source has for it.
+            # A class folder's "label" column is the target, whatever the source calls that.
             own = "label" if sheet.is_class_folder and wanted_by == "data.target" else name
             cells = sheet.table[sheet.require(own, wanted_by)]
             if pa.types.is_nested(cells.type):
@@ -108,14 +109,11 @@ class Rows:
         if asked is not None:
             return sheet.require(asked, "data.target")
         names = sheet.table.column_names
-        usual = (
-            _USUAL_TARGETS
-            + USUAL_NAMES * (sheet.kind == "audio")
-            + ("y",) * sheet.name.endswith(".npz")
-        )
-        found = [name for name in map(sheet.match_column, usual) if name] or names * (
-            len(names) == 1
-        )
+        usual = [*_USUAL_TARGETS, *(USUAL_NAMES if sheet.kind == "audio" else ())]
+        if sheet.name.endswith(".npz"):
+            usual.append("y")
+        # Without a usual name, the target is clear only if there is a single column.
+        found = [name for name in map(sheet.match_column, usual) if name] or names
         if len(found) != 1:
             raise InputError(
                 f"data.target: is required to say which column of {sheet.name} holds the labels. "

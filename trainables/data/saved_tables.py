@@ -1,4 +1,4 @@
-"""Keeps an encoded table in the cache. Its encoding depends on the splits, so all are kept."""
+"""Caches an encoded table together with its splits, because the encoding depends on them."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The ``data`` section of a spec."""
+"""Defines the ``data`` section of a spec."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -25,9 +25,8 @@ def _held_out(value: Any) -> int | float | str:
         return no_credentials(value)
     if type(value) is float and 0 < value < 1:
         return value
-    if (type(value) is int and value >= 1) or (
-        type(value) is float and value > 1 and value.is_integer()
-    ):
+    is_whole_float = type(value) is float and value > 1 and value.is_integer()
+    if is_whole_float or (type(value) is int and value >= 1):
         return int(value)
     raise ValueError("should be a count of rows, a share between 0 and 1, or a path")
 
@@ -41,7 +40,7 @@ Names = Annotated[tuple[str, ...], _ONE_OR_MANY]
 
 
 class DataSettings(Settings):
-    """Where the examples are and how they are split. docs/data.md explains each key."""
+    """These settings locate the examples and split them. docs/data.md explains each key."""
 
     source: Location
     target: str | None = None
@@ -62,13 +61,11 @@ class DataSettings(Settings):
     no_label: Names | None = None
     label_case: Literal["merge", "distinct"] | None = None
     refit: bool = False
-    """Whether the validation rows are trained on too, which only ``train`` allows."""
+    """If true, the validation rows are trained on too. Only the ``train`` command allows it."""
 
     def locations(self) -> list[tuple[str, str]]:
-        """Each file or folder that is named, with its key, the source first."""
-        named: list[tuple[str, Any]] = [
-            ("source", self.source),
-            *(("unlabeled", place) for place in self.unlabeled),
-        ]
+        """Return the key and location of each file or folder that is named, the source first."""
+        named: list[tuple[str, Any]] = [("source", self.source)]
+        named += [("unlabeled", place) for place in self.unlabeled]
         named += [("validation", self.validation), ("test", self.test)]
         return [(key, place) for key, place in named if isinstance(place, str)]

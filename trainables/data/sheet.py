@@ -1,4 +1,4 @@
-"""A table read from a file, which remembers where each row came from."""
+"""A sheet is a table read from a file, with a record of where each row came from."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ from trainables.errors import InputError, choices, shown
 
 
 def column_key(name: str) -> str:
-    """What two spellings of one column's name share."""
+    """Normalise a column's name, so that differences of case and spacing are ignored."""
     return " ".join(name.casefold().split())
 
 
@@ -21,7 +21,7 @@ class Sheet:
     name: str
     table: pa.Table
     origins: NDArray[Any] | list[str]
-    """Each row's number, as a spreadsheet would count, or its file's path within a folder."""
+    """This holds each row's number as a spreadsheet counts it, or its file's path in a folder."""
     delimiter: str | None = None
     media: Media | None = None
     notes: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class Sheet:
         return f"{self.name}{separator}{self.origins[row]}"
 
     def match_column(self, column: str) -> str | None:
-        """This sheet's spelling of ``column``, if it has one."""
+        """Return this sheet's spelling of ``column``, or None if it has no such column."""
         names: list[str] = self.table.column_names
         if column in names:
             return column

@@ -1,4 +1,4 @@
-"""Opens a location as a `Sheet`, by the kind of thing that is there."""
+"""Opens a location as a `Sheet`, choosing the reader by the type of file or folder."""
 
 import io
 from collections import Counter
@@ -50,11 +50,9 @@ def read_sheet(location: str, settings: DataSettings, labeled: bool = True) -> S
 
 
 def stream_table(location: str, settings: DataSettings, columns: int) -> Iterator[Sheet]:
-    """A table of about so many ``columns``, in parts where its format allows."""
-    file, rows = (
-        None if location == DIGITS else require_file(location),
-        max(_CELLS_AT_ONCE // columns, 1),
-    )
+    """Yield a table in chunks if its format allows. ``columns`` is its approximate width."""
+    file = None if location == DIGITS else require_file(location)
+    rows = max(_CELLS_AT_ONCE // columns, 1)
     if file is None or file.is_folder or file.suffix not in (*_PARQUET, *_CSV, *_JSON_LINES):
         yield read_sheet(location, settings, labeled=False)
         return
@@ -71,9 +69,9 @@ def stream_table(location: str, settings: DataSettings, columns: int) -> Iterato
 def _stream_json_lines(name: str, file: File, rows: int) -> Iterator[Sheet]:
     with io.BufferedReader(file.stream()) as lines:
         for first in count(1, rows):
-            if not (some := list(islice(lines, rows))):
+            if not (chunk := list(islice(lines, rows))):
                 return
-            yield read_json_lines(name, some, first)
+            yield read_json_lines(name, chunk, first)
 
 
 def _read(name: str, file: File, settings: DataSettings, labeled: bool) -> Sheet:
@@ -111,7 +109,7 @@ def _checked(sheet: Sheet) -> Sheet:
 
 
 def _digits() -> Sheet:
-    """scikit-learn's copy of UCI's handwritten digits, read without its one-second import."""
+    """Read scikit-learn's copy of the UCI digits without importing it, which takes a second."""
     path = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
     values = np.loadtxt(str(path), delimiter=",", dtype=np.int64)
     names = [*(f"pixel_{i}" for i in range(64)), "label"]

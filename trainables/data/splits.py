@@ -1,4 +1,4 @@
-"""Seeded, stratified splits.
+"""Draws seeded, stratified splits.
 
 The test rows are drawn first, so they stay the same when ``labeled`` or ``validation`` change.
 """
@@ -14,7 +14,7 @@ from trainables.data.settings import DataSettings
 from trainables.errors import InputError
 
 Index = NDArray[Any]
-DEFAULT_SHARE = 0.2
+_DEFAULT_FRACTION = 0.2
 
 
 @dataclass(frozen=True)
@@ -26,15 +26,12 @@ class Splits:
 
     @property
     def training(self) -> Index:
-        """The rows that statistics and vocabularies may come from."""
+        """Return the rows that statistics and vocabularies may be fitted on."""
         return np.sort(np.concatenate([self.labeled, self.unlabeled]))
 
 
 def split_rows(
-    settings: DataSettings,
-    rows_of: Mapping[str, Index],
-    strata: Index,
-    groups: Index | None,
+    settings: DataSettings, rows_of: Mapping[str, Index], strata: Index, groups: Index | None
 ) -> Splits:
     """Split the rows of all files, numbered end to end.
 
@@ -84,12 +81,12 @@ def split_rows(
 def _count(settings: DataSettings, name: str, total: int) -> int:
     size = getattr(settings, name)
     if size is None:
-        return min(round(DEFAULT_SHARE * total), 2 * (settings.labeled or total))
+        return min(round(_DEFAULT_FRACTION * total), 2 * (settings.labeled or total))
     return size if isinstance(size, int) else round(float(size) * total)
 
 
 def _draw(pool: Index, strata: Index, count: int, spare: int, rng: np.random.Generator) -> Index:
-    """``count`` rows in the classes' proportions, one of each class before two of any.
+    """Draw ``count`` rows in the classes' proportions, taking one of each class before two of any.
 
     The last ``spare`` rows of each class are taken only when nothing else is left.
     """
@@ -98,14 +95,14 @@ def _draw(pool: Index, strata: Index, count: int, spare: int, rng: np.random.Gen
     _, starts, sizes = np.unique(strata[by_class], return_index=True, return_counts=True)
     rank = np.arange(len(pool)) - np.repeat(starts, sizes)
     size = np.repeat(sizes, sizes)
-    turn = np.where(rank == 0, 0, (rank + 0.5) / size) + (rank >= size - spare)
-    return np.sort(by_class[np.lexsort((rng.random(len(pool)), turn))[:count]])
+    priority = np.where(rank == 0, 0, (rank + 0.5) / size) + (rank >= size - spare)
+    return np.sort(by_class[np.lexsort((rng.random(len(pool)), priority))[:count]])
 
 
 def _whole_groups(
     pool: Index, groups: Index, count: int, spare: int, rng: np.random.Generator
 ) -> Index:
-    """The rows of the fewest random groups that hold ``count``, leaving ``spare`` groups."""
+    """Return the rows of enough random groups to hold ``count`` rows, leaving ``spare`` groups."""
     names, sizes = np.unique(groups[pool], return_counts=True)
     if len(names) <= spare:
         raise InputError(

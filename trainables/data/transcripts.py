@@ -1,4 +1,4 @@
-"""Reads the target column as what is said in each clip."""
+"""Reads the target column as the clips' transcripts."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -17,13 +17,13 @@ USUAL_NAMES = ("text", "transcript", "transcription", "sentence")
 
 
 def looks_like_transcripts(column: str, cells: pa.ChunkedArray) -> bool:
-    """By its name, or because its texts hardly ever repeat, as class names would."""
+    """Guess from the column's name, or from its texts rarely repeating as class names would."""
     texts = cells.drop_null()
     return column_key(column) in USUAL_NAMES or len(texts.unique()) > max(20, len(texts) / 2)
 
 
 def read_transcripts(cells: pa.ChunkedArray, no_label: Sequence[str]) -> NDArray[Any]:
-    """In lower case with single spaces. Empty where there is none. "Null" is a word."""
+    """Return lower-case, single-spaced transcripts, or "" if missing. "Null" counts as a word."""
     blanks = {*MISSING, *map(str.lower, no_label)} - {"null"}
     cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), r"\p{Cc}", " ")
     texts = (" ".join((cell or "").lower().split()) for cell in cells.to_pylist())
@@ -37,7 +37,7 @@ def check_fit(
     stride: float,
     locate: Callable[[int], str],
 ) -> None:
-    """CTC needs an output frame for each character, and one more between two that are the same."""
+    """Check that CTC has an output frame per character, plus one between repeated characters."""
     for row in rows:
         text, available = texts[row], int(np.ceil(frames[row] / stride))
         if available < 2 * len(text):

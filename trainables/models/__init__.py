@@ -1,4 +1,4 @@
-"""The ``model`` section of a spec. Each backbone is imported only when it is built."""
+"""Defines the ``model`` section of a spec. Each backbone is imported only when it is built."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=64)]
 
 
 class Model(Settings):
-    """Settings of a backbone, which maps a batch of inputs to features."""
+    """Holds the settings of a backbone, which maps a batch of inputs to features."""
 
     kinds: ClassVar[tuple[str, ...]] = ("image",)
-    """The kinds of data that it takes."""
+    """The model accepts these kinds of data."""
     smallest_image: ClassVar[int] = 1
     gpu_pack: ClassVar[int] = 1
     allows_finite_difference: ClassVar[bool] = False
-    """Whether Meta-Semi's finite difference has passed benchmarks/methods/agreement.py on this model."""
+    """This is true if Meta-Semi's finite difference passed benchmarks/methods/agreement.py."""
 
     init: str | None = None
 
@@ -39,14 +39,14 @@ class Model(Settings):
     def build(self, input_shape: Shape) -> nn.Module: ...
 
     def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
-        """The largest pack worth training. Convolutions and attention already fill a CPU core."""
+        """Return the largest useful pack. Convolutions and attention already fill a CPU core."""
         return self.gpu_pack if on_gpu else 1
 
 
 def _dense_pack_limit(weights: int, on_gpu: bool) -> int:
-    """On a CPU a pack saves Python's overhead, and pays only while it stays in the cache."""
-    most, budget = (256, 50_000_000) if on_gpu else (16, 600_000)
-    return max(1, min(most, budget // max(weights, 1)))
+    """Limit a pack by its weights. On a CPU, it saves Python overhead only if it fits in cache."""
+    max_members, budget = (256, 50_000_000) if on_gpu else (16, 600_000)
+    return max(1, min(max_members, budget // max(weights, 1)))
 
 
 class Mlp(Model):
@@ -139,7 +139,7 @@ class Conformer(Model):
 
 
 class Factory(Model):
-    """A user's ``build(input_shape, **settings)``. Every other key is one of its settings."""
+    """Calls a user's ``build(input_shape, **settings)``, passing the extra keys as settings."""
 
     model_config = ConfigDict(extra="allow")
     kinds = ("table", "image", "audio")
@@ -147,19 +147,16 @@ class Factory(Model):
     factory: str
 
     def build(self, input_shape: Shape) -> nn.Module:
-        module: nn.Module = resolve(self.factory, "model.factory")(
-            input_shape, **(self.model_extra or {})
-        )
-        return module
+        return resolve(self.factory, "model.factory")(input_shape, **(self.model_extra or {}))
 
     def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
-        """Only small dense networks are known to gain."""
+        """Pack only small dense networks, because no others are known to gain from it."""
         from torch import nn
 
         module = self.build(input_shape)
         dense = (nn.Linear, nn.BatchNorm1d, nn.LayerNorm)
-        owners = [layer for layer in module.modules() if list(layer.parameters(recurse=False))]
-        if not all(type(layer) in dense for layer in owners):
+        weighted = [layer for layer in module.modules() if list(layer.parameters(recurse=False))]
+        if not all(type(layer) in dense for layer in weighted):
             return 1
         return _dense_pack_limit(sum(weight.numel() for weight in module.parameters()), on_gpu)
 

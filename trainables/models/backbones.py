@@ -19,7 +19,7 @@ class Backbone:
     module: nn.Module
     features: int
     stride: float | None
-    """Input frames for each output frame, if it returns frames."""
+    """This is the number of input frames per output frame, or None if it returns no frames."""
 
 
 def build_backbone(model: Model, input_shape: Shape, sequences: bool) -> Backbone:
@@ -32,7 +32,7 @@ def build_backbone(model: Model, input_shape: Shape, sequences: bool) -> Backbon
     if sequences:
         arguments = [torch.zeros(2, _PROBE_FRAMES, *input_shape), torch.full([2], _PROBE_FRAMES)]
     with torch.no_grad():
-        outputs = module.eval()(*arguments)  # this also gives lazy layers their shapes
+        outputs = module.eval()(*arguments)  # This also gives lazy layers their shapes.
     if model.init:
         _load(module, model.init)
     if isinstance(outputs, Tensor) and outputs.dim() == 2:
@@ -47,7 +47,7 @@ def build_backbone(model: Model, input_shape: Shape, sequences: bool) -> Backbon
 
 
 def _load(module: nn.Module, path: str) -> None:
-    """The backbone's own ``state_dict``, or an export's, whose heads are left out."""
+    """Load weights from the backbone's own ``state_dict``, or from an export without its heads."""
     try:
         weights = load(file_at(path).read())
     except (OSError, ValueError, SafetensorError) as error:

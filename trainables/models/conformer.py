@@ -1,4 +1,4 @@
-"""A Conformer encoder (Gulati et al., arXiv 2005.08100) whose outputs ignore padding.
+"""Implements a Conformer encoder (Gulati et al., arXiv 2005.08100) whose outputs ignore padding.
 
 Unlike the paper's, it subsamples by stacking frames, has absolute positions, and has layer norm in
 its convolution module: batch norm would make a clip's output depend on its neighbours' padding.
@@ -12,32 +12,33 @@ from torch.nn import functional
 
 from trainables.models.layers import SOFTMAX_LANES, Dropout, within
 
-_SHORT = 128
-_ROWS_STEP = 32
-"""oneDNN builds a kernel for each new shape, so rows come in multiples of this."""
+_SHORT_CLIP_FRAMES = 128
+_ROWS_MULTIPLE = 32
+"""oneDNN builds a kernel for each new shape, so the row count is padded to a multiple of this."""
 
 
 class _Frames:
-    """Moves between padded clips ``[B, T, D]`` and rows ``[N, D]``, on which most layers work.
+    """Converts between padded clips ``[B, T, D]`` and rows ``[N, D]``, which most layers work on.
 
-    On a CPU the rows leave the padding out. On a GPU, counting them would wait on its queue.
+    On a CPU the rows omit the padding. On a GPU they keep it, because counting the real frames
+    would force a synchronisation.
     """
 
-    def __init__(self, real: Tensor) -> None:
-        self.real = real
-        if real.is_cpu:
-            places = real.flatten().nonzero().flatten()
-            self._places = functional.pad(places, (0, -len(places) % _ROWS_STEP))
-            self._owners = real.flatten().cumsum(0) - 1
+    def __init__(self, mask: Tensor) -> None:
+        self.mask = mask
+        if mask.is_cpu:
+            indices = mask.flatten().nonzero().flatten()
+            self._frame_of_row = functional.pad(indices, (0, -len(indices) % _ROWS_MULTIPLE))
+            self._row_of_frame = mask.flatten().cumsum(0) - 1
 
     def rows(self, clips: Tensor) -> Tensor:
         rows = clips.flatten(0, 1)
-        return rows.index_select(0, self._places) if rows.is_cpu else rows
+        return rows.index_select(0, self._frame_of_row) if rows.is_cpu else rows
 
     def clips(self, rows: Tensor) -> Tensor:
-        """What it leaves in the padding is finite, and means nothing."""
-        rows = rows.index_select(0, self._owners) if rows.is_cpu else rows
-        return rows.unflatten(0, self.real.shape)
+        """Return the rows as padded clips. The padding holds finite but meaningless values."""
+        rows = rows.index_select(0, self._row_of_frame) if rows.is_cpu else rows
+        return rows.unflatten(0, self.mask.shape)
 
 
 class Conformer(nn.Module):
@@ -59,14 +60,13 @@ class Conformer(nn.Module):
         self.blocks = nn.ModuleList(_Block(width, heads, kernel, dropout) for _ in range(blocks))
 
     def forward(self, frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """From ``[B, T, mels]`` to ``[B, ceil(T / stride), width]``, with the new lengths."""
+        """Map ``[B, T, mels]`` to ``[B, ceil(T / stride), width]``, and return the new lengths."""
         frames = frames * within(lengths, frames.shape[1])[..., None]
         frames = functional.pad(frames, (0, 0, 0, -frames.shape[1] % self.stride))
         hidden = self.embed(frames.reshape(len(frames), -1, frames.shape[2] * self.stride))
         lengths = (lengths + self.stride - 1) // self.stride
-        hidden = hidden + _positions(hidden.shape[1], hidden.shape[2], frames.device).to(
-            hidden.dtype
-        )
+        positions = _positions(hidden.shape[1], hidden.shape[2], frames.device)
+        hidden = hidden + positions.to(hidden.dtype)
         layout = _Frames(within(lengths, hidden.shape[1]))
         rows = layout.rows(hidden)
         for block in self.blocks:
@@ -82,7 +82,7 @@ class _Block(nn.Module):
         self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.merge = nn.Linear(width, width)
         self.gate = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GLU())
-        # Two-dimensional, for then the frames are channels-last as they lie and need no copy.
+        # This is 2D because the frames are then already channels-last, and need no copy.
         self.depthwise = nn.Conv2d(
             width, width, (1, kernel), padding=(0, kernel // 2), groups=width
         )
@@ -91,32 +91,32 @@ class _Block(nn.Module):
 
     def forward(self, rows: Tensor, frames: _Frames) -> Tensor:
         rows = rows.add(self.dropout(self.first(rows)), alpha=0.5)
-        mixed = _attend(frames.clips(self.project(rows)), frames.real, self.heads)
+        mixed = _attend(frames.clips(self.project(rows)), frames.mask, self.heads)
         rows = rows + self.dropout(self.merge(frames.rows(mixed)))
-        mixed = self._convolve(frames.clips(self.gate(rows)) * frames.real[..., None])
+        mixed = self._convolve(frames.clips(self.gate(rows)) * frames.mask[..., None])
         rows = rows + self.dropout(self.pointwise(frames.rows(mixed)))
         return self.norm(rows.add(self.dropout(self.last(rows)), alpha=0.5))
 
     def _convolve(self, clips: Tensor) -> Tensor:
-        """With time as the height, for oneDNN's quick gradient takes only narrow kernels."""
+        """Convolve with time as the height, because oneDNN's fast gradient needs narrow kernels."""
         layer, maps = self.depthwise, clips[:, :, None].permute(0, 3, 1, 2)
         padding = layer.kernel_size[1] // 2, 0
         maps = functional.conv2d(maps, layer.weight.mT, layer.bias, 1, padding, 1, layer.groups)
         return maps.squeeze(3).mT
 
 
-def _attend(projected: Tensor, real: Tensor, heads: int) -> Tensor:
+def _attend(projected: Tensor, mask: Tensor, heads: int) -> Tensor:
     query, key, value = projected.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
-    if not real.is_cpu or real.shape[1] > _SHORT:
-        mixed = functional.scaled_dot_product_attention(query, key, value, real[:, None, None])
+    if not mask.is_cpu or mask.shape[1] > _SHORT_CLIP_FRAMES:
+        mixed = functional.scaled_dot_product_attention(query, key, value, mask[:, None, None])
         return mixed.transpose(1, 2).flatten(2)
     # On short clips a CPU's fused kernel takes several times as long as plain products.
-    hidden, scale = real.to(query.dtype).log()[:, None, None], query.shape[3] ** -0.5
-    if real.shape[1] < SOFTMAX_LANES:
-        shares = hidden.mT.add(key @ query.mT, alpha=scale).softmax(2).mT
+    bias, scale = mask.to(query.dtype).log()[:, None, None], query.shape[3] ** -0.5
+    if mask.shape[1] < SOFTMAX_LANES:
+        attention = bias.mT.add(key @ query.mT, alpha=scale).softmax(2).mT
     else:
-        shares = hidden.add(query @ key.mT, alpha=scale).softmax(3)
-    return (shares @ value).transpose(1, 2).flatten(2)
+        attention = bias.add(query @ key.mT, alpha=scale).softmax(3)
+    return (attention @ value).transpose(1, 2).flatten(2)
 
 
 def _feed_forward(width: int) -> nn.Module:

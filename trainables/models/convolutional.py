@@ -1,4 +1,4 @@
-"""Backbones for images. Their weights are channels-last, which CPUs and GPUs both run faster."""
+"""Defines the image backbones. Their weights are channels-last, which is faster on CPU and GPU."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from trainables.models.layers import Dropout
 
 _SLOPE = 0.1
-_GRID = 4
+_MAX_MAP_SIZE = 4
 
 
 def small_cnn(
     shape: Sequence[int], channels: Sequence[int], hidden: int, dropout: float
 ) -> nn.Module:
-    """Each stage pools straight after its convolution, so the rest works on a quarter."""
+    """Build a CNN that pools right after each convolution, so norm and ReLU do 1/4 of the work."""
     layers: list[nn.Module] = []
     height, width = shape[1:]
     for before, after in pairwise([shape[0], *channels]):
@@ -24,20 +24,16 @@ def small_cnn(
             layers.append(Halve())
             height, width = height // 2, width // 2
         layers += [nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
-    if max(height, width) > _GRID:
-        height, width = min(height, _GRID), min(width, _GRID)
+    if max(height, width) > _MAX_MAP_SIZE:
+        height, width = min(height, _MAX_MAP_SIZE), min(width, _MAX_MAP_SIZE)
         layers.append(nn.AdaptiveAvgPool2d((height, width)))
-    layers += [
-        nn.Flatten(),
-        Dropout(dropout),
-        nn.Linear(channels[-1] * height * width, hidden),
-        nn.ReLU(),
-    ]
+    features = channels[-1] * height * width
+    layers += [nn.Flatten(), Dropout(dropout), nn.Linear(features, hidden), nn.ReLU()]
     return _channels_last(*layers)
 
 
 def cnn13(inputs: int, width: int, dropout: float) -> nn.Module:
-    """The network of Laine and Aila (arXiv 1610.02242), with batch norm."""
+    """Build the 13-layer CNN of Laine and Aila (arXiv 1610.02242), with batch norm."""
 
     def unit(before: int, after: int, kernel: int = 3, padding: int = 1) -> nn.Module:
         convolution = nn.Conv2d(before, after, kernel, padding=padding, bias=False)
@@ -48,20 +44,19 @@ def cnn13(inputs: int, width: int, dropout: float) -> nn.Module:
         layers += [unit(before, after), unit(after, after), unit(after, after)]
         layers += [Halve(), Dropout(dropout)]
     layers += [unit(2 * width, 4 * width, padding=0), unit(4 * width, 2 * width, 1, 0)]
-    return _channels_last(*layers, unit(2 * width, width, 1, 0), _Mean())
+    return _channels_last(*layers, unit(2 * width, width, 1, 0), _GlobalAvgPool())
 
 
 def wide_resnet(inputs: int, depth: int, widen: int, dropout: float) -> nn.Module:
-    """Zagoruyko and Komodakis (arXiv 1605.07146), with leaky ReLUs."""
+    """Build the Wide ResNet of Zagoruyko and Komodakis (arXiv 1605.07146), with leaky ReLUs."""
     layers: list[nn.Module] = [nn.Conv2d(inputs, 16, 3, padding=1, bias=False)]
     before = 16
     for stage, after in enumerate((16 * widen, 32 * widen, 64 * widen)):
         for block in range((depth - 4) // 6):
             layers.append(_Residual(before, after, 2 if stage and not block else 1, dropout))
             before = after
-    return _channels_last(
-        *layers, nn.BatchNorm2d(before), nn.LeakyReLU(_SLOPE, inplace=True), _Mean()
-    )
+    layers += [nn.BatchNorm2d(before), nn.LeakyReLU(_SLOPE, inplace=True), _GlobalAvgPool()]
+    return _channels_last(*layers)
 
 
 class _Residual(nn.Module):
@@ -85,8 +80,8 @@ class _Residual(nn.Module):
 
 
 class Halve(nn.Module):
-    """Max pooling over 2x2. PyTorch's also finds the maxima's places, which takes a CPU three
-    times as long as the maxima, and which only a gradient needs."""
+    """Applies 2x2 max pooling. PyTorch's version also finds the indices of the maxima, which only a
+    gradient needs, and which takes a CPU three times as long as finding the maxima."""
 
     def forward(self, maps: Tensor) -> Tensor:
         if torch.is_grad_enabled() or not maps.is_cpu:
@@ -95,11 +90,10 @@ class Halve(nn.Module):
         return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 
 
-class _Mean(nn.Module):
+class _GlobalAvgPool(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         return maps.mean((2, 3))
 
 
 def _channels_last(*layers: nn.Module) -> nn.Module:
-    network: nn.Module = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return network
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

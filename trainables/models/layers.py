@@ -1,4 +1,4 @@
-"""Layers that the built-in models share."""
+"""Defines the layers that the built-in models share."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ SOFTMAX_LANES = 16
 
 
 class Linear(nn.Linear):
-    """Also takes a pack's weights ``[P, out, in]``, and then returns ``[P, B, out]``."""
+    """This linear layer also takes a pack's weights ``[P, out, in]``, giving ``[P, B, out]``."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.weight.dim() == 2:
@@ -18,42 +18,42 @@ class Linear(nn.Linear):
 
 
 class Dropout(nn.Module):
-    """Dropout whose mask depends on the input's shape alone.
+    """Applies dropout with a mask that depends only on the input's shape.
 
-    PyTorch's follows the input's memory layout, which differs between a pack and a lone model.
+    PyTorch's mask follows the memory layout, which differs between a pack and a single model.
     """
 
-    def __init__(self, share: float, dims: int = 0) -> None:
-        """With ``dims``, only that many last dimensions are drawn, and the others share them."""
+    def __init__(self, probability: float, dims: int = 0) -> None:
+        """If ``dims`` is given, draw the mask over that many last dimensions and broadcast it."""
         super().__init__()
-        self.share, self.dims = share, dims
+        self.probability, self.dims = probability, dims
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if not self.training or not self.share:
+        if not self.training or not self.probability:
             return inputs
         shape = inputs.shape[-self.dims :]
         count = shape.numel()
-        # Four draws of 16 bits from each number: the generator is most of dropout's cost.
+        # Split each random number into four 16-bit draws, because the generator is the main cost.
         bits = torch.randint(-(2**63), 2**63 - 1, [-(-count // 4)], device=inputs.device)
         draws = bits.view(torch.int16)[:count].view(shape).float()
-        kept = draws.ge_(round((self.share - 0.5) * 2**16)).div_(1 - self.share)
+        kept = draws.ge_(round((self.probability - 0.5) * 2**16)).div_(1 - self.probability)
         return inputs * kept.to(inputs.dtype)
 
 
 def log_softmax(scores: Tensor) -> Tensor:
-    """A log-softmax along the last dimension, which is quick where that is short too."""
+    """Compute a log-softmax along the last dimension, quickly even if that dimension is short."""
     if scores.is_cpu and scores.shape[-1] < SOFTMAX_LANES:
         return scores.mT.log_softmax(-2).mT
     return scores.log_softmax(-1)
 
 
 def within(lengths: Tensor, frames: int) -> Tensor:
-    """``[B, frames]``: true where a frame is part of its clip, and false on padding."""
+    """Return a mask ``[B, frames]`` that is true on a clip's frames and false on its padding."""
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
 
 
 def frames_at(frames: Tensor, lengths: Tensor, places: Tensor) -> Tensor:
-    """``[B, N, K, mels]`` for places ``[B, N, K]``. Outside a clip, its nearest frame."""
+    """Gather ``[B, N, K, mels]`` at the frame indices ``[B, N, K]``, clamped to each clip."""
     inside = places.clamp(min=0).minimum(lengths.view(-1, 1, 1) - 1)
     clips = torch.arange(len(frames), device=frames.device).view(-1, 1, 1)
     flat = (clips * frames.shape[1] + inside).flatten()

@@ -1,4 +1,4 @@
-"""A multilayer perceptron."""
+"""Defines a multilayer perceptron."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -21,4 +21,4 @@ class Mlp(nn.Sequential):
             self.extend(nn.Sequential(nn.ReLU(inplace=True), Dropout(dropout, dims=2)))
         self.independent_examples = not batch_norm
         self.takes_stacked_weights = not batch_norm
-        """Its steps are so short that vmap's own overhead is worth avoiding."""
+        """A pack then skips vmap, whose overhead matters on steps as short as this model's."""

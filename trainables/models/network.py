@@ -1,4 +1,4 @@
-"""A backbone θ with its supervised head φ and, for some methods, its unsupervised head η."""
+"""Joins a backbone θ to its supervised head φ and, for some methods, its unsupervised head η."""
 
 from typing import Any
 
@@ -25,18 +25,18 @@ class Network(nn.Module):
 
 
 class ExampleHead(Linear):
-    """One output an example. A clip's frames are averaged first."""
+    """Produces one output per example, averaging a clip's frames first."""
 
     def forward(self, features: Any) -> Tensor:
         if not isinstance(features, Tensor):
             frames, lengths = features
-            real = within(lengths.to(frames.device), frames.shape[1])[..., None]
-            features = (frames * real).sum(1) / real.sum(1)
+            mask = within(lengths.to(frames.device), frames.shape[1])[..., None]
+            features = (frames * mask).sum(1) / mask.sum(1)
         return super().forward(features)
 
 
 class FrameHead(nn.Linear):
-    """One output a frame, with the lengths."""
+    """Produces one output per frame, and returns the clips' lengths too."""
 
     def forward(self, features: Any) -> Any:
         frames, lengths = features

@@ -1,4 +1,4 @@
-"""What an export says about its model, in ``model/data/model.json``."""
+"""Defines the model's metadata, which an export stores in ``model/data/model.json``."""
 
 import json
 from pathlib import Path
@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from trainables.errors import InputError
 
 FORMAT_VERSION = 1
-"""Of sweeps' folders and exports. Raise it only with a migration and a new stored example."""
+"""This versions sweep folders and exports. Raising it needs a migration and a stored example."""
 
 
 class ModelCard(BaseModel):

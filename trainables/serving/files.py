@@ -1,4 +1,4 @@
-"""``semisweep predict``: from a file or folder of raw inputs to a file of predictions."""
+"""Implements ``semisweep predict``, which turns a file or folder of inputs into predictions."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -31,10 +31,10 @@ def predict(
     out: StrPath | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> pa.Table | Path:
-    """Run an export on a table, images or audio, in the input's order.
+    """Run an export on a table, images or audio, and keep the input's order.
 
-    With ``out``, a .csv or .parquet file, the predictions stream to it and its path is returned.
-    Without, they are returned as a pyarrow table.
+    If ``out`` names a .csv or .parquet file, stream the predictions to it and return its path.
+    Otherwise, return them as a pyarrow table.
     """
     location = os.fspath(data) if "://" in str(data) else str(Path(data).expanduser())
     given = dict(overrides or {})
@@ -69,23 +69,19 @@ def _sheets(predictor: Predictor, settings: DataSettings) -> Iterator[Sheet]:
     location = settings.source
     if predictor.card.kind == "table":
         yield from stream_table(location, settings, len(predictor.card.input_names()))
-    elif (
-        location != DIGITS
-        and not (file := require_file(location)).is_folder
-        and kind_of(file.suffix)
-    ):
+        return
+    file = None if location == DIGITS else require_file(location)
+    if file is not None and not file.is_folder and (kind := kind_of(file.suffix)):
         folder, _, name = location.rpartition("/")
-        media = loose_files(kind_of(file.suffix) or "image", [Item(file)])
-        yield Sheet(folder or ".", pa.table({}), [name], media=media)
+        yield Sheet(folder or ".", pa.table({}), [name], media=loose_files(kind, [Item(file)]))
     else:
         yield read_sheet(location, settings, labeled=False)
 
 
 def _predictions(predictor: Predictor, settings: DataSettings) -> Iterator[pa.Table]:
-    """With what tells rows apart: their number or file, and the columns that aren't inputs."""
-    inputs = {
-        column_key(name) for name in predictor.card.input_names() if predictor.card.kind == "table"
-    }
+    """Yield the predictions with each row's number or file, and its columns that aren't inputs."""
+    card = predictor.card
+    inputs = {column_key(name) for name in card.input_names() if card.kind == "table"}
     kept: list[pa.Field] | None = None
     for sheet in _sheets(predictor, settings):
         start, is_folder = 0, isinstance(sheet.origins, list)
@@ -103,7 +99,7 @@ def _predictions(predictor: Predictor, settings: DataSettings) -> Iterator[pa.Ta
                 name = field.name
                 while name in columns or name in found.schema.names:
                     name = f"input_{name}"
-                is_there = field.name in sheet.table.schema.names  # JSON Lines may leave keys out
+                is_there = field.name in sheet.table.schema.names  # JSON Lines may omit keys.
                 cells = sheet.table[field.name] if is_there else pa.nulls(len(sheet), field.type)
                 columns[name] = cells.slice(start, len(found))
             yield pa.table(columns | dict(zip(found.column_names, found.columns, strict=True)))
@@ -113,7 +109,7 @@ def _predictions(predictor: Predictor, settings: DataSettings) -> Iterator[pa.Ta
 
 
 def _write(tables: Iterator[pa.Table], out: Path) -> None:
-    """``out`` is replaced only once every row has been predicted."""
+    """Write the tables to ``out``, replacing it only once every row has been predicted."""
     is_csv, writer = out.suffix.lower() == ".csv", None
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(out, one_writer=False) as partial, ExitStack() as stack:
@@ -129,7 +125,7 @@ def _write(tables: Iterator[pa.Table], out: Path) -> None:
 
 
 def _spreadsheet_safe(table: pa.Table) -> pa.Table:
-    """Text that a spreadsheet would run as a formula gets an apostrophe first."""
+    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
 
     def safe(cells: Any) -> Any:
         kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
@@ -142,6 +138,5 @@ def _spreadsheet_safe(table: pa.Table) -> pa.Table:
         is_formula = pc.and_not(is_formula, pc.match_substring_regex(cells, _NUMBER))
         return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
 
-    return pa.table(
-        [safe(c) for c in table.columns], safe(pa.array(table.column_names)).to_pylist()
-    )
+    columns = [safe(cells) for cells in table.columns]
+    return pa.table(columns, safe(pa.array(table.column_names)).to_pylist())

@@ -1,4 +1,4 @@
-"""An exported network with its preprocessing."""
+"""Runs an exported network together with its preprocessing."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -26,13 +26,13 @@ from trainables.tasks.loader import BatchLoader
 from trainables.tasks.objectives import objective_for
 
 _DECODED_VALUES = 1 << 23
-"""About how many pixels or mel values are held at a time."""
+"""About this many decoded pixels or mel values are held in memory at a time."""
 _BATCH_VALUES = {"table": 1 << 16, "image": 1 << 16, "audio": 1 << 17}
 
 
 class Predictor:
     def __init__(self, data: Path) -> None:
-        """``data`` is an export's ``model/data``."""
+        """Load the model from ``data``, which is an export's ``model/data`` folder."""
         self.card = card = ModelCard.read(data / "model.json")
         self._device = default_device()
         self._dtype = torch.float64 if card.precision == "float64" else torch.float32
@@ -40,9 +40,8 @@ class Predictor:
         if "factory" in card.model:
             extend_import_path([str(data / "code")])
         with torch.random.fork_rng([]):
-            backbone = build_backbone(
-                parse_model(card.model), card.input_shape, card.kind == "audio"
-            )
+            model = parse_model(card.model)
+            backbone = build_backbone(model, card.input_shape, card.kind == "audio")
             network = Network(backbone.module, self._objective.head(backbone.features), None)
         self.network = network.to(self._device, self._dtype).eval()
         path = data / "weights.safetensors"
@@ -53,7 +52,7 @@ class Predictor:
             raise InputError(f"{path}: doesn't hold this model's weights: {error}") from None
 
     def predict(self, sheet: Sheet, decimal: str | None = None) -> Iterator[pa.Table]:
-        """The rows' predictions in order, some at a time."""
+        """Yield the predictions for a sheet's rows in order, one chunk at a time."""
         card = self.card
         if sheet.kind != card.kind:
             raise InputError(
@@ -72,7 +71,7 @@ class Predictor:
                 held, size = [], 0
 
     def run(self, inputs: NDArray[Any], offsets: NDArray[Any] | None = None) -> pa.Table:
-        """On decoded inputs, laid out as a `Dataset`'s. Classes come with their probabilities."""
+        """Predict transcripts, or classes and probabilities, from inputs in `Dataset` layout."""
         card, count = self.card, len(inputs) if offsets is None else len(offsets) - 1
         texts, best = np.empty(count * card.transcribe, object), np.empty(count, np.int64)
         probabilities = np.empty((len(card.classes) * (not card.transcribe), count), np.float32)
@@ -82,17 +81,17 @@ class Predictor:
         def fill(rows: NDArray[Any]) -> None:
             batch = loader.batch(rows, self._dtype)
             with torch.autocast(self._device.type, torch.bfloat16, card.precision == "bfloat16"):
-                found = self.network(batch.inputs, batch.lengths)
+                outputs = self.network(batch.inputs, batch.lengths)
             if card.transcribe:
-                texts[rows] = self._objective.decode((found[0][None], found[1]))[0]
+                texts[rows] = self._objective.decode((outputs[0][None], outputs[1]))[0]
                 return
-            logits = found.to(self._dtype)
+            logits = outputs.to(self._dtype)
             places = slice(rows[0], rows[-1] + 1) if offsets is None else rows
             best[places] = logits.cpu().numpy().argmax(1)
             probabilities[:, places] = logits.T.softmax(0).cpu().numpy()
 
         batches = list(_batches(count, offsets, _BATCH_VALUES[card.kind] // inputs[0].size))
-        # A user's module may keep state during a pass, as forward hooks do.
+        # A user's module runs on one thread, because it may keep state in a pass, as hooks do.
         if self._device.type == "cpu" and "factory" not in card.model:
             for_each(fill, batches)
         else:
@@ -108,12 +107,12 @@ def probability_names(classes: Sequence[str]) -> list[str]:
     return [f"probability_{name}" for name in classes]
 
 
-def _batches(count: int, offsets: NDArray[Any] | None, most: int) -> Iterator[NDArray[Any]]:
-    """Up to ``most`` rows in order, or clips of similar length with up to that many frames."""
+def _batches(count: int, offsets: NDArray[Any] | None, limit: int) -> Iterator[NDArray[Any]]:
+    """Batch rows in order, or clips by length, aiming at ``limit`` rows or frames in each batch."""
     order = np.arange(count) if offsets is None else np.argsort(-np.diff(offsets), kind="stable")
     start = 0
     while start < count:
         longest = 1 if offsets is None else offsets[order[start] + 1] - offsets[order[start]]
-        size = max(most // longest, 8)
+        size = max(limit // longest, 8)
         yield order[start : start + size]
         start += size

@@ -1,4 +1,4 @@
-"""An export as MLflow's ``python_function`` flavour calls it: data frames in and out."""
+"""Adapts an export to MLflow's ``python_function`` flavour, which takes and returns data frames."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,14 +27,14 @@ class FrameModel:
         else:
             media = Media(kind, [], None, lambda: map(Item, frame[kind]))
             sheet = Sheet("input", pa.table({}), rows, media=media)
-        found = pa.concat_tables(self._predictor.predict(sheet))
+        predictions = pa.concat_tables(self._predictor.predict(sheet))
         if not (params or {}).get("probabilities"):
-            found = found.select(["prediction"])
-        return found.to_pandas().set_axis(frame.index)
+            predictions = predictions.select(["prediction"])
+        return predictions.to_pandas().set_axis(frame.index)
 
 
 def _cells(series: Any) -> pa.Array:
-    """A column of Python objects may mix numbers and text, so it goes as text, like a CSV's."""
+    """Convert a series to Arrow. Objects become text, because they may mix numbers and strings."""
     if series.dtype.kind != "O":
         return pa.array(series, from_pandas=True)
     return pa.array(list(map(str, series)), pa.string(), mask=series.isna().to_numpy())
