@@ -1,5 +1,3 @@
-"""Writes a local file whole or not at all."""
-
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +6,10 @@ from pathlib import Path
 
 @contextmanager
 def atomic_write(path: Path, one_writer: bool = True) -> Iterator[Path]:
-    """Yields a scratch path whose content then takes the place of ``path`` in one step.
+    """Yield a temporary path, whose content then replaces ``path`` atomically.
 
-    One writer reuses its scratch path, so kills leave no growing litter. Several need one each.
+    A single writer reuses one path, so killed processes leave no growing pile of files. Concurrent
+    writers need a path each.
     """
     own = "" if one_writer else f".{secrets.token_hex(4)}"
     partial = path.with_name(f".{path.name}{own}.partial")

@@ -1,6 +1,6 @@
-"""One safetensors file a trial, so that members can be regrouped and loading runs no code.
+"""Each trial has one safetensors file, so members can be regrouped and loading runs no code.
 
-Tensors under ``state/`` continue training. Once a trial is done, those under ``model/`` are its
+The tensors under ``state/`` resume training. Once a trial is done, those under ``model/`` are its
 network's ``state_dict``.
 """
 
@@ -20,12 +20,12 @@ from trainables.storage import StoragePath
 
 @dataclass
 class History:
-    """How far a trial has come. It travels with the weights, so the two always agree."""
+    """This records a trial's progress. It is saved with the weights, so the two always agree."""
 
     curve: Curve = field(default_factory=dict)
     seconds: float = 0.0
     state: dict[str, Tensor] = field(default_factory=dict)
-    """As it was read, until `restore` has put it in a pack."""
+    """This holds the checkpoint's tensors until `restore` has copied them into a pack."""
 
     @property
     def epoch(self) -> int:
@@ -37,18 +37,21 @@ class History:
         self.state = {}
 
 
-def save(place: StoragePath, tensors: Mapping[str, Tensor], history: History, config: Any) -> None:
-    notes = json.dumps([json.dumps(config, sort_keys=True), history.curve, history.seconds])
-    own = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
-    # A tensor, for safetensors gives no metadata when it loads from bytes.
-    own["history"] = torch.frombuffer(bytearray(notes.encode()), dtype=torch.uint8)
-    place.write(safetensors.torch.save(own))
+def save(path: StoragePath, tensors: Mapping[str, Tensor], history: History, config: Any) -> None:
+    metadata = json.dumps([json.dumps(config, sort_keys=True), history.curve, history.seconds])
+    copies = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
+    # The history is a tensor, because safetensors returns no metadata when it loads from bytes.
+    copies["history"] = torch.frombuffer(bytearray(metadata.encode()), dtype=torch.uint8)
+    path.write(safetensors.torch.save(copies))
 
 
-def read(place: StoragePath, config_at: Callable[[int], Any]) -> History:
-    """Empty if the file is missing, damaged or another config's: training then starts over."""
+def read(path: StoragePath, config_at: Callable[[int], Any]) -> History:
+    """Return a checkpoint's history, which is empty if it is missing, damaged or another config's.
+
+    Training then starts over from the first epoch.
+    """
     try:
-        tensors = safetensors.torch.load(place.read())
+        tensors = safetensors.torch.load(path.read())
         config, curve, seconds = json.loads(tensors.pop("history").numpy().tobytes())
     except (FileNotFoundError, SafetensorError, KeyError, ValueError):
         return History()

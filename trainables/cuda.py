@@ -1,8 +1,8 @@
-"""Records work as CUDA graphs.
+"""This module records GPU work as CUDA graphs, and replays it.
 
 A small network's step is hundreds of short kernels, and launching them from Python takes several
 times as long as running them. A graph launches them all at once, on fixed addresses. Its results
-and random draws are those of the plain calls, so it doesn't matter when replaying begins.
+and random draws match those of eager calls, so it doesn't matter when replaying begins.
 """
 
 import gc
@@ -19,12 +19,13 @@ from trainables.garbage import gc_paused
 
 T = TypeVar("T")
 _PLAIN_CALLS = 16
-"""Recording costs about what this many replays save, so it waits until as many have been missed."""
-_MOST_RECORDINGS = 512
+"""A call is recorded once it has been made this often, as recording costs about what as many
+replays save."""
+_MAX_RECORDINGS = 512
 
 
 class Graphs:
-    """A process's recordings. They are kept from job to job, for a job may be over in moments."""
+    """This caches a process's recordings from job to job, because a job may be very short."""
 
     def __init__(self) -> None:
         self.reset()
@@ -33,23 +34,20 @@ class Graphs:
         """Forget all recordings, as a new process would have none."""
         self.enabled = True
         self.kept: dict[Hashable, Any] = {}
-        self._asked: Counter[Hashable] = Counter()
+        self._calls: Counter[Hashable] = Counter()
 
     def get_or_record(self, key: Hashable, record: Callable[[], T]) -> T | None:
-        """What ``record`` made for this key, once the key has recurred and if there is room."""
+        """Return the recording for ``key``, or None. Record it once it recurs, if there is room."""
         if self.enabled and key not in self.kept:
-            self._asked[key] += 1
-            if (
-                self._asked[key] == _PLAIN_CALLS
-                and len(self.kept) < _MOST_RECORDINGS
-                and _has_room()
-            ):
-                with _aside():
+            self._calls[key] += 1
+            is_due = self._calls[key] == _PLAIN_CALLS
+            if is_due and len(self.kept) < _MAX_RECORDINGS and _has_room():
+                with _side_stream():
                     self.kept[key] = record()
         return self.kept.get(key)
 
     def give_up(self) -> bool:
-        """Free their memory for good. Returns whether there were any."""
+        """Free the recordings and make no more. Do nothing and return False if there are none."""
         if not self.kept:
             return False
         self.enabled = False
@@ -62,35 +60,37 @@ GRAPHS = Graphs()
 
 
 def replayed(function: Callable[..., T], *arguments: Any) -> T:
-    """Call a function that only reads its tensors, needs no gradient and never waits on the GPU."""
-    given = [each for each in arguments if isinstance(each, Tensor)]
-    if not given[0].is_cuda or given[0].requires_grad:
+    """Call ``function`` through a graph. It must not change its inputs, need gradients or sync."""
+    tensors = [each for each in arguments if isinstance(each, Tensor)]
+    if not tensors[0].is_cuda or tensors[0].requires_grad:
         return function(*arguments)
 
     def record() -> tuple[torch.cuda.CUDAGraph, list[Tensor], Any]:
         graph = torch.cuda.CUDAGraph()
-        fixed = [each.clone() if isinstance(each, Tensor) else each for each in arguments]
-        function(*fixed)
+        static = [each.clone() if isinstance(each, Tensor) else each for each in arguments]
+        function(*static)
         with captured(graph):
-            outputs = function(*fixed)
-        return graph, [each for each in fixed if isinstance(each, Tensor)], outputs
+            outputs = function(*static)
+        return graph, [each for each in static if isinstance(each, Tensor)], outputs
 
-    forms = ((each.shape, each.dtype) if isinstance(each, Tensor) else each for each in arguments)
-    if not (found := GRAPHS.get_or_record((function, *forms), record)):
+    signature = (
+        (each.shape, each.dtype) if isinstance(each, Tensor) else each for each in arguments
+    )
+    if not (found := GRAPHS.get_or_record((function, *signature), record)):
         return function(*arguments)
     graph, inputs, outputs = found
-    copy_all(inputs, given)
+    copy_all(inputs, tensors)
     graph.replay()
     return cloned(outputs)
 
 
 def cloned(outputs: Any) -> Any:
-    """A tensor or a tuple of them, safe from the next replay."""
+    """Clone a tensor or a tuple of them, so that the next replay can't overwrite them."""
     return outputs.clone() if isinstance(outputs, Tensor) else tuple(map(cloned, outputs))
 
 
 def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
-    """With one kernel for each type."""
+    """Copy each source into its target, with one kernel for each dtype."""
     pairs = defaultdict(list)
     for target, source in zip(targets, sources, strict=True):
         pairs[target.dtype].append((target, source))
@@ -100,11 +100,11 @@ def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
 
 @contextmanager
 def captured(graph: torch.cuda.CUDAGraph, pool: Any = None) -> Iterator[None]:
-    """Libraries set themselves up on first use, so make the same calls once before this.
+    """Capture into ``graph``. Make the same calls once first, as libraries initialise lazily.
 
-    Unlike ``torch.cuda.graph``, it keeps the allocator's cache, which is slow to refill.
+    Unlike ``torch.cuda.graph``, this keeps the allocator's cache, which is slow to refill.
     """
-    with gc_paused():  # destroying an old graph would spoil the capture
+    with gc_paused():  # Destroying an old graph would invalidate the capture.
         graph.capture_begin(pool)
         try:
             yield
@@ -113,7 +113,7 @@ def captured(graph: torch.cuda.CUDAGraph, pool: Any = None) -> Iterator[None]:
 
 
 def _has_room() -> bool:
-    """Graphs need memory of their own. A network that fills the GPU keeps it busy without them."""
+    """Return whether graphs fit in memory. A network that fills the GPU keeps it busy anyway."""
     (free, total), held = torch.cuda.mem_get_info(), torch.cuda.memory_reserved()
     return held < min(free, total * torch.cuda.get_per_process_memory_fraction() - held)
 
@@ -124,8 +124,8 @@ def _stream() -> torch.cuda.Stream:
 
 
 @contextmanager
-def _aside() -> Iterator[None]:
-    """On a stream that can be recorded, leaving the generator as it was."""
+def _side_stream() -> Iterator[None]:
+    """Run on a side stream that can be captured, and restore the random state afterwards."""
     torch.cuda.synchronize()
     with torch.random.fork_rng([torch.cuda.current_device()]), torch.cuda.stream(_stream()):
         yield

@@ -1,4 +1,4 @@
-"""The error that users can mend, and the wording shared by its messages."""
+"""This module defines the errors that users see, and helpers that word their messages."""
 
 import difflib
 import reprlib
@@ -14,7 +14,7 @@ class TrainingFailed(RuntimeError):
 
 
 def shown(value: object) -> str:
-    """A user's value, quoted and cut to a readable length."""
+    """Return a user's value, quoted and cut to a readable length."""
     short = reprlib.Repr()
     short.maxstring = 80
     return short.repr(value)

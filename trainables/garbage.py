@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector out of the way."""
+"""These context managers pause Python's garbage collector where it does harm."""
 
 import gc
 from collections.abc import Iterator
@@ -18,7 +18,8 @@ def gc_paused() -> Iterator[None]:
 
 @contextmanager
 def gc_frozen_imports() -> Iterator[None]:
-    """For our own processes' imports, a fifth quicker: their objects all live to the end."""
+    """Make imports a fifth faster by pausing the collector and then freezing their objects, which
+    all live until exit. Use this only in our own processes."""
     with gc_paused():
         try:
             yield

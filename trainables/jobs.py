@@ -1,4 +1,4 @@
-"""What a worker is asked to do, and what it answers."""
+"""This module defines the jobs that a worker is given, and the progress that it reports."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from trainables.storage import StoragePath
 
 Curve = dict[int, dict[str, float]]
-"""Named values by epoch."""
+"""A curve maps each epoch to its metrics by name."""
 AnyFolder = TypeVar("AnyFolder", Path, StoragePath)
 
 
 @dataclass(frozen=True)
 class Score:
-    """Per example, so that every metric is ``mistakes.sum() / sizes.sum()``."""
+    """A score is kept per example, so that every metric is ``mistakes.sum() / sizes.sum()``."""
 
     mistakes: NDArray[Any]
     sizes: NDArray[Any]
@@ -29,18 +29,18 @@ class Score:
 
 @dataclass(frozen=True, repr=False)
 class Job:
-    """Trials to train as one pack, each from its checkpoint if it has one."""
+    """A job lists trials to train as one pack, each from its checkpoint if it has one."""
 
     method: str
     model: Mapping[str, Any]
     seed: int
     metric: str
     members: Mapping[int, Mapping[str, Any]]
-    """Each trial's parameters, by its number. They differ only in per-member ones."""
+    """This maps trial numbers to parameters. Only the per-member parameters may differ."""
     test: bool = False
-    """Whether to score the test split at the end."""
+    """If true, the test split is scored at the end."""
     until: int | None = None
-    """The epoch after which to pause, if not the last."""
+    """If this is set, training pauses after this epoch."""
 
     def __repr__(self) -> str:
         return f"Job({self.method}, trials {list(self.members)})"
@@ -51,10 +51,10 @@ class Progress:
     trial: int
     state: Literal["running", "paused", "done", "diverged", "raised"]
     curve: Curve = field(default_factory=dict)
-    """The epochs not reported before."""
+    """This holds only the epochs that have not been reported before."""
     steps: int = 0
     seconds: float = 0.0
-    """The trial's share of its packs' time."""
+    """This is the trial's training time. A pack's time is divided equally among its members."""
     reason: str = ""
     traceback: str = ""
     test: Score | None = None

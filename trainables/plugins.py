@@ -1,4 +1,4 @@
-"""Users' own code, named in a spec as ``module:name``."""
+"""This module imports users' own code, which a spec names as ``module:name``."""
 
 import re
 import sys
@@ -11,7 +11,7 @@ from trainables.errors import InputError, shown
 
 
 def extend_import_path(folders: Iterable[str]) -> None:
-    """At the end, so that nothing in them can hide an installed package."""
+    """Append folders to ``sys.path``, last so that they can't shadow an installed package."""
     sys.path += [folder for folder in map(local_path, folders) if folder not in sys.path]
     invalidate_caches()
 

@@ -1,16 +1,9 @@
-"""The base of every validated setting, and its error messages."""
+"""This module defines the base class of all validated settings, and words its errors."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from trainables.errors import InputError, choices, shown
 
@@ -31,7 +24,7 @@ Fraction = Annotated[float, Field(ge=0, lt=1), _NUMBER]
 
 
 class Settings(BaseModel):
-    """Frozen settings that refuse unknown keys with a suggestion."""
+    """Settings are frozen, and reject an unknown key with a suggestion of the nearest one."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True
@@ -64,6 +57,6 @@ def _explain(error: Mapping[str, Any], where: str) -> str:
         message = "is required"
     elif error["type"] == "model_type":
         message = f"should hold keys and values; found {shown(error['input'])}"
-    elif not message.endswith("."):  # a full sentence has already named what it found
+    elif not message.endswith("."):  # A full sentence has already named what it found.
         message += f"; found {shown(error['input'])}"
     return f"{key}: {message}" if key else message

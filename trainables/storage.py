@@ -1,4 +1,4 @@
-"""Files that a sweep writes, on a disk or in an object store."""
+"""This module reads and writes a sweep's files, on a disk or in an object store."""
 
 import os
 import time
@@ -16,7 +16,7 @@ import pyarrow.fs
 from trainables.atomic import atomic_write
 
 PATIENCE_SECONDS = 120.0
-"""How long a store that has answered before may be away. One that never has fails at once."""
+"""An outage is waited out for this long, but only if the store has answered before."""
 T = TypeVar("T")
 _answered: set[str] = set()
 
@@ -33,7 +33,7 @@ def _connect(root: str) -> tuple[Any, str]:
 
 @dataclass(frozen=True)
 class StoragePath:
-    """A file or folder under ``root``, a path or a URI. A file is written whole or not at all."""
+    """This names a file or folder under ``root``, a path or a URI. `write` is atomic."""
 
     root: str
     parts: tuple[str, ...] = ()
@@ -52,31 +52,31 @@ class StoragePath:
         return "/".join([base.rstrip("/"), *map(quote, self.parts)]) + mark + query
 
     def trust(self) -> None:
-        """Another process has had an answer from this store, so an outage is waited out here."""
+        """Wait out this store's outages from now on, because it has answered another process."""
         _answered.add(self.root)
 
     def exists(self) -> bool:
-        info = self._do(lambda store, path: store.get_file_info(path))
+        info = self._retry(lambda store, path: store.get_file_info(path))
         return bool(info.type != pyarrow.fs.FileType.NotFound)
 
     def names(self) -> list[str]:
-        """Of the files in it at any depth, relative to it."""
+        """List the files in this folder at any depth, as paths relative to it."""
 
         def listed(store: Any, path: str) -> list[str]:
             selector = pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=True)
             return [i.path[len(path) + 1 :] for i in store.get_file_info(selector) if i.is_file]
 
-        return self._do(listed)
+        return self._retry(listed)
 
     def read(self) -> bytes:
         def read(store: Any, path: str) -> bytes:
             with store.open_input_file(path) as file:
                 return bytes(file.read())
 
-        return self._do(read)
+        return self._retry(read)
 
     def write(self, content: bytes, durably: bool = False) -> None:
-        """``durably`` outlasts a power cut too, as an object store's writes always do."""
+        """Write atomically. With ``durably``, survive a power cut, as object stores always do."""
 
         def write(store: Any, path: str) -> None:
             if store.type_name != "local":
@@ -91,29 +91,29 @@ class StoragePath:
                     file.flush()
                     os.fsync(file.fileno())
 
-        self._do(write)
+        self._retry(write)
 
     def upload(self, folder: Path) -> None:
-        """Copy a folder's files in, however large. One that is cut short stays so."""
+        """Copy a local folder's files here, however large. An interrupted copy stays incomplete."""
 
         def upload(store: Any, path: str) -> None:
             store.create_dir(path)
             pyarrow.fs.copy_files(str(folder), path, destination_filesystem=store)
 
-        self._do(upload)
+        self._retry(upload)
 
     def download(self, folder: Path) -> None:
-        self._do(lambda store, p: pyarrow.fs.copy_files(p, str(folder), source_filesystem=store))
+        self._retry(lambda store, p: pyarrow.fs.copy_files(p, str(folder), source_filesystem=store))
 
     def delete(self) -> None:
         with suppress(FileNotFoundError):
-            self._do(lambda store, path: store.delete_file(path))
+            self._retry(lambda store, path: store.delete_file(path))
 
     def delete_folder(self) -> None:
         if self.exists():
-            self._do(lambda store, path: store.delete_dir(path))
+            self._retry(lambda store, path: store.delete_dir(path))
 
-    def _do(self, action: Callable[[Any, str], T]) -> T:
+    def _retry(self, action: Callable[[Any, str], T]) -> T:
         store, base = _connect(self.root)
         deadline = time.monotonic() + PATIENCE_SECONDS * (self.root in _answered)
         while True:

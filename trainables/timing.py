@@ -1,4 +1,4 @@
-"""Times a few real training steps, to estimate how long a sweep will take."""
+"""This module times a few real training steps, to estimate how long a sweep will take."""
 
 import math
 import time
@@ -15,7 +15,7 @@ _ENOUGH_SECONDS = 0.5
 
 
 class _ShortenedPack(Pack):
-    """Takes at most ``limit`` steps of each phase, and estimates the time of those it skips.
+    """This pack takes at most ``limit`` steps of each phase, and estimates the time of the rest.
 
     Each phase is scaled up on its own, because steps cost more in some phases than in others.
     """
@@ -25,22 +25,22 @@ class _ShortenedPack(Pack):
     def phase(self, name: str, epoch: int, steps: Sequence[int]) -> Iterator[Pack]:
         if not any(steps):
             return
-        few = [min(count, math.ceil(count * self.limit / max(steps))) for count in steps]
+        shortened = [min(count, math.ceil(count * self.limit / max(steps))) for count in steps]
         started = time.perf_counter()
-        yield from super().phase(name, epoch, few)
-        self.finite()  # waits for a GPU
-        self.seconds_skipped += (time.perf_counter() - started) * (sum(steps) / sum(few) - 1)
+        yield from super().phase(name, epoch, shortened)
+        self.finite()  # This waits for the GPU to finish.
+        self.seconds_skipped += (time.perf_counter() - started) * (sum(steps) / sum(shortened) - 1)
         self.steps += sum(steps)
 
 
 def seconds_per_step(job: Job, task: Task, threads: int) -> float:
-    """What a step of one of the job's trials takes, with its share of the scoring."""
+    """Estimate the seconds that one trial takes per step, with validation spread over the steps."""
     method = get_method(job.method)
     with configured_torch(threads):
         pack = start_pack(job, task, job.members, _ShortenedPack)
         assert isinstance(pack, _ShortenedPack)
         epochs = method.last_epoch(pack.shared)
-        # The first round warms up. Epoch 2 is typical, where BL-JUST's first skips g.
+        # The first round warms up. Epoch 2 is timed, because BL-JUST's first epoch can skip g.
         for attempt, limit in enumerate((1, 2, 8, 32)):
             pack.limit, pack.steps, pack.seconds_skipped = limit, 0, 0.0
             started = time.perf_counter()

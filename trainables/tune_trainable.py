@@ -1,4 +1,4 @@
-"""The Ray Tune face of the worker: one Tune trial carries out one `Job`."""
+"""This module adapts the worker to Ray Tune, where one Tune trial carries out one `Job`."""
 
 import socket
 import time
@@ -13,30 +13,30 @@ from trainables.worker_context import WorkerContext
 
 
 class PackTrainable(tune.Trainable):
-    """Reused from job to job, so PyTorch is imported and the data placed once a worker.
+    """This actor is reused between jobs, so each worker imports PyTorch and loads the data once.
 
-    Its config holds a ``job``, with ``report_every``, the seconds of training that a report covers;
-    or ``rest``, the seconds between reports of a worker that is only kept warm; or neither, for
-    one that is to give its resources back.
+    A config with a ``job`` trains it, and reports every ``report_every`` seconds. A config with
+    ``rest`` keeps the worker warm, and reports at that interval in seconds. A config with neither
+    makes the worker give its resources back.
     """
 
     def setup(  # type: ignore[override]
         self, config: dict[str, Any], context: WorkerContext, threads: int, gpus: float
     ) -> None:
         self._stack, self._notes = ExitStack(), dict[str, str]()
-        self._checkpoints, self._fitting = context.probe.checkpoints, dict[str, int]()
+        self._checkpoints, self._max_pack_sizes = context.probe.checkpoints, dict[str, int]()
         try:
-            self._equip(context, threads, gpus)
+            self._load_task(context, threads, gpus)
         except OSError as error:
             self._notes["storage_error"] = f"The node {socket.gethostname()} {error}"
         self.reset_config(config)
 
-    def _equip(self, context: WorkerContext, threads: int, gpus: float) -> None:
+    def _load_task(self, context: WorkerContext, threads: int, gpus: float) -> None:
         # The driver imports this file too, and has no use for PyTorch.
         with gc_frozen_imports():
             import torch
 
-            import trainables.worker  # noqa: F401  # For reset_config, while imports are cheap.
+            import trainables.worker  # noqa: F401  # Preload it for reset_config, with GC off.
             from trainables.packs.batch import default_device
             from trainables.process import configure_torch
             from trainables.tasks.task import Task
@@ -45,7 +45,7 @@ class PackTrainable(tune.Trainable):
         # A worker that asked for no GPU can still see one.
         device = default_device() if gpus else torch.device("cpu")
         if device.type == "cuda":
-            # Ray only counts shares. This makes a pack fit its own, and spare its neighbours'.
+            # Ray doesn't enforce GPU fractions, so cap the memory to protect the other workers.
             torch.cuda.set_per_process_memory_fraction(float(gpus))
         elif gpus:
             self._notes["warning"] = (
@@ -60,7 +60,9 @@ class PackTrainable(tune.Trainable):
         self._rest, self._reports = new_config.get("rest"), None
         self._report_every = new_config.get("report_every", 0.0)
         if "job" in new_config and "storage_error" not in self._notes:
-            self._reports = run_job(new_config["job"], self._task, self._checkpoints, self._fitting)
+            self._reports = run_job(
+                new_config["job"], self._task, self._checkpoints, self._max_pack_sizes
+            )
         return True
 
     def step(self) -> dict[str, Any]:
@@ -75,7 +77,7 @@ class PackTrainable(tune.Trainable):
             time.sleep(self._rest)
             return False
         if self._reports is None:
-            raise RuntimeError("retired")  # Tune keeps one spare worker unless it has failed
+            raise RuntimeError("retired")  # Tune keeps one spare worker unless it has failed.
         deadline = time.monotonic() + self._report_every
         try:
             for reports in self._reports:

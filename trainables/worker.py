@@ -1,4 +1,4 @@
-"""The one training loop: carries out a `Job`, an epoch at a time."""
+"""This module holds the training loop, which carries out a `Job` one epoch at a time."""
 
 import json
 import math
@@ -41,14 +41,13 @@ def start_pack(
     network = task.network(model, partial(method.unsupervised_head, task, shared))
     network.to(task.device, torch.float64 if shared.precision == "float64" else torch.float32)
     pack = kind.start(network, job.seed, params, method.keeps_average)
-    # Only where it has been measured to agree: a GPU's float32 convolutions round to 10 bits.
+    # Finite differences were validated only on CPUs. A GPU's float32 convolutions round to 10 bits.
     true_float32 = task.device.type == "cpu" and shared.precision == "float32"
     pack.layout.uses_finite_difference = true_float32 and model.allows_finite_difference
     # A user's module may wait on the device or keep state in Python, which a graph would miss.
     if task.device.type == "cuda" and not isinstance(model, Factory):
-        pack.layout.architecture = repr(
-            (model, network, shared.precision, task.dataset.input_shape)
-        )
+        architecture = model, network, shared.precision, task.dataset.input_shape
+        pack.layout.architecture = repr(architecture)
     return pack
 
 
@@ -60,7 +59,7 @@ def run_job(
     A pack that raises is halved and retried, until only the members at fault have failed.
     ``fitting`` remembers, from job to job, how large a pack of each kind the memory holds.
     """
-    fitting, kind = {} if fitting is None else fitting, _kind(job)
+    fitting, kind = {} if fitting is None else fitting, _memory_key(job)
     waiting = [list(job.members)]
     while waiting:
         trials = waiting.pop()
@@ -92,8 +91,8 @@ def run_job(
                 waiting += [left[len(left) // 2 :], left[: len(left) // 2]]
 
 
-def _kind(job: Job) -> str:
-    """Equal for jobs whose members each need the same memory."""
+def _memory_key(job: Job) -> str:
+    """Return a key that is equal for jobs whose members each need the same amount of memory."""
     varying, params = get_method(job.method).params.per_member, next(iter(job.members.values()))
     shared = {name: value for name, value in params.items() if name not in varying}
     return json.dumps([job.method, job.model, shared], sort_keys=True)
@@ -112,7 +111,7 @@ def _reason(error: Exception) -> str:
 
 
 class _Training:
-    """Trials at the same epoch. ``histories`` holds those that have not ended."""
+    """This trains trials from one epoch on as a pack. ``histories`` drops those that diverge."""
 
     def __init__(self, job: Job, task: Task, folder: StoragePath, trials: list[int]) -> None:
         self._job, self._task, self._folder = job, task, folder
@@ -134,7 +133,7 @@ class _Training:
         for epoch in range(reached + 1, stop + 1):
             started = time.monotonic()
             method.train_epoch(pack, self._task, epoch)
-            faults = self._close_epoch(pack, epoch, started)
+            faults = self._finish_epoch(pack, epoch, started)
             reports = self._report(pack, "running", since=epoch - 1, faults=faults)
             if faults:
                 for trial in faults:
@@ -155,8 +154,8 @@ class _Training:
             self._save(pack, done=stop == last)
         yield self._report(pack, "done" if stop == last else "paused", since=stop)
 
-    def _close_epoch(self, pack: Pack, epoch: int, started: float) -> dict[int, str]:
-        """Score the epoch. Returns the reason for each trial that diverged in it."""
+    def _finish_epoch(self, pack: Pack, epoch: int, started: float) -> dict[int, str]:
+        """Score the epoch, and return the reason for each trial that diverged in it."""
         scores = self._task.score(pack, self._task.dataset.validation, self._job.metric)
         points, faults = pack.take_records(), {}
         seconds = (time.monotonic() - started) / len(pack)
@@ -177,6 +176,7 @@ class _Training:
         tests: list[Any] = [None] * len(pack)
         if state == "done" and self._job.test:
             tests = self._task.score(pack, self._task.dataset.test, self._job.metric)
+        step_counts = pack.state["steps"].tolist()
         return [
             Progress(
                 trial,
@@ -187,9 +187,7 @@ class _Training:
                 faults.get(trial, ""),
                 test=test,
             )
-            for trial, steps, test in zip(
-                pack.trials, pack.state["steps"].tolist(), tests, strict=True
-            )
+            for trial, steps, test in zip(pack.trials, step_counts, tests, strict=True)
         ]
 
     def _save(self, pack: Pack, done: bool) -> None:
@@ -206,11 +204,9 @@ class _Training:
                 raise StorageError(str(error)) from error
 
     def _config(self, trial: int, epoch: int) -> list[Any]:
-        """All that has shaped a trial up to ``epoch``. Siblings' agree as far as their trunk."""
+        """Return all that shapes a trial up to ``epoch``. Siblings match until their trunk ends."""
         job, method = self._job, get_method(self._job.method)
         params = job.members[trial]
         if epoch <= (method.trunk_epoch(method.params.parse(params)) or 0):
-            params = {
-                name: value for name, value in params.items() if name not in method.after_trunk
-            }
+            params = {k: v for k, v in params.items() if k not in method.after_trunk}
         return [job.method, job.model, job.seed, params, self._task.dataset.fingerprint]

@@ -1,4 +1,4 @@
-"""All that a worker needs besides its jobs, and how it reaches a node that shares no disk."""
+"""This module delivers the data and code that a worker needs, even without a shared disk."""
 
 import secrets
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ _PROBE = ".probe"
 
 @dataclass(frozen=True)
 class NodeProbe:
-    """Finds out whether a node can work for this driver."""
+    """A probe checks that a node has the driver's release and can use its checkpoint storage."""
 
     checkpoints: StoragePath
     token: bytes
@@ -37,7 +37,7 @@ class NodeProbe:
         (self.checkpoints / _PROBE).delete()
 
     def check(self) -> None:
-        """Raises OSError, with words that follow the node's name."""
+        """Raise OSError if this node can't be used. The message reads on from the node's name."""
         if (own := version("semisweep")) != self.release:
             raise OSError(f"has semisweep {own}, and the driver has {self.release}")
         answer = self.checkpoints / f"{_PROBE}-{secrets.token_hex(4)}"
@@ -59,11 +59,11 @@ class WorkerContext:
     probe: NodeProbe
     python_path: tuple[str, ...]
     cache_folder: Callable[[], Path]
-    """Called on the worker's own node."""
+    """This is called on the worker's own node, to find that node's cache."""
     code: bytes | None = None
-    """Users' modules and pretrained weights, from `zip_files`."""
+    """This is the archive of users' modules and pretrained weights that `zip_files` made."""
     shared_cache: StoragePath | None = None
-    """Holds the decoded images or clips, for nodes whose cache lacks them."""
+    """This holds the decoded images or clips, for nodes whose own cache lacks them."""
 
     def fill_shared_cache(self) -> None:
         if self.shared_cache is None or not isinstance(self.dataset.inputs, MappedArray):
@@ -75,7 +75,7 @@ class WorkerContext:
 
     @contextmanager
     def received(self) -> Iterator[Dataset]:
-        """On a worker. Raises OSError as `NodeProbe.check` does."""
+        """Set up a worker and yield its data set. Raise OSError as `NodeProbe.check` does."""
         self.probe.checkpoints.trust()
         self.probe.check()
         dataset = self.dataset
@@ -94,7 +94,6 @@ class WorkerContext:
         cache, name = Cache(self.cache_folder()), path.parent.name
         key = name.rpartition("-")[0]
         cache.root.mkdir(parents=True, exist_ok=True)
-        with FileLock(cache.root / f".{name}.lock"):  # one download serves the node's workers
-            return (
-                cache.get(key) or cache.add(key, (self.shared_cache / name).download)
-            ) / path.name
+        with FileLock(cache.root / f".{name}.lock"):  # The node's workers share one download.
+            entry = cache.get(key) or cache.add(key, (self.shared_cache / name).download)
+            return entry / path.name

@@ -1,4 +1,4 @@
-"""The registry of methods."""
+"""This package holds the training methods, and looks them up by name."""
 
 from inspect import isabstract
 
@@ -22,7 +22,7 @@ METHODS: dict[str, type[Method]] = {
 
 
 def get_method(name: str) -> Method:
-    """A registered method, or a user's ``module:Class``."""
+    """Return the method registered as ``name``, or a user's own given as ``module:Class``."""
     if ":" in name:
         found = resolve(name, "method")
         if not (isinstance(found, type) and issubclass(found, Method)) or isabstract(found):

@@ -1,4 +1,4 @@
-"""What every method provides. A method's file needs no import of PyTorch."""
+"""This module defines the interface of a method, whose own file need not import PyTorch."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     from trainables.tasks.task import Task
 
 
-def cosine(done: float) -> float:
-    """Falls from 1 to 0 as ``done`` goes from 0 to 1."""
-    return (1 + math.cos(math.pi * done)) / 2
+def cosine(progress: float) -> float:
+    """Return a cosine decay factor that falls from 1 to 0 as ``progress`` goes from 0 to 1."""
+    return (1 + math.cos(math.pi * progress)) / 2
 
 
 class Params(Settings):
-    """The parameters that every method takes. docs/methods.md explains each."""
+    """Every method takes these parameters. docs/methods.md explains each."""
 
     per_member: ClassVar[frozenset[str]] = frozenset(
         {"weight_decay", "warmup_steps", "clip_norm", "noise"}
@@ -34,15 +34,15 @@ class Params(Settings):
         {"epochs", "labeled_batch", "unlabeled_batch", "precision", "micro_batch"}
         | {"augment", "noise", "flip", "label_smoothing", "warmup_steps", "clip_norm"}
     )
-    """As a baseline, the method takes these from the space that it is compared with."""
+    """When the method is a baseline, it copies these from the main method's search space."""
     inherited_if_chosen: ClassVar[frozenset[str]] = frozenset()
-    """It takes these too, but only if the user changed them, to values that it accepts."""
+    """A baseline copies these too, but only if the user changed them to values that it accepts."""
     learning_rates: ClassVar[tuple[str, ...]] = ("lr",)
-    """A baseline's ranges for these widen to include the user's."""
+    """A baseline's ranges for these learning rates are widened to include the user's."""
     epoch_lengths: ClassVar[tuple[str, ...]] = ("steps_per_epoch",)
-    """These count steps in each epoch. A baseline's scale with the user's training length."""
+    """These count steps per epoch. A baseline scales them with the user's training length."""
     trial_lengths: ClassVar[tuple[str, ...]] = ()
-    """These count steps that a trial takes once, and scale in the same way."""
+    """These count steps that a trial takes only once. A baseline scales them in the same way."""
 
     epochs: PositiveCount = 18
     labeled_batch: PositiveCount = 32
@@ -59,12 +59,12 @@ class Params(Settings):
     label_smoothing: Fraction = 0.0
 
     def scores_average(self) -> bool:
-        """Whether the moving average of the weights is the model that is scored and exported."""
+        """Return whether the moving average of the weights is what is scored and exported."""
         return False
 
 
 class CosineParams(Params):
-    """For methods with one rate, which falls along a cosine over epochs of equal length."""
+    """These parameters suit a method with one cosine-decayed learning rate and equal epochs."""
 
     per_member = Params.per_member | {"lr"}
 
@@ -79,33 +79,33 @@ class CosineParams(Params):
 
 @dataclass(frozen=True)
 class Rung:
-    """After ``epoch``, only the best share ``kept`` of trials go on."""
+    """After ``epoch``, only the best fraction ``kept`` of the trials go on training."""
 
     epoch: int
     kept: float
 
 
 class Method(ABC):
-    """A way of training, written once for a pack of any size on any device."""
+    """A method is a training algorithm, written once for a pack of any size on any device."""
 
     params: ClassVar[type[Params]]
     uses_unlabeled: ClassVar[bool] = True
     needs_classes: ClassVar[str] = ""
-    """Why it can't learn from transcripts, if it can't."""
+    """If the method can't learn from transcripts, this tells the user why."""
     keeps_average: ClassVar[bool] = False
-    """Whether packs carry a moving average of the weights, for `Pack.update_average`."""
+    """If true, packs keep a moving average of the weights, which `Pack.update_average` updates."""
     halving: ClassVar[tuple[tuple[float, float], ...]] = ((1 / 9, 1 / 6), (2 / 9, 1 / 4))
-    """Each pair is a rung's position as a fraction of the epochs, and the fraction that it keeps."""
+    """Each pair gives a rung's position as a fraction of the epochs, and the fraction it keeps."""
     after_trunk: ClassVar[tuple[str, ...]] = ()
-    """Per-member parameters that act only after `trunk_epoch`, so that trials can share a trunk."""
+    """These per-member parameters act only after `trunk_epoch`, so siblings may differ in them."""
 
     @abstractmethod
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        """The default search space for this data, written as a spec's ``params``."""
+        """Return the default search space for this data, in the form of a spec's ``params``."""
 
     @abstractmethod
     def steps(self, params: Any) -> int:
-        """How many steps a whole trial takes."""
+        """Return the number of training steps in a whole trial."""
 
     @abstractmethod
     def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:
@@ -128,7 +128,7 @@ class Method(ABC):
         return int(params.epochs)
 
     def rungs(self, params: Any) -> list[Rung]:
-        """Where a trial may be judged. Never on its first epoch alone."""
+        """Return the rungs at which a trial may be pruned. None comes before the end of epoch 2."""
         by_epoch = {
             max(math.ceil(round(part * params.epochs, 9)), 2): kept for part, kept in self.halving
         }
@@ -139,7 +139,7 @@ class Method(ABC):
 
 
 def common_space(dataset: Dataset) -> dict[str, Any]:
-    """What suits a kind of data under any method."""
+    """Return the search space entries that suit this kind of data under any method."""
     space: dict[str, Any] = {} if dataset.transcribe else {"label_smoothing": 0.1}
     batches: dict[str, dict[str, Any]] = {
         "table": {"labeled_batch": 64, "unlabeled_batch": 128, "noise": log_range(0.03, 0.8)},
@@ -150,7 +150,7 @@ def common_space(dataset: Dataset) -> dict[str, Any]:
 
 
 def epoch_steps(dataset: Dataset, times: float = 1.0) -> int:
-    """A default length. More examples repay more steps, though far from in proportion."""
+    """Return a default number of steps per epoch, which grows as the data size's square root."""
     examples = len(dataset.labeled) + len(dataset.unlabeled)
     return math.ceil(times * min(max(math.sqrt(examples), 10), 300))
 

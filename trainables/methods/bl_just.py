@@ -43,7 +43,7 @@ class BlJustParams(LowerLossParams):
         return (k - 1) * self.gamma_max / self.epochs
 
     def n1_at(self, k: int) -> int:
-        """Self-labels skip epoch 1's exploring: an untrained φ's guesses can ruin θ for good."""
+        """Return N1, or 0 in epoch 1 with self-labels, where an untrained φ can ruin θ for good."""
         return 0 if k == 1 and self.unsupervised_loss == "self-labels" else self.n1
 
     def decay(self, progress: float) -> float:
@@ -52,7 +52,7 @@ class BlJustParams(LowerLossParams):
 
 class BlJust(Method):
     params: ClassVar[type[Params]] = BlJustParams
-    # An early epoch has seen little of γm, so it says little about the last until the 4th of 18.
+    # γ starts small, so scores say little about the final result until epoch 4 of 18.
     halving: ClassVar[tuple[tuple[float, float], ...]] = ((2 / 9, 1 / 5),)
     after_trunk: ClassVar[tuple[str, ...]] = ("tau", "n3")
 

@@ -1,4 +1,4 @@
-"""BL-JUST's special cases, which run its loop with some parameters held constant."""
+"""These special cases of BL-JUST run its training loop with some parameters held constant."""
 
 from typing import Any, ClassVar, Literal
 
@@ -21,23 +21,23 @@ def _without(params: type[Params], *unused: str, **constants: Any) -> type[Param
 class Supervised(BlJust):
     """The supervised baseline has N1 = 0 and γ = 0."""
 
-    _of_g = LowerLossParams.model_fields.keys() - Params.model_fields.keys()
-    params = _without(BlJustParams, "rho", *_of_g, n1=0, gamma_max=0.0)
+    _g_params = LowerLossParams.model_fields.keys() - Params.model_fields.keys()
+    params = _without(BlJustParams, "rho", *_g_params, n1=0, gamma_max=0.0)
     uses_unlabeled = False
-    # As the usual baseline it is pruned later and more gently. It has no siblings, since its
-    # fine-tuning is only more of the same training.
+    # Because it is the usual baseline, it is pruned later and more gently. It has no siblings,
+    # because its fine-tuning is only more of the same training.
     halving = ((1 / 3, 1 / 3),)
     after_trunk = ()
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        # Few rows or images are soon overfitted, while CTC goes on gaining.
-        ends = {"table": (0.1, 4), "image": (0.25, 1.5), "audio": (1, 3)}[dataset.kind]
-        n2 = log_range(*(epoch_steps(dataset, end) for end in ends))
+        # A small labelled set of rows or images is soon overfitted, while CTC keeps improving.
+        bounds = {"table": (0.1, 4), "image": (0.25, 1.5), "audio": (1, 3)}[dataset.kind]
+        n2 = log_range(*(epoch_steps(dataset, bound) for bound in bounds))
         return super().space(dataset) | {"n2": n2, "weight_decay": log_range(0.01, 1)}
 
 
 class _PretrainParams(BlJustParams):
-    # Self-labels would come from a φ that has seen no label.
+    # Self-labels are left out, because they would come from a φ that has seen no label.
     unsupervised_loss: Literal["infonce", "best-rq", "cpc"] = "infonce"
 
 
@@ -47,13 +47,13 @@ class PretrainFinetune(BlJust):
     params = _without(_PretrainParams, "alpha", n2=0, gamma_max=0.0)
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        joint, alone = BlJust().space(dataset), Supervised().space(dataset)["n2"]
+        joint, supervised = BlJust().space(dataset), Supervised().space(dataset)["n2"]
         epochs = self.params().epochs
         return super().space(dataset) | {
             "unsupervised_loss": ["best-rq", "cpc"] if dataset.kind == "audio" else "infonce",
             "n1": joint["n2"],
             "rho": joint["alpha"],
-            "n3": log_range(epochs * alone["low"], epochs * alone["high"]),
+            "n3": log_range(epochs * supervised["low"], epochs * supervised["high"]),
             "tau": log_range(joint["alpha"]["low"] / 3, joint["alpha"]["high"]),
         }
 

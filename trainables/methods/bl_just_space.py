@@ -1,4 +1,4 @@
-"""The settings of BL-JUST's unsupervised losses, and its default search space."""
+"""This module holds the settings of BL-JUST's unsupervised losses, and its default search space."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -73,7 +73,7 @@ _BY_KIND: dict[str, dict[str, Any]] = {
 
 
 def default_space(dataset: Dataset) -> dict[str, Any]:
-    # A table's step costs little, and its trials of unlike lengths pack well.
+    # Tables get a wider range, because their steps are cheap and unequal trials still pack well.
     shortest, longest = (1, 2) if dataset.kind == "table" else (0.9, 1.2)
     space: dict[str, Any] = common_space(dataset) | {
         "schedule": "cosine",

@@ -1,6 +1,6 @@
-"""FixMatch (Sohn et al., arXiv 2001.07685), a baseline for classification.
+"""FixMatch (Sohn et al., arXiv 2001.07685) is a baseline for classification.
 
-The model's confident guesses on a weak view of unlabelled examples are its targets on a strong
+The model's confident predictions on a weak view of unlabelled examples are its targets on a strong
 view. The strong view is our own augmentation at three times the strength, not RandAugment.
 """
 
@@ -36,9 +36,9 @@ class FixMatch(Method):
     needs_classes = "it trusts a guess by its class probability, which a transcript lacks"
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        # Smoothed labels teach a confidence of nine tenths of the way from chance to 1, at most.
+        # Label smoothing caps the confidence at nine tenths of the way from chance to 1.
         chance = 1 / len(dataset.classes)
-        low, high = (round(chance + way * (1 - chance), 2) for way in (0.3, 0.85))
+        low, high = (round(chance + part * (1 - chance), 2) for part in (0.3, 0.85))
         return common_space(dataset) | {
             "steps_per_epoch": epoch_steps(dataset, 1.5 if dataset.kind == "table" else 1),
             "lr": log_range(0.01, 1 if dataset.kind == "table" else 0.3),
@@ -53,17 +53,16 @@ class FixMatch(Method):
     def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:
         steps = [pack.shared.steps_per_epoch] * len(pack)
         for step, live in enumerate(pack.phase("match", epoch, steps)):
-            live.record(
-                "supervised_loss", live.accumulate(task.supervised_loss, task.labeled(live))
-            )
-            loss, weight = partial(_guessed_loss, task), live.scalar("unlabeled_weight")
+            supervised_loss = live.accumulate(task.supervised_loss, task.labeled(live))
+            live.record("supervised_loss", supervised_loss)
+            loss, weight = partial(_pseudo_label_loss, task), live.scalar("unlabeled_weight")
             live.record("unsupervised_loss", live.accumulate(loss, task.unlabeled(live), weight))
             live.step(live.scalar("lr") * pack.shared.decay(epoch, step))
 
 
-def _guessed_loss(task: Task, pack: Pack, batch: Batch) -> Tensor:
-    confidence, guesses = pack.predict(task.view(pack, batch)).softmax(-1).max(-1)
+def _pseudo_label_loss(task: Task, pack: Pack, batch: Batch) -> Tensor:
+    confidence, pseudo_labels = pack.predict(task.view(pack, batch)).softmax(-1).max(-1)
     kept = confidence >= pack.scalar("confidence_threshold")[:, None]
     pack.record("kept", kept.to(pack.dtype).mean(1))
-    scores = pack.forward(task.view(pack, batch, _STRONG)).log_softmax(-1)
-    return -(scores.gather(2, guesses[..., None]).squeeze(2) * kept).mean(1)
+    log_probabilities = pack.forward(task.view(pack, batch, _STRONG)).log_softmax(-1)
+    return -(log_probabilities.gather(2, pseudo_labels[..., None]).squeeze(2) * kept).mean(1)

@@ -1,4 +1,4 @@
-"""The lower-level losses g, each with its head η. Each returns a value ``[P]`` for each member."""
+"""These are BL-JUST's lower-level losses g and their heads η. Each loss has shape ``[P]``."""
 
 from abc import ABC, abstractmethod
 from functools import cache
@@ -18,7 +18,7 @@ from trainables.tasks.task import Task
 
 class LowerLoss(ABC):
     is_supervised = False
-    """Whether `loss` is the supervised loss, on targets that `batch` makes."""
+    """If true, `loss` is the supervised loss on targets that `batch` makes."""
 
     def term(self, task: Task) -> Term:
         """Return g on unlabelled batches, as a term of an objective."""
@@ -30,11 +30,10 @@ class LowerLoss(ABC):
         )
 
     @abstractmethod
-    def head(self, features: int, task: Task, params: Any) -> nn.Module:
-        """η."""
+    def head(self, features: int, task: Task, params: Any) -> nn.Module: ...
 
     def batch(self, pack: Pack, task: Task) -> Batch:
-        """This step's batch, whole. `loss` may be given a piece of it at a time."""
+        """Return this step's whole batch. `loss` may be given one micro-batch of it at a time."""
         return task.unlabeled(pack)
 
     @abstractmethod
@@ -42,16 +41,17 @@ class LowerLoss(ABC):
 
 
 class SelfLabels(LowerLoss):
-    """The model labels the pool, and learns those labels from a stronger view.
+    """The model pseudo-labels unlabelled data, and learns those labels from a stronger view.
 
-    Left to itself it drifts toward the labels that it already favours. So each label's score has
+    Left to itself, it drifts toward the labels that it already favours. So each label's score gets
     an offset: ``balance`` times a moving average of how much less often than expected it is
-    guessed. That relaxes the equal shares which SeLa (Asano et al., arXiv 1911.05371) enforces, so
-    a pool with other shares is not bent far. The offsets are all of η, for φ makes the scores.
+    predicted. This relaxes the equal proportions that SeLa (Asano et al., arXiv 1911.05371)
+    enforces, so imbalanced data is distorted little. η holds only the offsets, because φ does the
+    scoring.
     """
 
     is_supervised = True
-    _RATE, _MOST_SURPLUS = 0.005, 20
+    _RATE, _MAX_SURPLUS = 0.005, 20
 
     def head(self, features: int, task: Task, params: Any) -> nn.Module:
         head = nn.Module()
@@ -59,7 +59,7 @@ class SelfLabels(LowerLoss):
         return head
 
     def batch(self, pack: Pack, task: Task) -> Batch:
-        """Views, with the targets ``[P, B, ...]`` that each member guesses from the originals."""
+        """Return augmented views, with targets ``[P, B, ...]`` predicted from the originals."""
         plain, known = task.unlabeled(pack), task.known_labels
         scores = [
             task.objective.likelihoods(pack.predict(piece), known.targets)
@@ -68,7 +68,7 @@ class SelfLabels(LowerLoss):
         offsets = pack.buffer("unsupervised", "offsets")
         probabilities = log_softmax(torch.cat(scores, 1) + offsets[:, None]).exp()
         count = len(known.prior)
-        shortfall = (1 - probabilities.mean(1) / known.prior).clamp(min=-self._MOST_SURPLUS)
+        shortfall = (1 - probabilities.mean(1) / known.prior).clamp(min=-self._MAX_SURPLUS)
         offsets.lerp_(shortfall * pack.scalar("balance")[:, None], self._RATE)
         best, guesses = probabilities.max(-1)
         # Confidence runs from chance to certainty, and so means the same for any number of labels.
@@ -82,7 +82,7 @@ class SelfLabels(LowerLoss):
 
 
 class InfoNce(LowerLoss):
-    """How badly each example finds its other view among the batch's, both ways round."""
+    """InfoNCE matches each example to its other view within the batch, in both directions."""
 
     def head(self, features: int, task: Task, params: Any) -> nn.Module:
         return ExampleHead(features, 64)
@@ -95,11 +95,11 @@ class InfoNce(LowerLoss):
         scale = (torch.linalg.vecdot(outputs, outputs)[..., None] + 1e-20).rsqrt()
         first, second = (outputs * (scale * pack.shared.temperature**-0.5)).chunk(2, dim=1)
         similarity = torch.bmm(first, second.mT)
-        return (_misses(similarity, 2) + _misses(similarity, 1)).mean(1) / 2
+        return (_contrastive(similarity, 2) + _contrastive(similarity, 1)).mean(1) / 2
 
 
 class BestRq(LowerLoss):
-    """Predict masked frames' codes in a fixed random book (Chiu et al., arXiv 2202.01855)."""
+    """BEST-RQ (Chiu et al., arXiv 2202.01855) predicts masked frames' fixed random codes."""
 
     _STACKED, _DIMENSIONS = 4, 16
 
@@ -114,15 +114,14 @@ class BestRq(LowerLoss):
         masked = begun[:, params.mask_span :] > begun[:, : -params.mask_span]
         masked &= within(lengths, frames.shape[1])
         noise = 0.1 * torch.randn(frames.shape[2], device=frames.device).to(frames.dtype)
-        hidden = batch.with_inputs(torch.where(masked[..., None], noise, frames))
-        logits, kept = pack.forward(hidden, head="unsupervised")
+        corrupted = batch.with_inputs(torch.where(masked[..., None], noise, frames))
+        logits, out_lengths = pack.forward(corrupted, head="unsupervised")
 
-        # The input frame at the middle of each output frame, whatever the model's stride.
-        places = torch.arange(logits.shape[2], device=frames.device)
-        middles = ((2 * places + 1) * lengths[:, None] // (2 * kept[:, None])).minimum(
-            lengths[:, None] - 1
-        )
-        scored = masked.gather(1, middles) & within(kept, logits.shape[2])
+        # Find the input frame at the middle of each output frame, whatever the model's stride.
+        positions = torch.arange(logits.shape[2], device=frames.device)
+        middles = (2 * positions + 1) * lengths[:, None] // (2 * out_lengths[:, None])
+        middles = middles.minimum(lengths[:, None] - 1)
+        scored = masked.gather(1, middles) & within(out_lengths, logits.shape[2])
         around = middles[..., None] + torch.arange(self._STACKED, device=frames.device) - 1
         codes = self._codes(frames_at(frames, lengths, around).flatten(2), params.codes)
         index = codes.expand(len(logits), -1, -1)[..., None]
@@ -130,15 +129,17 @@ class BestRq(LowerLoss):
         return (losses * scored).sum((1, 2)) / scored.sum().clamp(min=1)
 
     def _codes(self, stacked: Tensor, count: int) -> Tensor:
-        projection, book = _quantiser(stacked.shape[-1], self._DIMENSIONS, count, stacked.device)
-        # Without this, loudness alone would pick the code, and few codes would be used.
-        shapes = functional.layer_norm(stacked.float(), stacked.shape[-1:])
-        return (shapes @ projection @ book).max(-1).indices
+        projection, codebook = _quantiser(
+            stacked.shape[-1], self._DIMENSIONS, count, stacked.device
+        )
+        # Without normalising, loudness alone would pick the code, and few codes would be used.
+        normalised = functional.layer_norm(stacked.float(), stacked.shape[-1:])
+        return (normalised @ projection @ codebook).max(-1).indices
 
 
 class Cpc(LowerLoss):
-    """From 20 frames of context, tell each of the next 12 from other windows' (van den Oord et al.,
-    arXiv 1807.03748). The encoder sees the context alone, so it need not be causal."""
+    """CPC (van den Oord et al., arXiv 1807.03748) uses 20 frames of context to tell each of the
+    next 12 from other windows' frames. The encoder sees only the context, so need not be causal."""
 
     _CONTEXT, _AHEAD, _WINDOWS = 20, 12, (2, 8)
 
@@ -148,9 +149,8 @@ class Cpc(LowerLoss):
     def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
         frames, device, span = batch.inputs, batch.inputs.device, self._CONTEXT + self._AHEAD
         assert batch.lengths is not None
-        windows = min(
-            max(task.dataset.typical_frames() // span, self._WINDOWS[0]), self._WINDOWS[1]
-        )
+        fewest, most = self._WINDOWS
+        windows = min(max(task.dataset.typical_frames() // span, fewest), most)
         lengths = batch.lengths[:, None]
         context = (lengths * self._CONTEXT // span).clamp(1, self._CONTEXT).expand(-1, windows)
         room = (lengths - span + 1).clamp(min=1)
@@ -162,7 +162,7 @@ class Cpc(LowerLoss):
 
         guesses = pack.forward(Batch(past, lengths=context.flatten()), head="unsupervised")
         guesses = guesses.unflatten(2, future.shape[1:]) * future.shape[2] ** -0.5
-        return _misses(torch.einsum("pmkf,nkf->pkmn", guesses, future), 3).mean((1, 2))
+        return _contrastive(torch.einsum("pmkf,nkf->pkmn", guesses, future), 3).mean((1, 2))
 
 
 LOWER_LOSSES: dict[str, LowerLoss] = {
@@ -173,8 +173,8 @@ LOWER_LOSSES: dict[str, LowerLoss] = {
 }
 
 
-def _misses(scores: Tensor, dim: int) -> Tensor:
-    """The cross-entropy of square score matrices whose right answers lie on the diagonal."""
+def _contrastive(scores: Tensor, dim: int) -> Tensor:
+    """Return the cross-entropy of square score matrices whose targets lie on the diagonal."""
     return scores.log_softmax(dim).diagonal(dim1=-2, dim2=-1).neg()
 
 
@@ -184,5 +184,5 @@ def _quantiser(
 ) -> tuple[Tensor, Tensor]:
     generator = torch.Generator().manual_seed(0)
     projection = torch.randn(inputs, dimensions, generator=generator)
-    book = functional.normalize(torch.randn(dimensions, codes, generator=generator), dim=0)
-    return projection.to(device), book.to(device)
+    codebook = functional.normalize(torch.randn(dimensions, codes, generator=generator), dim=0)
+    return projection.to(device), codebook.to(device)

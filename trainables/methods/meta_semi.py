@@ -1,12 +1,12 @@
-"""Meta-Semi (Wang, Guo, Song and Huang, arXiv 2007.02394), for classification.
+"""Meta-Semi (Wang, Guo, Song and Huang, arXiv 2007.02394) is a method for classification.
 
-Each step mixes the labelled batch X with itself, and X ∪ U with itself under a teacher's soft
-labels. A mixed example j is kept if a virtual SGD step on its loss ℓ_j would not raise the loss L
-on mixed X. That derivative is a negative multiple of ⟨∇L, ∇ℓ_j⟩, so one forward-mode pass along
-∇L, or a finite difference, decides every example with no second-order graph.
+Each step applies MixUp to the labelled batch X, and to X ∪ U under a teacher's soft labels. A mixed
+example j is kept if a virtual SGD step on its loss ℓ_j would not raise the loss L on mixed X. The
+change in L is a negative multiple of ⟨∇L, ∇ℓ_j⟩, so one forward-mode pass along ∇L, or a finite
+difference, decides every example with no second-order graph.
 
 The teacher, which sets are mixed, keeping ties, the optimiser and the lack of a separate labelled
-term are our reading; the paper's full text was not at hand.
+term are our interpretation, because the paper's full text was not at hand.
 """
 
 from __future__ import annotations
@@ -28,12 +28,9 @@ if TYPE_CHECKING:
 
 
 class MetaSemiParams(CosineParams):
-    per_member = CosineParams.per_member | {
-        "beta",
-        "teacher_decay",
-        "consistency",
-        "teacher_temperature",
-    }
+    per_member = CosineParams.per_member.union(
+        {"beta", "teacher_decay", "consistency", "teacher_temperature"}
+    )
 
     beta: Positive = 0.5
     teacher_decay: Fraction = 0.95
@@ -51,7 +48,7 @@ class MetaSemi(Method):
     needs_classes = "its MixUp blends class probabilities, and two transcripts have no blend"
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
-        # A table's small, shallow model takes high rates, and its rows may blend badly.
+        # A table's small, shallow model takes high learning rates, and MixUp may suit rows badly.
         is_table = dataset.kind == "table"
         return common_space(dataset) | {
             "steps_per_epoch": epoch_steps(dataset, 1.5 if is_table else 0.5),
@@ -72,13 +69,13 @@ class MetaSemi(Method):
             kept = self.weigh(live, task, labeled, everything).sum(1)
             live.scale_gradient(1 / kept.clamp(min=1))
             if any(params.consistency for params in live.params):
-                live.accumulate(_disagreement, unlabeled, live.scalar("consistency"))
+                live.accumulate(_consistency_loss, unlabeled, live.scalar("consistency"))
             live.step(live.scalar("lr") * pack.shared.decay(epoch, step), only=kept > 0)
             live.update_average(live.scalar("teacher_decay"))
             live.record("kept", kept / len(everything))
 
     def mix(self, pack: Pack, task: Task) -> tuple[Batch, Batch, Batch]:
-        """X̃, Ũ, and U with the teacher's labels."""
+        """Return X̃ (the MixUp of X), Ũ (the MixUp of X ∪ U), and U with the teacher's labels."""
         labeled = task.labeled(pack)
         labeled = labeled.with_targets(labeled.labels.expand(len(pack), -1, -1))
         plain = task.unlabeled(pack)
@@ -96,7 +93,7 @@ class MetaSemi(Method):
         return task.log_softmax(pack.predict(plain, averaged=True) / temperature).exp()
 
     def weigh(self, pack: Pack, task: Task, labeled: Batch, everything: Batch) -> Tensor:
-        """The weights w ``[P, B]`` of Ũ. Leaves the gradient of Σ w_j·ℓ_j in the pack."""
+        """Return Ũ's 0/1 weights w ``[P, B]``, and leave the gradient of Σ w_j·ℓ_j in the pack."""
         with pack.frozen_batch_norm():
             pack.record("supervised_loss", pack.accumulate(task.supervised_loss, labeled))
         direction = pack.take_gradient()
@@ -114,7 +111,7 @@ class MetaSemi(Method):
         return weights
 
 
-def _disagreement(pack: Pack, unlabeled: Batch) -> Tensor:
-    """The squared distance from the teacher's class probabilities, as in Mean Teacher."""
+def _consistency_loss(pack: Pack, unlabeled: Batch) -> Tensor:
+    """Return the squared distance from the teacher's class probabilities, as in Mean Teacher."""
     with pack.frozen_batch_norm():
         return (pack.forward(unlabeled).softmax(-1) - unlabeled.labels).square().sum(-1).mean(1)

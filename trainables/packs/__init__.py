@@ -1,1 +1,1 @@
-"""Many trials trained as one batched computation."""
+"""This package trains many trials as one batched computation."""

@@ -1,5 +1,3 @@
-"""A batch of examples."""
-
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
@@ -17,16 +15,16 @@ def default_device() -> torch.device:
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
-    """Copy without waiting for the device's queue."""
+    """Copy an array to the device without waiting for the work that is queued there."""
     return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Inputs ``[B, ...]`` and their targets, which all members of a pack lam.
+    """A batch holds inputs ``[B, ...]`` and their targets, which a pack's members share.
 
-    Clips are ``[B, T, mels]``, padded with zeros past their ``lengths [B]``. With ``per_member``,
-    inputs have a leading dimension ``P`` of the pack's members. Targets may have one either way.
+    Audio clips are ``[B, T, mels]``, padded with zeros past their ``lengths [B]``. With
+    ``per_member``, inputs have a leading member dimension ``P``. Targets may have one either way.
     """
 
     inputs: Tensor
@@ -49,7 +47,7 @@ class Batch:
         return Batch(self.inputs, targets, self.lengths, self.per_member)
 
     def pieces(self, size: int | None) -> Iterator[Batch]:
-        """Even micro-batches of at most ``size`` examples."""
+        """Yield micro-batches of nearly equal size, each of at most ``size`` examples."""
         if size is None or len(self) <= size:
             yield self
             return
@@ -63,7 +61,7 @@ class Batch:
             yield replace(self, inputs=inputs, targets=targets, lengths=lengths)
 
     def join(self, other: Batch) -> Batch:
-        """This batch's examples, then the other's."""
+        """Concatenate this batch's examples and the other's, padding clips to the same length."""
         targets = None if self.targets is None else torch.cat([self.targets, other.labels], -2)
         if self.lengths is None or other.lengths is None:
             inputs = torch.cat([self.inputs, other.inputs], int(self.per_member))
@@ -75,9 +73,9 @@ class Batch:
         return Batch(torch.cat(padded), targets, torch.cat([self.lengths, other.lengths]))
 
     def mixup(self, order: NDArray[Any], lam: Tensor) -> Batch:
-        """Each member's own blend, ``lam [P]`` of an example and the rest from ``order``.
+        """Apply MixUp with each member's own ``lam [P]``, pairing example i with ``order[i]``.
 
-        Targets are class probabilities ``[P, B, C]``. A blend of clips lasts as long as the longer.
+        Targets are class probabilities ``[P, B, C]``. A mix of two clips is as long as the longer.
         """
         partner = to_device(order, self.inputs.device)
         own = self.inputs if self.per_member else self.inputs[None]

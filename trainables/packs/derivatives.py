@@ -1,4 +1,4 @@
-"""A network's outputs together with their derivative along a direction in its weights."""
+"""These functions return a network's outputs and their Jacobian-vector product in its weights."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ Function = Callable[[Tensors], Tensor]
 
 
 def forward_mode(function: Function, weights: Tensors, direction: Tensors) -> tuple[Tensor, Tensor]:
-    """One pass with dual numbers. ``torch.func.jvp`` would refuse batch norm in training."""
+    """Use one pass with dual numbers, because ``torch.func.jvp`` refuses batch norm in training."""
     with forward_ad.dual_level(), warnings.catch_warnings():
         # PyTorch's first dual number loads code of its own that it has deprecated.
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -27,24 +27,22 @@ def forward_mode(function: Function, weights: Tensors, direction: Tensors) -> tu
 def reverse_twice(
     function: Function, weights: Tensors, direction: Tensors
 ) -> tuple[Tensor, Tensor]:
-    """The same for layers without a forward mode, at about twice the cost.
+    """Compute the same JVP for layers that have no forward mode, at about twice the cost.
 
-    The backward pass is linear in what is fed into it, so its own gradient is the derivative.
+    The backward pass is linear in its ``grad_output``, so differentiating it gives the JVP.
     """
     outputs = function(weights)
-    fed = torch.zeros_like(outputs, requires_grad=True)
-    pulled = torch.autograd.grad(
-        outputs, list(weights.values()), fed, create_graph=True, materialize_grads=True
+    grad_output = torch.zeros_like(outputs, requires_grad=True)
+    vjp = torch.autograd.grad(
+        outputs, list(weights.values()), grad_output, create_graph=True, materialize_grads=True
     )
-    along = torch.stack(
-        [(g * direction[name]).sum() for name, g in zip(weights, pulled, strict=True)]
-    )
-    return outputs, torch.autograd.grad(along.sum(), fed, retain_graph=True)[0]
+    dots = [(g * direction[name]).sum() for name, g in zip(weights, vjp, strict=True)]
+    return outputs, torch.autograd.grad(torch.stack(dots).sum(), grad_output, retain_graph=True)[0]
 
 
 @contextmanager
 def differentiable_kernels(recurrent: bool) -> Iterator[None]:
-    """Fused attention and recurrent kernels have neither a forward mode nor a second derivative."""
+    """Turn off fused attention and RNN kernels, which lack forward mode and second derivatives."""
     with ExitStack() as stack:
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         for backend in (torch.backends.mkldnn, torch.backends.cudnn) if recurrent else ():

@@ -1,7 +1,7 @@
-"""Gradient descent on a weighted sum of losses, for all members of a pack at once.
+"""This module runs gradient descent on a weighted sum of losses, for a whole pack at once.
 
-A method states its objective as in its paper. This module decides which members step together
-and which losses share a forward pass.
+A method states its objective as in its paper. This module decides which members step together and
+which losses share a forward pass.
 """
 
 from __future__ import annotations
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Term:
-    """One loss of an objective. Its values are recorded as the curve ``name``."""
+    """A term is one loss of an objective. Its values are recorded as the curve ``name``."""
 
     name: str
     batch: Callable[[Pack], Batch]
     loss: Callable[[Pack, Batch], Tensor]
     criterion: Callable[[Any, Tensor], Tensor] | None = None
-    """If the loss is the mean of ``criterion(supervised outputs, targets)``, this is that."""
+    """This is set if the loss is the mean of ``criterion(supervised outputs, targets)``."""
     weight: Callable[[Any], float] | None = None
 
     def times(self, weight: Callable[[Any], float]) -> Term:
@@ -43,10 +43,10 @@ def descend(
     """
     active = [tuple(t for t in terms if t.weight is None or t.weight(p)) for p in pack.params]
     for group in dict.fromkeys(active):
-        own = [count * (each == group) for count, each in zip(steps, active, strict=True)]
+        group_steps = [count * (each == group) for count, each in zip(steps, active, strict=True)]
         fusable = len(group) == 2 and not group[0].weight and all(t.criterion for t in group)
         fuses = fusable and pack.layout.independent_examples and not pack.shared.micro_batch
-        for live in pack.phase(phase, epoch, own):
+        for live in pack.phase(phase, epoch, group_steps):
             if fuses:
                 _in_one_pass(live, *group)
             for term in () if fuses else group:
@@ -61,13 +61,11 @@ def _weights(pack: Pack, term: Term) -> Tensor | None:
 
 def _in_one_pass(pack: Pack, first: Term, second: Term) -> None:
     batches, losses = (first.batch(pack), second.batch(pack)), []
-    for term, batch, outputs in zip(
-        (first, second), batches, pack.forward_both(*batches), strict=True
-    ):
+    both_outputs = pack.forward_both(*batches)
+    for term, batch, outputs in zip((first, second), batches, both_outputs, strict=True):
         assert term.criterion is not None
         losses.append(term.criterion(outputs, batch.labels).mean(1))
         pack.record(term.name, losses[-1])
     weights = _weights(pack, second)
-    pack.backward(
-        losses[0] + losses[1] if weights is None else losses[0].addcmul(weights, losses[1])
-    )
+    total = losses[0] + losses[1] if weights is None else losses[0].addcmul(weights, losses[1])
+    pack.backward(total)

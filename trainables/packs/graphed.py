@@ -1,6 +1,6 @@
-"""A pack's passes through its network, replayed as CUDA graphs.
+"""This module replays a pack's forward and backward passes as CUDA graphs.
 
-Each is recorded on a stand-in for packs of that size, into which a pack copies its weights.
+Each is recorded on a stand-in network for packs of that size, into which a pack copies its weights.
 """
 
 from __future__ import annotations
@@ -23,22 +23,22 @@ Call = Callable[[StackedNetwork, Batch, Tensors], Any]
 @dataclass
 class _Pass:
     stand_in: StackedNetwork
-    given: list[Tensor]
+    inputs: list[Tensor]
     forward: torch.cuda.CUDAGraph = field(default_factory=torch.cuda.CUDAGraph)
     backward: torch.cuda.CUDAGraph = field(default_factory=torch.cuda.CUDAGraph)
     outputs: tuple[Tensor, ...] = ()
-    fed: Tensor | None = None
-    """The gradient of the first output, for a pass that has a backward graph."""
+    grad_output: Tensor | None = None
+    """This holds the gradient of the first output, if the pass has a backward graph."""
     gradients: Tensors = field(default_factory=dict)
 
 
-_awaited: WeakKeyDictionary[StackedNetwork, tuple[_Pass, Tensor]] = WeakKeyDictionary()
-"""The replayed pass that awaits its backward one, if any, with what it returned. All passes share
-their working memory, so no other is replayed meanwhile."""
+_pending: WeakKeyDictionary[StackedNetwork, tuple[_Pass, Tensor]] = WeakKeyDictionary()
+"""This holds the replayed forward pass that awaits its backward pass, if any, and its output. All
+passes share their working memory, so no other is replayed meanwhile."""
 
 
 class GraphedNetwork(StackedNetwork):
-    """Replays the passes that recur, if its layout names an ``architecture``."""
+    """This replays recurring passes as CUDA graphs, if its layout has an ``architecture``."""
 
     def forward(self, batch: Batch, head: str = "supervised") -> Any:
         return self._pass(head, lambda n, b, _: StackedNetwork.forward(n, b, head), batch, {})
@@ -56,44 +56,44 @@ class GraphedNetwork(StackedNetwork):
         return self._pass("along", call, batch, direction)
 
     def backward(self, losses: Tensor) -> None:
-        if self not in _awaited:
+        if self not in _pending:
             super().backward(losses)
             return
-        recorded, output = _awaited[self]
-        [fed] = self._gather(losses.sum(), None, output)
-        if fed is not None and recorded.fed is not None:
-            del _awaited[self]
-            recorded.fed.copy_(fed)
+        recorded, output = _pending[self]
+        [grad_output] = self._backpropagate(losses.sum(), None, output)
+        if grad_output is not None and recorded.grad_output is not None:
+            del _pending[self]
+            recorded.grad_output.copy_(grad_output)
             recorded.backward.replay()
             for part, gradient in recorded.gradients.items():
                 self._add_gradient(part, [(self._gradient[f"gradient/{part}"], gradient)])
 
     def forget_gradient(self) -> None:
         super().forget_gradient()
-        _awaited.pop(self, None)
+        _pending.pop(self, None)
 
     def _pass(
         self, name: str, call: Call, batch: Batch, direction: Tensors, averaged: bool = False
     ) -> Any:
         recorded = None
-        if self.layout.architecture and not _awaited and not batch.inputs.requires_grad:
-            form = name, batch.inputs.shape, batch.per_member, torch.is_grad_enabled()
-            key = self.layout.architecture, len(self), *form
+        if self.layout.architecture and not _pending and not batch.inputs.requires_grad:
+            signature = name, batch.inputs.shape, batch.per_member, torch.is_grad_enabled()
+            key = self.layout.architecture, len(self), *signature
             recorded = GRAPHS.get_or_record(key, lambda: self._record(call, batch, direction))
         if not recorded:
             return call(self, batch, direction)
         stand_in, kind = recorded.stand_in, "average" if averaged else "weights"
-        own = self._average_buffers if averaged else self._buffers
+        buffers = self._average_buffers if averaged else self._buffers
         weights = [self.state[f"{kind}/{part}"] for part in self.layout.sizes]
-        theirs = [stand_in.state[f"weights/{part}"] for part in self.layout.sizes]
-        copy_all(recorded.given, _given(batch, direction))
-        copy_all([*theirs, *stand_in._buffers.values()], [*weights, *own.values()])
+        stand_in_weights = [stand_in.state[f"weights/{part}"] for part in self.layout.sizes]
+        copy_all(recorded.inputs, _graph_inputs(batch, direction))
+        copy_all([*stand_in_weights, *stand_in._buffers.values()], [*weights, *buffers.values()])
         recorded.forward.replay()
-        if name != "predict":  # unseen by autograd, as when batch norm updates them itself
-            copy_all([buffer.data for buffer in own.values()], list(stand_in._buffers.values()))
+        if name != "predict":  # Using .data hides the update from autograd, as batch norm does.
+            copy_all([b.data for b in buffers.values()], list(stand_in._buffers.values()))
         first, *rest = cloned(recorded.outputs)
-        if recorded.fed is not None:
-            _awaited[self] = recorded, first.requires_grad_()
+        if recorded.grad_output is not None:
+            _pending[self] = recorded, first.requires_grad_()
         return (first, *rest) if rest else first
 
     def _record(self, call: Call, batch: Batch, direction: Tensors) -> _Pass:
@@ -102,21 +102,21 @@ class GraphedNetwork(StackedNetwork):
         lengths = None if batch.lengths is None else batch.lengths.clone()
         batch = Batch(batch.inputs.clone(), None, lengths, batch.per_member)
         direction = {key: tensor.clone() for key, tensor in direction.items()}
-        recorded = _Pass(stand_in, _given(batch, direction))
+        recorded = _Pass(stand_in, _graph_inputs(batch, direction))
 
         def forward() -> tuple[Tensor, ...]:
             outputs = call(stand_in, batch, direction)
             return outputs if isinstance(outputs, tuple) else (outputs,)
 
         if (first := forward()[0]).requires_grad:
-            recorded.fed = first.new_zeros(first.shape)
-            stand_in._gather(first, recorded.fed)
+            recorded.grad_output = first.new_zeros(first.shape)
+            stand_in._backpropagate(first, recorded.grad_output)
             stand_in.forget_gradient()
         with captured(recorded.forward, pool):
             outputs = forward()
-        if recorded.fed is not None:
+        if recorded.grad_output is not None:
             with captured(recorded.backward, recorded.forward.pool()):
-                stand_in._gather(outputs[0], recorded.fed)
+                stand_in._backpropagate(outputs[0], recorded.grad_output)
             recorded.gradients = stand_in.gradients()
             stand_in.forget_gradient()
         recorded.outputs = tuple(output.detach() for output in outputs)
@@ -131,5 +131,5 @@ class GraphedNetwork(StackedNetwork):
         return StackedNetwork(self.network, self.layout, state, self._autocast)
 
 
-def _given(batch: Batch, direction: Tensors) -> list[Tensor]:
+def _graph_inputs(batch: Batch, direction: Tensors) -> list[Tensor]:
     return [t for t in (batch.inputs, batch.lengths, *direction.values()) if t is not None]

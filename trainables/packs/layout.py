@@ -1,7 +1,7 @@
-"""Where each of a network's weights lies in the flat rows of a pack.
+"""A layout says where each of a network's weights lies in the flat rows of a pack.
 
-A pack keeps each part of the network (backbone or head) as one matrix ``[P, D]``, a row a member,
-so the optimiser's cost in calls doesn't grow with the number of layers.
+A pack keeps each part of the network (backbone or head) as one matrix ``[P, D]``, with a row per
+member, so the number of calls that the optimiser makes doesn't grow with the number of layers.
 """
 
 from collections.abc import Iterator, Mapping
@@ -26,10 +26,10 @@ class Layout:
         linear = {id(m.weight) for m in network.modules() if isinstance(m, nn.Linear)}
         self.linear = {name for name, weight in network.named_parameters() if id(weight) in linear}
         self.stacks = getattr(network.backbone, "takes_stacked_weights", False)
-        """Whether the network runs a whole pack by itself, without vmap."""
+        """If true, the network runs a whole pack by itself, without vmap."""
         tensors = (*network.named_parameters(), *network.named_buffers())
         self.names = {id(tensor): name for name, tensor in tensors}
-        """Maps each tensor's id to its name, which is the first one for a tied tensor."""
+        """This maps each tensor's id to its name. A tied tensor goes by its first name."""
         self._holders: list[tuple[dict[str, Any], str, str, Tensor]] = [
             (holder, key, self.names[id(tensor)], tensor)
             for module in network.modules()
@@ -38,14 +38,14 @@ class Layout:
             if tensor is not None
         ]
         self.independent_examples = getattr(network.backbone, "independent_examples", False)
-        """Whether an example's outputs are known not to depend on the rest of its batch."""
+        """If true, an example's outputs are known not to depend on the rest of its batch."""
         self.recurrent = any(isinstance(module, nn.RNNBase) for module in network.modules())
         self.uses_finite_difference = False
-        """Whether a finite difference may stand in for forward mode."""
+        """If true, a finite difference replaces forward-mode differentiation."""
         self.has_forward_mode: bool | None = None
-        """Unknown until it has been tried."""
+        """This is None until forward-mode differentiation has been tried on the network."""
         self.architecture: str | None = None
-        """Equal for networks that can share CUDA graphs, and None for one that gets none."""
+        """Networks with the same value share CUDA graphs. None means that no graphs are used."""
         self.sizes: dict[str, int] = {}
         self.slots: dict[str, _Slot] = {}
         for name, weight in network.named_parameters():
@@ -53,36 +53,33 @@ class Layout:
                 continue
             part = name.partition(".")[0]
             # A batched matmul yields a linear layer's gradient transposed: store it that way.
-            strides = (
-                (1, len(weight)) if id(weight) in linear else torch.empty_like(weight).stride()
-            )
+            is_linear = id(weight) in linear
+            strides = (1, len(weight)) if is_linear else torch.empty_like(weight).stride()
             start = self.sizes.get(part, 0)
             self.slots[name] = _Slot(part, start, tuple(weight.shape), strides)
             self.sizes[part] = start + weight.numel()
 
     @contextmanager
     def bound(self, tensors: Mapping[str, Tensor]) -> Iterator[None]:
-        """The network with ``tensors`` for its own. ``functional_call`` does the same, but finds
-        each one's place anew, which costs a small model's pass a tenth of its time."""
-        for holder, key, name, own in self._holders:
-            holder[key] = tensors.get(name, own)
+        """Temporarily replace the network's tensors with ``tensors``. ``functional_call`` does this
+        too, but looks each one up on every call, which costs a small model a tenth of a pass."""
+        for holder, key, name, original in self._holders:
+            holder[key] = tensors.get(name, original)
         try:
             yield
         finally:
-            for holder, key, _, own in self._holders:
-                holder[key] = own
+            for holder, key, _, original in self._holders:
+                holder[key] = original
 
     def views(self, rows: Mapping[str, Tensor], kind: str) -> dict[str, Tensor]:
-        """Each weight as a view ``[P, ...]`` of ``rows[f"{kind}/{part}"]``.
+        """Return each weight as a view ``[P, ...]`` of ``rows[f"{kind}/{part}"]``.
 
-        A lone member's have no leading dimension, so that the network takes them as they are.
+        With one member there is no leading dimension, so the network can use the views as they are.
         """
         views = {}
         for name, slot in self.slots.items():
             flat = rows[f"{kind}/{slot.part}"]
-            views[name] = flat.as_strided(
-                (len(flat), *slot.shape),
-                (flat.stride(0), *slot.strides),
-                flat.storage_offset() + slot.start,
-            ).squeeze(0)
+            shape, strides = (len(flat), *slot.shape), (flat.stride(0), *slot.strides)
+            offset = flat.storage_offset() + slot.start
+            views[name] = flat.as_strided(shape, strides, offset).squeeze(0)
         return views

@@ -1,7 +1,7 @@
-"""AdamW, SGD and Nesterov SGD over stacked weights, with each member's own rate and decay.
+"""AdamW, SGD and Nesterov SGD here give each member its own learning rate and weight decay.
 
-They equal ``torch.optim``'s with default settings and momentum 0.9, which take no per-member
-rates. A member whose ``moves`` is 0 keeps its weights and state, with no wait on the device.
+They match those of ``torch.optim``, which take no per-member rates, at default settings and
+momentum 0.9. A member whose ``moves`` is 0 keeps its weights and state, with no device sync.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ EPSILON = 1e-8
 
 @dataclass(frozen=True)
 class Step:
-    """Columns ``[P, 1]``. ``moves`` is None when every member does."""
+    """Each field is a column ``[P, 1]``. ``moves`` is a 0/1 mask, or None if all members move."""
 
     rate: Tensor
     weight_decay: Tensor
@@ -44,20 +44,19 @@ def _adamw(weights: Tensor, gradient: Tensor, state: Mapping[str, Tensor], step:
     count = state["updates"].add_(moves).clamp(min=1)
     momentum.lerp_(gradient, (1 - MOMENTUM) * moves)
     variance.lerp_(gradient.square_(), (1 - VARIANCE_DECAY) * moves)
-    # Both bias corrections and the rate are folded into the denominator: fewer passes over memory.
-    root = (1 - VARIANCE_DECAY**count).sqrt()
-    size = step.rate * root / (1 - MOMENTUM**count)
-    denominator = torch.sqrt(variance, out=gradient).add_((EPSILON * root).to(weights.dtype))
+    # Both bias corrections are folded into the step size and epsilon, to save passes over memory.
+    correction = (1 - VARIANCE_DECAY**count).sqrt()
+    step_size = step.rate * correction / (1 - MOMENTUM**count)
+    denominator = torch.sqrt(variance, out=gradient).add_((EPSILON * correction).to(weights.dtype))
     weights.mul_(1 - step.rate * step.weight_decay)
-    weights.addcmul_(
-        torch.div(momentum, denominator, out=gradient), size.to(weights.dtype), value=-1
-    )
+    direction = torch.div(momentum, denominator, out=gradient)
+    weights.addcmul_(direction, step_size.to(weights.dtype), value=-1)
 
 
 @dataclass(frozen=True)
 class Optimizer:
     update: Callable[[Tensor, Tensor, Mapping[str, Tensor], Step], None]
-    """Moves the weights ``[P, D]`` in place, and spoils the gradient."""
+    """This updates the weights ``[P, D]`` in place, and overwrites the gradient."""
     slots: tuple[str, ...] = ()
 
     def initial_state(self, weights: Tensor) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""A pack: trials that differ only in a few numbers, stepped together."""
+"""A pack is a set of trials that differ only in a few numbers and are trained together."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from trainables.packs.optimizer import OPTIMIZERS, Step
 from trainables.packs.stacked import Tensors, norms
 
 _STEPS_BETWEEN_CHECKS = 64
-"""Looking for NaN waits on the device, so a phase does it only this often."""
+"""Checking for NaN waits on the device, so a phase does it only this often."""
 
 
 @dataclass(frozen=True)
 class _Common:
-    """What a pack shares with the packs that are cut from it."""
+    """A pack shares this state with the packs that `Pack.select` makes from it."""
 
     network: nn.Module
     layout: Layout
@@ -36,17 +36,17 @@ class _Common:
 
 
 class Pack(GraphedNetwork):
-    """What a method trains. Losses and rates are tensors ``[P]``, a value for each member."""
+    """A method trains a pack. Losses and learning rates are tensors ``[P]``, one value a member."""
 
     rng: np.random.Generator
-    """The present step's randomness. PyTorch's global generator is seeded with it."""
+    """This is the current step's random generator. It also seeds PyTorch's global one."""
 
     def __init__(
         self, common: _Common, state: Tensors, trials: Sequence[int], params: Sequence[Any]
     ) -> None:
         self.trials, self.params = trials, params
         self.shared = params[0]
-        """Any member's parameters, for those in which members can't differ."""
+        """Read the parameters in which members can't differ from here."""
         super().__init__(common.network, common.layout, state, self.shared.precision == "bfloat16")
         self._common = common
         self._scalars: Tensors = {}
@@ -55,7 +55,7 @@ class Pack(GraphedNetwork):
     def start(
         cls, network: nn.Module, seed: int, members: dict[int, Any], keeps_average: bool
     ) -> Self:
-        """Every member at ``network``'s weights, on its device and in its type."""
+        """Build a pack whose members all start from ``network``'s weights, device and dtype."""
         layout, size, params = Layout(network), len(members), list(members.values())
         like = next(network.parameters())
         state = {f"weights/{p}": like.new_empty(size, n) for p, n in layout.sizes.items()}
@@ -74,44 +74,41 @@ class Pack(GraphedNetwork):
         return cls(_Common(network, layout, seed), state, list(members), params)
 
     def select(self, members: Sequence[int] | slice) -> Pack:
-        """Some members: a view of this pack for a slice, else a copy."""
+        """Return a pack of some members: a view of this pack for a slice, and otherwise a copy."""
         positions = range(len(self))[members] if isinstance(members, slice) else members
         index = members if isinstance(members, slice) else self._index(members)
-        return Pack(
-            self._common,
-            {key: tensor[index] for key, tensor in self.state.items()},
-            [self.trials[i] for i in positions],
-            [self.params[i] for i in positions],
-        )
+        state = {key: tensor[index] for key, tensor in self.state.items()}
+        trials, params = [self.trials[i] for i in positions], [self.params[i] for i in positions]
+        return Pack(self._common, state, trials, params)
 
     def phase(self, name: str, epoch: int, steps: Sequence[int]) -> Iterator[Pack]:
-        """For each step of a phase, the members that take it. ``steps`` has a count for each.
+        """Yield the members that take each step of a phase. ``steps`` has each member's count.
 
-        Members are sorted longest first, so those still going are a view of the leading rows.
-        Randomness is keyed by (seed, epoch, phase, step), whoever is in the pack.
+        Members are sorted longest first, so those still training are a view of the leading rows.
+        Random draws depend only on (seed, epoch, phase, step), whichever members are in the pack.
         """
         if not any(steps):
             return
-        going = [i for i, finite in enumerate(self.finite()) if finite and steps[i]]
-        going.sort(key=lambda i: -steps[i])
-        in_place = going == list(range(len(self)))
-        ordered = live = self if in_place or not going else self.select(going)
-        for step in range(steps[going[0]] if going else 0):
-            if steps[going[len(live) - 1]] <= step:
-                live = ordered.select(slice(sum(steps[i] > step for i in going)))
+        active = [i for i, finite in enumerate(self.finite()) if finite and steps[i]]
+        active.sort(key=lambda i: -steps[i])
+        in_place = active == list(range(len(self)))
+        ordered = live = self if in_place or not active else self.select(active)
+        for step in range(steps[active[0]] if active else 0):
+            if steps[active[len(live) - 1]] <= step:
+                live = ordered.select(slice(sum(steps[i] > step for i in active)))
             live._seed(epoch, zlib.crc32(name.encode()), step)
             yield live
             if (step + 1) % _STEPS_BETWEEN_CHECKS == 0 and not any(live.finite()):
                 break
         if ordered is not self:
             for key, tensor in self.state.items():
-                tensor.index_copy_(0, self._index(going), ordered.state[key])
+                tensor.index_copy_(0, self._index(active), ordered.state[key])
 
     def tensor(self, values: ArrayLike) -> Tensor:
         return to_device(np.asarray(values, np.float64), self.device).to(self.dtype)
 
     def scalar(self, name: str) -> Tensor:
-        """Each member's value of a parameter."""
+        """Return each member's value of a hyperparameter, as a tensor ``[P]``."""
         if name not in self._scalars:
             self._scalars[name] = self.tensor([getattr(params, name) for params in self.params])
         return self._scalars[name]
@@ -143,7 +140,7 @@ class Pack(GraphedNetwork):
     def accumulate(
         self, loss: Callable[[Pack, Batch], Tensor], batch: Batch, weight: Tensor | None = None
     ) -> Tensor:
-        """Gather the gradient of ``weight`` times a batch-mean loss, and return that loss."""
+        """Accumulate the gradient of ``weight`` times a batch-mean loss, and return that loss."""
         total: Any = 0
         for piece in batch.pieces(self.shared.micro_batch):
             part = loss(self, piece)
@@ -154,9 +151,9 @@ class Pack(GraphedNetwork):
         return total
 
     def step(self, rate: Tensor, only: Tensor | None = None) -> None:
-        """Descend the gathered gradient. A part that no loss reached does not move at all.
+        """Take an optimiser step. A part of the network that no loss reached does not move at all.
 
-        ``only [P]``, if given, says which members move.
+        If the mask ``only [P]`` is given, only the members that it selects move.
         """
         gradients = self.gradients()
         taken = self.state["steps"].add_(1)
@@ -176,18 +173,17 @@ class Pack(GraphedNetwork):
         self.forget_gradient()
 
     def record(self, name: str, values: Tensor) -> None:
-        """Note each member's value of a curve. An epoch's point is the mean of its notes."""
+        """Record each member's value of a curve. An epoch's point is the mean of its records."""
         self._common.recorded[name].append((self.trials, values.detach()))
 
     def take_records(self) -> dict[int, dict[str, float]]:
-        """Each trial's means since the last call."""
+        """Return each trial's mean of each curve since the last call, and clear the records."""
         means: dict[int, dict[str, float]] = defaultdict(dict)
-        for name, notes in self._common.recorded.items():
-            trials, index = np.unique(np.concatenate([t for t, _ in notes]), return_inverse=True)
-            values = torch.cat([tensor for _, tensor in notes]).double().cpu().numpy()
-            for trial, mean in zip(
-                trials, np.bincount(index, values) / np.bincount(index), strict=True
-            ):
+        for name, records in self._common.recorded.items():
+            trials, index = np.unique(np.concatenate([t for t, _ in records]), return_inverse=True)
+            values = torch.cat([tensor for _, tensor in records]).double().cpu().numpy()
+            averages = np.bincount(index, values) / np.bincount(index)
+            for trial, mean in zip(trials, averages, strict=True):
                 means[int(trial)][name] = float(mean)
         self._common.recorded.clear()
         return means

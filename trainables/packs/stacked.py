@@ -1,4 +1,4 @@
-"""One network run with the stacked weights of many members."""
+"""This module runs one network with the stacked weights of many members."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -17,52 +17,49 @@ from trainables.packs.derivatives import differentiable_kernels, forward_mode, r
 from trainables.packs.layout import Layout
 
 Tensors = dict[str, Tensor]
-_NUDGE = 1e-5
-"""A finite difference's step, as a share of the weights' norm. Larger ones cross ReLUs' kinks and
-smaller ones drown in rounding; benchmarks/methods/agreement.py measures how often either matters."""
+_FINITE_STEP = 1e-5
+"""This is the finite-difference step, as a fraction of the weights' norm. Larger steps cross ReLU
+kinks and smaller ones drown in rounding; benchmarks/methods/agreement.py measures both."""
 
 
 def norms(parts: Tensors) -> Tensor:
-    """Each member's Euclidean norm over all of ``parts``, which are ``[P, D]``."""
+    """Return each member's Euclidean norm over all of ``parts``, which are ``[P, D]``."""
     return vector_norm(torch.stack([vector_norm(part, dim=1) for part in parts.values()]), dim=0)
 
 
 class StackedNetwork:
-    """Forward and backward passes over ``state``, whose tensors all lead with the members ``P``.
+    """This runs forward and backward passes over ``state``, whose tensors are all ``[P, ...]``.
 
-    Its keys are ``weights/<part>`` and ``buffer/<name>``, their moving averages ``average/<part>``
-    and ``average_buffer/<name>`` if kept, and whatever the optimiser needs.
+    The keys of ``state`` are ``weights/<part>`` and ``buffer/<name>``, their moving averages
+    ``average/<part>`` and ``average_buffer/<name>`` if kept, and whatever the optimiser needs.
     """
 
     def __init__(self, network: nn.Module, layout: Layout, state: Tensors, autocast: bool) -> None:
         self.network, self.layout, self.state = network, layout, state
         any_weights = state["weights/supervised"]
-        self.dtype, self.device, self._size = (
-            any_weights.dtype,
-            any_weights.device,
-            len(any_weights),
-        )
+        self.dtype, self.device = any_weights.dtype, any_weights.device
+        self._size = len(any_weights)
         self._autocast = autocast
-        self._buffers = self._named("buffer/")
+        self._buffers = self._state_under("buffer/")
         self._touched: set[str] = set()
 
     def __len__(self) -> int:
         return self._size
 
     def forward(self, batch: Batch, head: str = "supervised") -> Any:
-        """A head's outputs ``[P, B, ...]`` in training mode; frames come with their lengths."""
+        """Return a head's outputs ``[P, B, ...]`` in training mode. Frames come with lengths."""
         return self._call(self._weights | self._buffers, batch, head, training=True)
 
     def predict(self, batch: Batch, averaged: bool = False) -> Any:
-        """The supervised head's outputs in evaluation mode, without a graph."""
+        """Return the supervised head's outputs in evaluation mode, without tracking gradients."""
         tensors = self._average if averaged else self._weights | self._buffers
         with torch.no_grad():
             return self._call(tensors, batch, "supervised", training=False)
 
     def forward_with_jvp(self, direction: Tensors, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Logits as from `forward`, and their derivative as the weights move in ``direction``.
+        """Return the logits of `forward`, and their derivative along ``direction`` in the weights.
 
-        The derivative is scaled by a positive factor of each member's own.
+        The derivative may be scaled by a positive factor that differs between members.
         """
         if self.layout.uses_finite_difference:
             return self._finite_difference(direction, batch)
@@ -70,25 +67,28 @@ class StackedNetwork:
         with differentiable_kernels(self.layout.recurrent):
             if self.layout.has_forward_mode is None:
                 self.layout.has_forward_mode = self._try_forward_mode(direction, batch)
-            along = forward_mode if self.layout.has_forward_mode else reverse_twice
-            return along(lambda weights: self._logits(weights, batch), self._weights, direction)
+            with_jvp = forward_mode if self.layout.has_forward_mode else reverse_twice
+            return with_jvp(lambda weights: self._logits(weights, batch), self._weights, direction)
 
     def _finite_difference(self, direction: Tensors, batch: Batch) -> tuple[Tensor, Tensor]:
-        """One plain pass more, where forward mode costs two. Both passes draw the same dropout."""
+        """Approximate the JVP with one extra pass, where forward mode costs two. Both passes draw
+        the same dropout masks."""
         weights = {key: self.state[key.replace("gradient/", "weights/")] for key in direction}
-        step = (_NUDGE * norms(weights) / (norms(direction) + 1e-30))[:, None]
+        step = (_FINITE_STEP * norms(weights) / (norms(direction) + 1e-30))[:, None]
         moved = {key: torch.addcmul(weights[key], direction[key], step) for key in direction}
         with torch.no_grad(), self.frozen_batch_norm(), torch.random.fork_rng([]):
-            nudged = self._logits(self.layout.views(moved, "gradient"), batch)
+            perturbed = self._logits(self.layout.views(moved, "gradient"), batch)
         logits = self.forward(batch)
-        return logits, nudged - logits.detach()
+        return logits, perturbed - logits.detach()
 
     def _try_forward_mode(self, direction: Tensors, batch: Batch) -> bool:
         devices = [self.device] * (self.device.type == "cuda")
         with self.frozen_batch_norm(), torch.random.fork_rng(devices):
-            few = next(batch.pieces(4))
+            sample = next(batch.pieces(4))
             try:
-                forward_mode(lambda weights: self._logits(weights, few), self._weights, direction)
+                forward_mode(
+                    lambda weights: self._logits(weights, sample), self._weights, direction
+                )
             except (NotImplementedError, RuntimeError):
                 return False
         return True
@@ -97,20 +97,22 @@ class StackedNetwork:
         return self._call(weights | self._buffers, batch, "supervised", training=True)
 
     def backward(self, losses: Tensor) -> None:
-        """Add the gradient of each member's loss ``[P]`` to those gathered since the last step."""
-        self._gather(losses.sum(), None)
+        """Add the gradient of each member's loss ``[P]`` to those accumulated in this step."""
+        self._backpropagate(losses.sum(), None)
 
-    def _gather(self, output: Tensor, fed: Tensor | None, *others: Tensor) -> Sequence[Any]:
+    def _backpropagate(
+        self, output: Tensor, grad_output: Tensor | None, *others: Tensor
+    ) -> Sequence[Any]:
         """Accumulate the weights' gradients, and return those of ``others``."""
         leaves = [*self._weights.values(), *others]
-        found = torch.autograd.grad(output, leaves, fed, allow_unused=True)
+        gradients = torch.autograd.grad(output, leaves, grad_output, allow_unused=True)
         parts = defaultdict(list)
-        for (name, view), gradient in zip(self._gradient_views.items(), found, strict=False):
+        for (name, view), gradient in zip(self._gradient_views.items(), gradients, strict=False):
             parts[self.layout.slots[name].part].append((view, gradient))
         for part, pairs in parts.items():
             if any(gradient is not None for _, gradient in pairs):
                 self._add_gradient(part, pairs)
-        return found[len(self._weights) :]
+        return gradients[len(self._weights) :]
 
     def _add_gradient(self, part: str, pairs: Sequence[tuple[Tensor, Tensor | None]]) -> None:
         """Add to views of a part's gradient. The first call of a step overwrites them instead."""
@@ -126,7 +128,7 @@ class StackedNetwork:
         self._touched.clear()
 
     def gradients(self) -> Tensors:
-        """The gathered gradient ``[P, D]`` of each part that a loss has reached."""
+        """Return the accumulated gradient ``[P, D]`` of each part that a loss has reached."""
         return {p: self._gradient[f"gradient/{p}"] for p in self.layout.sizes if p in self._touched}
 
     def scale_gradient(self, factors: Tensor) -> None:
@@ -134,7 +136,7 @@ class StackedNetwork:
             gradient.mul_(factors[:, None])
 
     def take_gradient(self) -> Tensors:
-        """The gathered gradient, for `forward_with_jvp`. Gathering then starts afresh."""
+        """Return the accumulated gradient, for `forward_with_jvp`, and reset it."""
         taken = {
             key: gradient.clone() if part in self._touched else torch.zeros_like(gradient)
             for part, (key, gradient) in zip(self.layout.sizes, self._gradient.items(), strict=True)
@@ -144,7 +146,7 @@ class StackedNetwork:
 
     @contextmanager
     def frozen_batch_norm(self) -> Iterator[None]:
-        """Passes made inside leave batch-norm statistics as they were."""
+        """Keep the batch-norm running statistics unchanged by passes made inside this context."""
         buffers = self._buffers
         self._buffers = {name: buffer.clone() for name, buffer in buffers.items()}
         try:
@@ -164,12 +166,12 @@ class StackedNetwork:
                 average.copy_(present)
 
     def finite(self) -> list[bool]:
-        """Which members' weights hold no NaN or infinity."""
+        """Return, for each member, whether its weights are free of NaN and infinity."""
         sums = [self.state[f"weights/{part}"].sum(1) for part in self.layout.sizes]
         return torch.stack(sums).isfinite().all(0).tolist()
 
     def state_dict(self, member: int, averaged: bool = False) -> Tensors:
-        """One member's model, as ``load_state_dict`` of the plain network takes it."""
+        """Return one member's model, in the form that the network's ``load_state_dict`` takes."""
         stacked = self._average if averaged else self._weights | self._buffers
         own = {n: (t[member] if len(self) > 1 else t).detach() for n, t in stacked.items()}
         # A tied weight is trained under its first name, and saved under each.
@@ -189,7 +191,7 @@ class StackedNetwork:
 
     @cached_property
     def _average_buffers(self) -> Tensors:
-        return self._named("average_buffer/")
+        return self._state_under("average_buffer/")
 
     @cached_property
     def _gradient(self) -> Tensors:
@@ -200,8 +202,8 @@ class StackedNetwork:
     def _gradient_views(self) -> Tensors:
         return self.layout.views(self._gradient, "gradient")
 
-    def _named(self, prefix: str) -> Tensors:
-        """Like the layout's views, a lone member's have no leading dimension."""
+    def _state_under(self, prefix: str) -> Tensors:
+        """Return the state under ``prefix``, with no leading dimension if there is one member."""
         return {
             key.removeprefix(prefix): tensor.squeeze(0)
             for key, tensor in self.state.items()
@@ -218,17 +220,17 @@ class StackedNetwork:
             return outputs if isinstance(outputs, tuple) else (outputs,)
 
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._autocast):
-            if len(self) == 1:  # no vmap: it costs time, and not every module supports it
+            if len(self) == 1:  # Skip vmap, which costs time and which some modules don't support.
                 inputs = batch.inputs[0] if batch.per_member else batch.inputs
                 values, *lengths = (output[None] for output in one_member(tensors, inputs))
             else:
-                values, *lengths = self._together(one_member, tensors, batch)
+                values, *lengths = self._call_batched(one_member, tensors, batch)
         return (values.to(self.dtype), lengths[0][0]) if lengths else values.to(self.dtype)
 
-    def _together(self, call: Callable[..., Any], tensors: Tensors, batch: Batch) -> Any:
+    def _call_batched(self, call: Callable[..., Any], tensors: Tensors, batch: Batch) -> Any:
         inputs, per_member, linear = batch.inputs, batch.per_member, self.layout.linear
         if self.device.type == "cpu":
-            # oneDNN would copy each strided matrix anyway, and once more going backward.
+            # oneDNN would copy each strided matrix anyway, and again in the backward pass.
             tensors = {n: t.clone() if n in linear else t for n, t in tensors.items()}
         if self.layout.stacks:
             return call(tensors, inputs)

@@ -1,1 +1,1 @@
-"""What is learned from a data set: batches, augmentation, losses and scores."""
+"""This package turns a data set into batches, augmentations, losses and scores."""

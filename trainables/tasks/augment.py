@@ -1,4 +1,4 @@
-"""Random views of a batch, made on its device. ``strength`` 1 is the default and 0 is none."""
+"""These functions augment a batch on its device. ``strength`` 1 is the default and 0 is none."""
 
 import math
 from functools import cache
@@ -8,23 +8,24 @@ from torch import Tensor
 
 from trainables.models.layers import frames_at, within
 
-# At strength 1. Light and timbre are in standard deviations; the rest are shares or their logs.
+# These magnitudes apply at strength 1. Light and timbre are in standard deviations, and the rest
+# are fractions or logs of ratios.
 _SHIFT, _ZOOM, _LIGHT, _TONE, _HOLE = 0.035, 0.05, 0.05, 0.5, 0.175
 _TEMPO, _TRIM, _WARP, _PITCH, _TIMBRE, _BAND, _STRETCH = 0.14, 0.055, 0.04, 0.009, 0.14, 0.1, 0.07
-_MOST_TEMPO, _MOST_TRIM = 0.7, 0.25
+_MAX_TEMPO, _MAX_TRIM = 0.7, 0.25
 _TRIMMED_FRAMES = 60
 """A longer clip is trimmed no more than one of this length, so that it keeps its words."""
 
 
-def table_view(inputs: Tensor, owners: Tensor, noise: Tensor) -> Tensor:
-    """Add noise, and swap some cells for those of another row (SCARF, Bahri et al. 2022).
+def table_view(inputs: Tensor, columns: Tensor, noise: Tensor) -> Tensor:
+    """Add Gaussian noise, and swap some cells for another row's (SCARF, Bahri et al. 2022).
 
-    ``noise`` is one deviation, or ``[P, 1, 1]`` for a view each from the same draws. Swapping adds
-    half as much variance as it does. ``owners [D]`` numbers the table column behind each feature,
-    so that a category or a missing flag moves whole.
+    ``noise`` is one standard deviation, or ``[P, 1, 1]`` to give each member a view from the same
+    draws. Swapping adds half as much variance as the noise does. ``columns [D]`` gives the table
+    column behind each feature, so that a one-hot category or a missing flag is swapped whole.
     """
-    probabilities = torch.rand_like(inputs, dtype=torch.float32).index_select(1, owners)
-    swapped = (noise**2 / 4 - probabilities).to(inputs.dtype).gt_(0)  # a CPU is slow with booleans
+    uniform = torch.rand_like(inputs, dtype=torch.float32).index_select(1, columns)
+    swapped = (noise**2 / 4 - uniform).to(inputs.dtype).gt_(0)  # Booleans are slow on a CPU.
     donors = inputs.index_select(0, torch.randperm(len(inputs), device=inputs.device))
     draws = torch.randn_like(inputs, dtype=torch.float32)
     return inputs.lerp(donors, swapped).addcmul_(draws.to(inputs.dtype), noise)
@@ -37,81 +38,76 @@ def image_view(images: Tensor, strength: float, flip: bool) -> Tensor:
     across, down, zoom, mirror, light, contrast, tone, hole_x, hole_y = draws[:9]
     zoom = torch.exp(zoom * (_ZOOM * strength))
     xs, ys = _centres(width, images.device), _centres(height, images.device)
-    x = (zoom * mirror.sign() if flip else zoom)[:, None] * xs + across[:, None] * (
-        2 * _SHIFT * strength
-    )
-    y = zoom[:, None] * ys + down[:, None] * (2 * _SHIFT * strength)
+    shift = 2 * _SHIFT * strength
+    x = (zoom * mirror.sign() if flip else zoom)[:, None] * xs + across[:, None] * shift
+    y = zoom[:, None] * ys + down[:, None] * shift
     # Nothing rotates, so resampling is one small matrix product along each axis.
     images = _interpolation(y, ys)[:, None] @ images @ _interpolation(x, xs).mT[:, None]
-    # A curve between each image's own darkest and lightest values, and then another contrast.
+    # Apply a gamma curve between each image's darkest and lightest values, then vary the contrast.
     darkest, lightest = images.amin((1, 2, 3), True), images.amax((1, 2, 3), True)
     span = lightest - darkest + 1e-6
-    power, gain = (
-        torch.exp(d * (_TONE * strength)).view(-1, 1, 1, 1) for d in (tone, contrast / 2)
-    )
+    power = torch.exp(tone * (_TONE * strength)).view(-1, 1, 1, 1)
+    gain = torch.exp(contrast / 2 * (_TONE * strength)).view(-1, 1, 1, 1)
     curved = images.sub_(darkest).div_(span).add_(1e-6).log_().mul_(power).exp_()
     tint = light[:, None] + draws[9:].T * (channels > 1)
     images = curved.mul_(span * gain).add_(darkest + (tint * (_LIGHT * strength))[..., None, None])
     reach = _HOLE * strength
     rows, columns = (ys - hole_y[:, None]).abs() < reach, (xs - hole_x[:, None]).abs() < reach
-    return images.mul_(
-        1 - rows.to(images.dtype)[:, None, :, None] * columns.to(images.dtype)[:, None, None]
-    )
+    hole = rows.to(images.dtype)[:, None, :, None] * columns.to(images.dtype)[:, None, None]
+    return images.mul_(1 - hole)
 
 
 @cache
 def _centres(count: int, device: torch.device) -> Tensor:
-    """Of ``count`` equal cells between -1 and 1."""
+    """Return the centres of ``count`` equal cells between -1 and 1."""
     return (2 * torch.arange(count, device=device) + 1) / count - 1
 
 
 def _interpolation(wanted: Tensor, centres: Tensor) -> Tensor:
-    """``[B, N, N]`` linear weights of each pixel for each wanted place. Edges repeat outward."""
+    """Return linear interpolation weights ``[B, N, N]``. Edge pixels repeat outward."""
     inside = wanted.clamp(centres[0], centres[-1])
     return (inside[..., None] - centres).abs_().mul_(-len(centres) / 2).add_(1).clamp_(min=0)
 
 
 def clip_view(frames: Tensor, lengths: Tensor, strength: float) -> tuple[Tensor, Tensor]:
-    """Another tempo, voice and microphone; then blanks (SpecAugment, arXiv 1904.08779).
+    """Vary the tempo, voice and microphone, then mask as in SpecAugment (arXiv 1904.08779).
 
-    From ``[B, T, mels]`` to ``[B, T', mels]``, with the new lengths.
+    Take frames ``[B, T, mels]``, and return frames ``[B, T', mels]`` with their new lengths.
     """
-    frames, lengths = _retimed(frames, lengths, strength)
+    frames, lengths = _time_stretch(frames, lengths, strength)
     count, longest, mels = frames.shape
     warp, pitch = torch.rand(2, count, 1, device=frames.device).to(frames.dtype) * 2 - 1
     centres = _centres(mels, frames.device)
     wanted = (centres + 1) * torch.exp(warp * (_WARP * strength)) + pitch * (2 * _PITCH * strength)
     frames = frames @ _interpolation(wanted - 1, centres).mT
-    ripples = torch.cos(
-        torch.arange(4, device=frames.device)[:, None] * (centres + 1) * math.pi / 2
-    )
-    frames += torch.randn(count, 1, 4, device=frames.device) @ ripples * (_TIMBRE * strength)
-    bands = _blanked(torch.full_like(lengths, mels), mels, 2, _BAND * strength)
-    kept = within(lengths, longest) & ~_blanked(lengths, longest, 2, _STRETCH * strength)
+    orders = torch.arange(4, device=frames.device)[:, None]
+    cosines = torch.cos(orders * (centres + 1) * math.pi / 2)
+    frames += torch.randn(count, 1, 4, device=frames.device) @ cosines * (_TIMBRE * strength)
+    bands = _span_mask(torch.full_like(lengths, mels), mels, 2, _BAND * strength)
+    kept = within(lengths, longest) & ~_span_mask(lengths, longest, 2, _STRETCH * strength)
     return frames * kept[..., None] * ~bands[:, None], lengths
 
 
-def _retimed(frames: Tensor, lengths: Tensor, strength: float) -> tuple[Tensor, Tensor]:
-    """Trim both ends a little, and speak faster or slower."""
+def _time_stretch(frames: Tensor, lengths: Tensor, strength: float) -> tuple[Tensor, Tensor]:
+    """Trim both ends of each clip a little, and speed it up or slow it down."""
     tempo, front, back = torch.rand(3, len(frames), 1, device=frames.device)
-    last, reach = lengths[:, None] - 1, min(_TEMPO * strength, _MOST_TEMPO)
-    trim = last.clamp(max=_TRIMMED_FRAMES) * min(_TRIM * strength, _MOST_TRIM)
+    last, reach = lengths[:, None] - 1, min(_TEMPO * strength, _MAX_TEMPO)
+    trim = last.clamp(max=_TRIMMED_FRAMES) * min(_TRIM * strength, _MAX_TRIM)
     span = last + 1 - (front + back) * trim
     new = (span * torch.exp((2 * tempo - 1) * reach)).round().clamp(min=1)
-    # On a GPU, asking for the longest would wait on its queue. It gets room for any draw instead.
+    # On a GPU, reading the longest length would force a sync, so leave room for any draw instead.
     longest = new.max() if frames.is_cpu else frames.shape[1] * math.exp(reach)
     steps = torch.arange(math.ceil(longest), device=frames.device)
-    places = (front * trim + (steps + 0.5) * span / new - 0.5).clamp(min=0)
-    before, after = frames_at(
-        frames, lengths, places.long()[..., None] + torch.arange(2, device=frames.device)
-    ).unbind(2)
-    return before.lerp(after, places.frac()[..., None].to(frames.dtype)), new.long().flatten()
+    positions = (front * trim + (steps + 0.5) * span / new - 0.5).clamp(min=0)
+    neighbours = positions.long()[..., None] + torch.arange(2, device=frames.device)
+    before, after = frames_at(frames, lengths, neighbours).unbind(2)
+    return before.lerp(after, positions.frac()[..., None].to(frames.dtype)), new.long().flatten()
 
 
-def _blanked(sizes: Tensor, total: int, masks: int, widest: float) -> Tensor:
-    """``[B, total]``: ``masks`` runs, each up to the share ``widest`` of its row's size."""
+def _span_mask(sizes: Tensor, total: int, masks: int, widest: float) -> Tensor:
+    """Return a mask ``[B, total]`` of ``masks`` spans, each up to ``widest`` × its row's size."""
     width, start = torch.rand(2, len(sizes), masks, 1, device=sizes.device)
     width = width * widest * sizes[:, None, None]
     start = start * (sizes[:, None, None] - width)
-    places = torch.arange(total, device=sizes.device)
-    return ((start <= places) & (places < start + width)).any(1)
+    positions = torch.arange(total, device=sizes.device)
+    return ((start <= positions) & (positions < start + width)).any(1)

@@ -1,4 +1,4 @@
-"""The supervised side of a task: its head, targets, loss f and mistakes."""
+"""An objective is the supervised side of a task: its head, targets, loss f and error counts."""
 
 from typing import Any, Protocol
 
@@ -15,19 +15,19 @@ class Objective(Protocol):
     def head(self, features: int) -> nn.Module: ...
 
     def targets(self, labels: NDArray[Any]) -> NDArray[Any]:
-        """``[B, ...]``."""
+        """Encode labels as targets ``[B, ...]``."""
 
     def losses(self, outputs: Any, targets: Tensor) -> Tensor:
-        """``[P, B]``, for targets that members share or for each one's own. Zeros cost nothing."""
+        """Return losses ``[P, B]``. Targets are shared or per member, and all-zero ones cost 0."""
 
     def likelihoods(self, outputs: Any, targets: Tensor) -> Tensor:
-        """``[P, B, K]``: each example's log-probability of each of K targets, plus any constant."""
+        """Return the log-probabilities ``[P, B, K]`` of K targets, up to a constant per example."""
 
     def mistakes(self, outputs: Any, labels: NDArray[Any], metric: str) -> NDArray[Any]:
-        """``[P, B]``."""
+        """Return each member's number of errors on each example, ``[P, B]``."""
 
     def weigh(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
-        """For each example, the weight of a mistake and its size in the metric's denominator."""
+        """Return each example's weight for errors, and its size in the metric's denominator."""
 
 
 class Classification:
@@ -38,14 +38,14 @@ class Classification:
         return ExampleHead(features, self._count)
 
     def targets(self, labels: NDArray[Any]) -> NDArray[Any]:
-        """Class probabilities."""
+        """Encode labels as one-hot vectors."""
         return np.asarray(labels[:, None] == np.arange(self._count))
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return -(log_softmax(outputs) * targets).sum(-1)
 
     def likelihoods(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The K targets are the classes, in order."""
+        """Return the logits, because the K targets are the classes in order."""
         return outputs
 
     def mistakes(self, outputs: Tensor, labels: NDArray[Any], metric: str) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""A data set on a device, with the batches, losses and scores that methods ask of it."""
+"""A task puts a data set on a device, and gives methods their batches, losses and scores."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -25,7 +25,7 @@ from trainables.tasks.objectives import Objective, objective_for
 
 
 class KnownLabels(NamedTuple):
-    """The K distinct labels as targets ``[K, ...]``, and their expected shares of the pool."""
+    """These are the K distinct labels as targets ``[K, ...]``, and their expected proportions."""
 
     targets: Tensor
     prior: Tensor
@@ -33,14 +33,14 @@ class KnownLabels(NamedTuple):
 
 class Task:
     log_softmax = staticmethod(layers.log_softmax)
-    """For methods, whose files import no PyTorch."""
+    """Methods call this through the task, because their files don't import PyTorch."""
 
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self.dataset, self.device = dataset, device
         self.loader = BatchLoader(dataset.inputs, dataset.offsets, dataset.preprocessing, device)
         self.objective: Objective = objective_for(dataset.classes, dataset.transcribe)
         widths = [column_width(column) for column in dataset.preprocessing.get("columns", [])]
-        self._owners = to_device(np.repeat(np.arange(len(widths)), np.array(widths, int)), device)
+        self._columns = to_device(np.repeat(np.arange(len(widths)), np.array(widths, int)), device)
 
     def network(self, model: Model, unsupervised_head: Callable[[int], Any]) -> Network:
         """Build a network with fresh weights. ``unsupervised_head`` takes the feature count.
@@ -58,7 +58,7 @@ class Task:
         return KnownLabels(targets, to_device(prior.astype(np.float32), self.device))
 
     def labeled(self, pack: Pack) -> Batch:
-        """This step's labelled batch, augmented. Classes come as probabilities ``[B, C]``."""
+        """Return this step's labelled batch, augmented. Classes are probabilities ``[B, C]``."""
         split = self.dataset.labeled
         picked = self.loader.pick(pack.rng, len(split), pack.shared.labeled_batch)
         batch = self._with_labels(pack, split.rows[picked], split.labels[picked])
@@ -67,13 +67,13 @@ class Task:
         return self.view(pack, batch)
 
     def unlabeled(self, pack: Pack) -> Batch:
-        """This step's unlabelled batch, not yet augmented."""
+        """Return this step's unlabelled batch, not yet augmented."""
         rows = self.dataset.unlabeled
         picked = self.loader.pick(pack.rng, len(rows), pack.shared.unlabeled_batch)
         return self.loader.batch(rows[picked], pack.dtype)
 
     def view(self, pack: Pack, batch: Batch, times: float = 1.0) -> Batch:
-        """A random view, at ``times`` the trial's strength of augmentation."""
+        """Return a random augmentation of the batch, at ``times`` the trial's strength."""
         strength = pack.shared.augment * times
         if not strength:
             return batch
@@ -85,11 +85,11 @@ class Task:
             return batch.with_inputs(images)
         differ = any(params.noise != pack.shared.noise for params in pack.params)
         noise = pack.scalar("noise")[:, None, None] if differ else pack.scalar("noise")[0]
-        rows = augment.table_view(batch.inputs, self._owners, noise * strength)
+        rows = augment.table_view(batch.inputs, self._columns, noise * strength)
         return Batch(rows, batch.targets, per_member=differ)
 
     def supervised_loss(self, pack: Pack, batch: Batch) -> Tensor:
-        """f, for each member."""
+        """Return each member's supervised loss f, ``[P]``."""
         return self.objective.losses(pack.forward(batch), batch.labels).mean(1)
 
     def supervised_term(self) -> Term:
@@ -97,9 +97,9 @@ class Task:
         return Term("supervised_loss", self.labeled, self.supervised_loss, self.objective.losses)
 
     def score(self, pack: Pack, split: Split, metric: str) -> list[Score]:
-        """Each member's score on every example of ``split``."""
+        """Return each member's score on the whole of ``split``."""
         params, totals, mistakes = pack.shared, [], []
-        # Without a graph, a few training batches' worth fits wherever training does.
+        # Without gradients, twice a training batch fits in memory wherever training does.
         size = 2 * (params.micro_batch or max(params.labeled_batch, params.unlabeled_batch))
         for start in range(0, len(split), size):
             rows, labels = split.rows[start : start + size], split.labels[start : start + size]
@@ -109,8 +109,8 @@ class Task:
             mistakes.append(self.objective.mistakes(outputs, labels, metric))
         weights, sizes = self.objective.weigh(split, metric)
         losses = (torch.stack(totals).sum(0) / len(split)).tolist()
-        weighed = np.concatenate(mistakes, 1) * weights
-        return [Score(row, sizes, loss) for row, loss in zip(weighed, losses, strict=True)]
+        weighted = np.concatenate(mistakes, 1) * weights
+        return [Score(row, sizes, loss) for row, loss in zip(weighted, losses, strict=True)]
 
     def _with_labels(self, pack: Pack, rows: NDArray[Any], labels: NDArray[Any]) -> Batch:
         targets = to_device(self.objective.targets(labels), self.device)

@@ -1,4 +1,4 @@
-"""Speech recognition: CTC over characters, decoded greedily."""
+"""Speech recognition is trained with CTC over characters, and decoded greedily."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from trainables.models.network import FrameHead
 
 _BLANK = 0
 _IMPOSSIBLE = 1e4
-"""The loss of a text that a clip is too short for. Infinities would leave no softmax."""
+"""This is the loss of a text that a clip is too short for. Infinities could make a softmax NaN."""
 
 
 class Transcription:
@@ -23,21 +23,21 @@ class Transcription:
 
     def __init__(self, characters: tuple[str, ...]) -> None:
         self._symbols = np.array(["", *characters], dtype=object)
-        self._numbers = {character: number for number, character in enumerate(characters, 1)}
+        self._ids = {character: number for number, character in enumerate(characters, 1)}
 
     def head(self, features: int) -> nn.Module:
         return FrameHead(features, len(self._symbols))
 
     def targets(self, labels: NDArray[Any]) -> NDArray[Any]:
-        """Padded with blanks. A character never seen in training still counts as a mistake."""
+        """Encode texts, padded with blanks. Unseen characters are left out but count as errors."""
         targets = np.full((len(labels), max(map(len, labels))), _BLANK)
         for row, text in zip(targets, labels, strict=True):
-            known = [self._numbers[character] for character in text if character in self._numbers]
+            known = [self._ids[character] for character in text if character in self._ids]
             row[: len(known)] = known
         return targets
 
     def losses(self, outputs: tuple[Tensor, Tensor], targets: Tensor) -> Tensor:
-        """Per character. A view too short for its text counts for nothing."""
+        """Return the CTC loss per character, or 0 for a view that is too short for its text."""
         logits, lengths = outputs
         losses = _ctc(log_softmax(logits), lengths, targets, zero_infinity=True)
         sizes = (targets != _BLANK).sum(-1)
@@ -49,7 +49,7 @@ class Transcription:
         return -losses.clamp(max=_IMPOSSIBLE)
 
     def decode(self, outputs: tuple[Tensor, Tensor]) -> list[list[str]]:
-        """Each member's text for each clip: the likeliest symbols, less repeats and blanks."""
+        """Decode each member's clips: take the likeliest symbols, then drop repeats and blanks."""
         best, lengths = outputs[0].argmax(-1).cpu().numpy(), outputs[1].cpu().numpy()
         new = np.diff(best, prepend=_BLANK) != 0
         kept = self._symbols[best * (new & (np.arange(best.shape[-1]) < lengths[:, None]))]
@@ -58,25 +58,20 @@ class Transcription:
     def mistakes(
         self, outputs: tuple[Tensor, Tensor], labels: NDArray[Any], metric: str
     ) -> NDArray[Any]:
-        wanted = [_tokens(text, metric) for text in labels]
-        return np.array(
-            [
-                [
-                    Levenshtein.distance(w, _tokens(t, metric))
-                    for w, t in zip(wanted, texts, strict=True)
-                ]
-                for texts in self.decode(outputs)
-            ]
-        )
+        references, distances = [_tokens(text, metric) for text in labels], []
+        for texts in self.decode(outputs):
+            pairs = zip(references, texts, strict=True)
+            distances.append([Levenshtein.distance(r, _tokens(t, metric)) for r, t in pairs])
+        return np.array(distances)
 
     def weigh(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
         return np.ones(len(split)), np.array([len(_tokens(t, metric)) for t in split.labels], float)
 
 
 def _ctc(scores: Tensor, lengths: Tensor, targets: Tensor, zero_infinity: bool) -> Tensor:
-    """Of scores ``[..., T, C]``, lengths ``[...]`` and targets ``[..., S]``, broadcast together.
+    """Return the CTC loss of scores ``[..., T, C]``, lengths ``[...]`` and targets ``[..., S]``.
 
-    ``ctc_loss`` has no rule for vmap, so all go in as more clips.
+    ``ctc_loss`` has no vmap rule, so the leading dimensions are broadcast and flattened to a batch.
     """
     shape = np.broadcast_shapes(scores.shape[:-2], targets.shape[:-1])
     targets = targets.expand(*shape, -1).flatten(0, -2)
