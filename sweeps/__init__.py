@@ -1,4 +1,4 @@
-"""Hyperparameter sweeps for semi-supervised training.
+"""Runs hyperparameter sweeps for semi-supervised training.
 
 Each function does what the command of the same name does. They are imported on first use,
 which keeps ``semisweep --help`` quick.

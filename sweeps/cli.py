@@ -1,4 +1,4 @@
-"""The ``semisweep`` command. Each command imports what it needs, so ``--help`` is quick."""
+"""Defines the ``semisweep`` command. Each subcommand imports lazily, so ``--help`` is quick."""
 
 import json
 import sys
@@ -69,9 +69,8 @@ def init(
 def check(spec: SpecArgument, assignments: SetOption = None, as_json: JsonOption = False) -> None:
     """Validate a spec and its data; show the splits, the space and the estimated time."""
     plan = sweeps.check(spec, overrides=_overrides(assignments))
-    print(
-        plan.model_dump_json(indent=2) if as_json else "\n".join(describe_plan(plan.model_dump()))
-    )
+    lines = [plan.model_dump_json(indent=2)] if as_json else describe_plan(plan.model_dump())
+    print("\n".join(lines))
 
 
 @app.command()
@@ -118,7 +117,7 @@ def status(
     sweep: SweepArgument, address: AddressOption = None, as_json: JsonOption = False
 ) -> None:
     """Show how a sweep stands."""
-    _show(sweeps.status(sweep, address=address), as_json)
+    _print_state(sweeps.status(sweep, address=address), as_json)
 
 
 @app.command()
@@ -139,7 +138,7 @@ def logs(
 @app.command()
 def stop(sweep: SweepArgument, address: AddressOption = None, as_json: JsonOption = False) -> None:
     """Stop a sweep, which can then be resumed."""
-    _show(sweeps.stop(sweep, address=address), as_json)
+    _print_state(sweeps.stop(sweep, address=address), as_json)
 
 
 @app.command()
@@ -233,12 +232,12 @@ def _overrides(assignments: list[str] | None) -> dict[str, Any]:
     return parse_overrides(assignments)
 
 
-def _show(state: dict[str, Any], as_json: bool) -> None:
+def _print_state(state: dict[str, Any], as_json: bool) -> None:
     print(json.dumps(state, indent=2) if as_json else "\n".join(describe_state(state)))
 
 
 def _sweep(start: Callable[[], "Summary | str"], as_json: bool) -> None:
-    """``start`` runs a sweep here, or returns the id of one that it has handed to a cluster."""
+    """Call ``start``, and print the summary of a local sweep or the id of a submitted one."""
     try:
         outcome = start()
     except sweeps.SweepFailed as failure:
@@ -249,7 +248,7 @@ def _sweep(start: Callable[[], "Summary | str"], as_json: bool) -> None:
         if as_json:
             print(outcome.model_dump_json(indent=2))
     elif as_json:
-        _show(sweeps.status(outcome), as_json)
+        _print_state(sweeps.status(outcome), as_json)
     else:
         print(outcome)
         print(f"The cluster has it. Follow it with: semisweep logs -f {outcome}", file=sys.stderr)

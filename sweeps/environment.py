@@ -20,13 +20,13 @@ def default_storage() -> str | None:
 
 
 def default_address() -> str | None:
-    """Of the Jobs API, from Ray's own variables."""
+    """Return the URL of Ray's Jobs API, if one of Ray's own environment variables gives it."""
     named = (os.environ.get(name, "") for name in ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"))
     return next((address for address in named if address.startswith(("http://", "https://"))), None)
 
 
 def in_ray_job() -> bool:
-    """Whether this process was submitted to a cluster."""
+    """Return whether this process was submitted to a cluster."""
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
@@ -43,14 +43,14 @@ def tracking_uri() -> str:
 
 
 def mlflow_server() -> str | None:
-    """The address at which a browser finds the tracking server, if there is one."""
+    """Return the URL at which a browser finds the tracking server, if there is one."""
     if not tracking_uri().startswith(("http://", "https://")):
         return None
     return without_credentials(os.environ.get("SEMISWEEP_MLFLOW_LINK") or tracking_uri())
 
 
 def without_credentials(text: str) -> str:
-    """``text`` with the user, password and query of every URI in it left out."""
+    """Remove the user, password and query from every URI in ``text``."""
     return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"://\S*@", "://", text))
 
 

@@ -1,4 +1,4 @@
-"""The exit codes of the command and of a submitted job."""
+"""Sets the exit code of the command and of a submitted Ray job."""
 
 import gc
 import io
@@ -12,7 +12,7 @@ EXPECTED_ERRORS = (InputError, TrainingFailed, OSError)
 
 
 def exit_with_outcome(main: Callable[[], object]) -> None:
-    """0 when done, 1 if the work failed, 2 for bad input and 130 if interrupted."""
+    """Run ``main``. Exit with 1 if the work fails, 2 for bad input and 130 if interrupted."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(100_000)  # imports make many objects and no garbage
@@ -24,4 +24,4 @@ def exit_with_outcome(main: Callable[[], object]) -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
-        gc.freeze()  # or Python sweeps them all again on its way out
+        gc.freeze()  # otherwise the garbage collector scans every object again at exit

@@ -9,29 +9,28 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Interrupts:
-    """A second Ctrl-C raises KeyboardInterrupt at once, which loses no more than a kill would."""
+    """Records a request to stop. A second Ctrl-C raises at once, losing no more than a kill."""
 
     def __init__(self) -> None:
         self.requested = False
-        self._before: dict[int, Any] = {}
+        self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            # Tune takes SIGUSR1 and never gives it back.
-            self._before = {
-                number: signal.getsignal(number) for number in (*_SIGNALS, signal.SIGUSR1)
-            }
+            # Tune replaces the SIGUSR1 handler and never restores it.
+            self._previous = {sig: signal.getsignal(sig) for sig in (*_SIGNALS, signal.SIGUSR1)}
         self.claim()
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._before.items():
+        for number, handler in self._previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
     def claim(self) -> None:
-        """Call again after ``ray.init``, which takes SIGTERM for itself."""
-        for number in _SIGNALS if self._before else ():
-            if number != signal.SIGHUP or self._before[number] != signal.SIG_IGN:  # under nohup
+        """Install the handlers. Call this again after ``ray.init``, which takes over SIGTERM."""
+        for number in _SIGNALS if self._previous else ():
+            # Under nohup, SIGHUP must stay ignored.
+            if number != signal.SIGHUP or self._previous[number] != signal.SIG_IGN:
                 signal.signal(number, self._handle)
 
     def _handle(self, number: int, _frame: FrameType | None) -> None:

@@ -1,4 +1,4 @@
-"""Gathers what travels with a submitted spec: its local data, users' code and a warm start."""
+"""Gathers what is sent with a submitted spec: its local data, the user's code and a warm start."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,17 +17,17 @@ from trainables.data.sources import read_sheet, require_file
 from trainables.errors import InputError
 
 MAX_BYTES = 95_000_000
-"""Ray's server takes 100 MiB."""
+"""Ray's server accepts uploads of up to 100 MiB."""
 
 
 def bundle(spec: Spec, quiet: bool) -> tuple[dict[str, Any], bytes | None]:
-    """The job's request and its files. What can be checked here is checked."""
+    """Return the Ray job's request and its zipped files, checking what can be checked locally."""
     sizes: dict[str, int] = {}
     total = 0
     for file in _files(spec):
         if file.filesystem.type_name == "local" and file.path not in sizes:
             sizes[file.path] = file.info.size
-            total += file.info.size + 2 * len(file.path) + 80  # with its entries in the zip
+            total += file.info.size + 2 * len(file.path) + 80  # the zip's headers count too
         if total > MAX_BYTES:
             raise InputError(
                 f"The local files, with {max(sizes, key=sizes.__getitem__)} the largest, come to "
@@ -35,33 +35,30 @@ def bundle(spec: Spec, quiet: bool) -> tuple[dict[str, Any], bytes | None]:
                 "where the cluster can read it, and name it by a URI: s3://bucket/data, or "
                 "file:///mnt/data for a shared mount."
             )
-    if not any(
-        "://" in str(place) for _, place in (*spec.data.locations(), ("", spec.model.get("init")))
-    ):
+    locations = [location for _, location in spec.data.locations()] + [spec.model.get("init")]
+    if not any("://" in str(location) for location in locations):
         prepare(spec, quiet)
     request: dict[str, Any] = {"spec": spec.as_given()}
-    if _is_here(spec.search.warm_start):
+    if _is_local(spec.search.warm_start):
         request["starts"] = earlier_winners(spec)
     return request, zip_files(sizes) if sizes else None
 
 
 def _files(spec: Spec) -> Iterator[File]:
     yield from map(require_file, worker_files(spec))
-    for key, place in spec.data.locations():
-        if place != DIGITS and "://" not in place:
-            if not (file := require_file(place)).is_folder:
-                yield file  # before it is read, which a huge one must not be
-            sheet = read_sheet(place, spec.data, key != "unlabeled")
+    for key, location in spec.data.locations():
+        if location != DIGITS and "://" not in location:
+            if not (file := require_file(location)).is_folder:
+                yield file  # its size is checked first, so that a huge file is never read
+            sheet = read_sheet(location, spec.data, key != "unlabeled")
             yield from sheet.media.files if sheet.media else ()
             if file.is_folder:
                 tables = (".parquet", ".trans.txt")
-                yield from (
-                    each for each in file.contents().values() if each.path.lower().endswith(tables)
-                )
+                yield from (f for f in file.contents().values() if f.path.lower().endswith(tables))
 
 
-def _is_here(warm_start: str | None) -> bool:
-    """Otherwise it names a sweep on the cluster."""
+def _is_local(warm_start: str | None) -> bool:
+    """Return whether the warm start is on this machine. If not, it names a sweep on the cluster."""
     with suppress(InputError):
         return bool(warm_start and (Path(warm_start).exists() or folders.find_folder(warm_start)))
     return False

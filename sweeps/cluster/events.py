@@ -1,6 +1,6 @@
-"""What a Ray job tells its client: JSON lines of a kind and a text, in a file of the job's own.
+"""Carries a Ray job's events to its client, in a file of JSON lines that hold a kind and a text.
 
-The kinds are ``stage``, ``say``, ``warn`` and ``error``. The job's log is only for people to read.
+The kinds are ``stage``, ``say``, ``warn`` and ``error``. The Ray job's log is only for people.
 """
 
 import json

@@ -1,6 +1,6 @@
-"""What a Ray job runs: ``python -m sweeps.cluster.job CLIENT-VERSION``, beside ``request.json``.
+"""Runs in a Ray job, as ``python -m sweeps.cluster.job CLIENT-VERSION`` beside ``request.json``.
 
-The version is an argument, so that any release can tell a client of any other that they differ.
+The version is an argument, so that any release can report a mismatch to a client of any other.
 """
 
 import json
@@ -44,31 +44,30 @@ def main(client: str) -> None:
     view.reached("received")
     try:
         if request["action"] in ("run", "resume"):
-            _sweep(request, bundle, outbox / f"{request['id']}.json", view)
+            _run_sweep(request, bundle, outbox / f"{request['id']}.json", view)
             return
         for old in outbox.glob("*.zip"):
             if old.stat().st_mtime < time.time() - _ANSWER_SECONDS:
                 old.unlink(missing_ok=True)
         with tempfile.TemporaryDirectory() as answer:
-            _command(request, Path(answer), view)
+            _run_command(request, Path(answer), view)
             shutil.make_archive(str(outbox / request["job"]), "zip", answer)
     except EXPECTED_ERRORS as error:
         view.emit("error", str(error))
         raise
 
 
-def _sweep(request: dict[str, Any], bundle: bytes | None, link: Path, view: View) -> None:
+def _run_sweep(request: dict[str, Any], bundle: bytes | None, link: Path, view: View) -> None:
     from sweeps.execution.runner import resume_sweep, start_sweep
     from sweeps.spec.loading import load_spec
     from sweeps.store.remote_storage import locate
     from trainables.data.bundles import unzipped
 
     is_new = request["action"] == "run"
-    folder = (
-        Folder(folders.index() / request["id"])
-        if is_new
-        else locate(request["id"], request["storage"])
-    )
+    if is_new:
+        folder = Folder(folders.index() / request["id"])
+    else:
+        folder = locate(request["id"], request["storage"])
     link.unlink(missing_ok=True)
     link.symlink_to(folder.summary)
     if not is_new:
@@ -78,14 +77,14 @@ def _sweep(request: dict[str, Any], bundle: bytes | None, link: Path, view: View
         start_sweep(load_spec(request["spec"]), folder, view, request.get("starts"), bundle)
 
 
-def _command(request: dict[str, Any], answer: Path, view: View) -> None:
+def _run_command(request: dict[str, Any], answer: Path, view: View) -> None:
     from sweeps.store.remote_storage import locate
 
     action = request["action"]
     try:
         folder = locate(request["id"], request["storage"])
     except folders.NoSuchSweep:
-        if request.get("was_submitted"):  # and never began, so there is nothing to delete
+        if request.get("was_submitted"):  # it never began, so there is nothing to delete
             return
         raise
     if action == "status":

@@ -1,4 +1,4 @@
-"""A client of Ray's Jobs REST API. Ray's own would cost ``status`` a second of imports."""
+"""Calls Ray's Jobs REST API. Ray's own client would add a second of imports to ``status``."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ class Unreachable(OSError):
 
 
 def _token() -> str:
-    """From where Ray looks for it."""
+    """Read the authentication token from the places where Ray looks for it."""
     if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
         return ""
     if token := os.environ.get("RAY_AUTH_TOKEN", "").strip():
@@ -50,7 +50,7 @@ class Cluster:
         self._json("/api/version")
 
     def jobs(self) -> list[RayJob]:
-        """Oldest first."""
+        """Return the cluster's Ray jobs, oldest first."""
         return sorted(self._json("/api/jobs/"), key=lambda job: job.get("start_time") or 0)
 
     def job(self, job_id: str) -> RayJob:
@@ -67,7 +67,7 @@ class Cluster:
         variables: Mapping[str, str],
         metadata: Mapping[str, str],
     ) -> None:
-        """``package`` is a zip, which becomes the job's working folder."""
+        """Submit a Ray job. ``package`` is a zip file, which becomes its working folder."""
         name = f"_ray_pkg_{hashlib.sha256(package).hexdigest()[:16]}.zip"
         self._call("PUT", f"/api/packages/gcs/{name}", data=package, timeout=600)
         job = {"submission_id": job_id, "entrypoint": entrypoint, "metadata": metadata}
@@ -81,7 +81,7 @@ class Cluster:
         self._call("DELETE", f"/api/jobs/{quote(job_id)}")
 
     def log_file(self, job: RayJob, name: str) -> Iterator[bytes]:
-        """A file in the log folder of the job's node: the one way that Ray has to fetch any."""
+        """Stream a file from the log folder of a Ray job's node. Ray can fetch no other files."""
         query = {"node_id": job["driver_node_id"], "filename": name, "lines": -1}
         with self._call("GET", "/api/v0/logs/file", params=query, stream=True) as response:
             yield from response.iter_content(1 << 20)

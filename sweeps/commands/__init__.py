@@ -1,1 +1,1 @@
-"""One module for each command, which is also the Python function of the same name."""
+"""Holds one module for each command, which defines the command's Python function."""

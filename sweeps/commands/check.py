@@ -1,4 +1,4 @@
-"""``semisweep check``: what a sweep would do, and about how long it would take."""
+"""``semisweep check`` shows what a sweep would do, and about how long it would take."""
 
 import math
 import os
@@ -17,14 +17,14 @@ from trainables.errors import InputError
 from trainables.jobs import Job
 
 _START_SECONDS = 8.0
-"""Roughly what starting and stopping Ray and its workers adds."""
+"""Starting and stopping Ray and its workers takes roughly this long."""
 
 
 class Plan(BaseModel):
     name: str
     method: str
     trials: dict[str, int]
-    """By method, the baselines too."""
+    """This is the number of trials for each method, including the baselines."""
     splits: dict[str, int]
     content: str
     classes: list[str]
@@ -37,7 +37,7 @@ class Plan(BaseModel):
 
 
 def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
-    """Validate a spec and its data, and time a few training steps here. Starts no Ray."""
+    """Validate a spec and its data, and time a few training steps here, without starting Ray."""
     prepared = prepare(load_spec(spec, overrides), quiet=False)
     earlier_winners(prepared.spec)
     import torch
@@ -63,7 +63,7 @@ def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Pl
 
 
 def _training_seconds(prepared: Prepared, allocation: Allocation) -> float:
-    """The pace of each method's first pack, times the steps that its search can expect."""
+    """Estimate the training time from each method's first pack and its expected number of steps."""
     import torch
 
     from sweeps.search.method_search import MethodSearch
@@ -80,9 +80,8 @@ def _training_seconds(prepared: Prepared, allocation: Allocation) -> float:
             search = MethodSearch(method, prepared, record)
             trials = search.ask(min(allocation.pack, search.budget))
             members = {trial.number: space.separate(trial.params)[1] for trial in trials}
-            job = Job(
-                method, space.separate(trials[0].params)[0], spec.seed, spec.search.metric, members
-            )
+            model = space.separate(trials[0].params)[0]
+            job = Job(method, model, spec.seed, spec.search.metric, members)
             try:
                 pace = seconds_per_step(job, task, allocation.cpus)
             except Exception as error:

@@ -6,7 +6,7 @@ from sweeps.store.folder import Folder
 
 
 def delete(sweep: SweepName, *, address: str | None = None) -> None:
-    """Remove its folder, its copy in storage and its MLflow runs. A running sweep is refused."""
+    """Delete a sweep's folder, its copy in storage and its MLflow runs, unless it is running."""
     if isinstance(found := find_sweep(sweep, address), Folder):
         from sweeps.execution.deletion import delete_sweep
 

@@ -22,7 +22,7 @@ def export(
     address: str | None = None,
     quiet: bool = True,
 ) -> Path | None:
-    """Write the winner, or any ``trial``, to ``out``; ``register`` it in MLflow's registry."""
+    """Export the winner or a given ``trial`` to ``out``, to MLflow's model registry, or to both."""
     if not out and not register:
         raise InputError("--out: is required, unless --register is given.")
     target = Path(out).expanduser().absolute() if out else None
@@ -40,6 +40,6 @@ def export(
             files = stack.enter_context(found.run_command(request, view))
         if target:
             target.mkdir(parents=True, exist_ok=True)
-            for entry in sorted(files.iterdir(), reverse=True):  # config.yaml last
+            for entry in sorted(files.iterdir(), reverse=True):  # config.yaml is moved last
                 shutil.move(entry, target)
     return target

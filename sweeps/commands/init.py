@@ -1,4 +1,4 @@
-"""``semisweep init``: a commented spec that fits a user's data."""
+"""``semisweep init`` writes a commented spec that fits a user's data."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from sweeps.spec.preparing import prepare
 from trainables.data.load import Outline, read_outline
 
 _GROUP_NAME = re.compile(r"(speaker|patient|subject|participant|client|user|customer).?(id)?", re.I)
-_SKEW = 3
+_IMBALANCE_RATIO = 3
 _TRIALS = {"table": 64, "image": 16, "audio": 16}
 
 
@@ -25,7 +25,7 @@ def init(
     target: str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> str:
-    """The text of a spec that runs as it is. ``overrides`` maps dotted keys to values."""
+    """Return the text of a spec that runs unedited. ``overrides`` maps dotted keys to values."""
     given = load_spec({"method": "bl-just", "data": {"source": data, "target": target}}, overrides)
     outline = read_outline(given.data)
     source, splits = outline.rows.sheets[0], outline.splits
@@ -33,10 +33,10 @@ def init(
         "name": PurePosixPath(given.data.source).name.partition(".")[0][:200] or "sweep",
         "data.target": outline.rows.target,
         "search.trials": _TRIALS[source.kind],
-        "search.metric": "balanced_error" if _is_skewed(outline) else "auto",
+        "search.metric": "balanced_error" if _is_imbalanced(outline) else "auto",
     }
-    hides = not len(splits.unlabeled)
-    if hides:
+    hides_labels = not len(splits.unlabeled)
+    if hides_labels:
         least = 1 if outline.transcribe else len(outline.classes)
         fitted["data.labeled"] = max(least, min(len(splits.labeled) // 4, max(100, 20 * least)))
     asked = {"method": "bl-just", "data": {"source": data}}
@@ -55,21 +55,19 @@ def init(
         yield _entry("method", spec.method)
         yield "data:"
         for key, value in stated.items():
-            if key == "labeled" and hides:
+            if key == "labeled" and hides_labels:
                 yield from _comment(
                     "Every row has a label, so this hides the rest to try the method. To learn "
                     "from real unlabelled data, replace it with unlabeled: PATH.",
                     "  ",
                 )
             elif key == "validation":
-                yield from _comment("Held out: a count, a share or a path.", "  ")
+                yield from _comment("Held out: a count, a fraction or a path.", "  ")
             yield _entry(key, value, "  ")
         for column in [] if spec.data.group else _group_columns(outline)[:1]:
             yield from _comment("To score only on ones that training has never met:", "  ")
             yield f"  # {_entry('group', column)}"
-        yield _entry(
-            "model", {key: value for key, value in spec.model.items() if value is not None}
-        )
+        yield _entry("model", {k: v for k, v in spec.model.items() if v is not None})
         yield from _comment(
             "Each is a value, a range or a list of options. Others keep their defaults."
         )
@@ -89,11 +87,11 @@ def init(
     return "\n".join(lines()) + "\n"
 
 
-def _is_skewed(outline: Outline) -> bool:
+def _is_imbalanced(outline: Outline) -> bool:
     if outline.transcribe:
         return False
     counts = np.bincount(outline.labels[outline.splits.labeled])
-    return bool(counts.max() > _SKEW * counts.min())
+    return bool(counts.max() > _IMBALANCE_RATIO * counts.min())
 
 
 def _group_columns(outline: Outline) -> list[str]:
@@ -102,7 +100,7 @@ def _group_columns(outline: Outline) -> list[str]:
 
 
 def _entry(key: str, value: Any, indent: str = "") -> str:
-    # The list makes the emitter write a block, even when all else is one scalar.
+    # The dummy list makes the emitter use block style, even if the value is a single scalar.
     text = to_yaml({key: value, "": []}).rstrip("\n").rpartition("\n")[0]
     return textwrap.indent(text, indent)
 

@@ -12,17 +12,14 @@ _LIST_SECONDS = 3
 
 
 def list_sweeps(*, address: str | None = None) -> list[SweepState]:
-    """Oldest first: a cluster's sweeps, or else those run or submitted from this machine."""
+    """List a cluster's sweeps, or else those run or submitted from this machine, oldest first."""
     submitted = {} if address else remembered()
     local = {} if address else folders.known()
     states = [local_state(name, folder) for name, folder in local.items() if name not in submitted]
     addresses = {address} if address else {each.address for each in submitted.values()}
-    if addresses:
-        with ThreadPoolExecutor() as pool:
-            for found in pool.map(
-                lambda a: _states_on(a, None if address else submitted), addresses
-            ):
-                states += found
+    with ThreadPoolExecutor() as pool:
+        for found in pool.map(lambda a: _states_on(a, None if address else submitted), addresses):
+            states += found
     return sorted(states, key=lambda state: state["created"])
 
 

@@ -1,4 +1,4 @@
-"""Turns what a user calls a sweep into its folder here, or its place on a cluster."""
+"""Resolves a sweep's id, name or path to its local folder, or to the sweep on a cluster."""
 
 import os
 from pathlib import Path
@@ -21,7 +21,7 @@ SweepName = str | os.PathLike[str]
 def find_sweep(sweep: SweepName, address: str | None = None) -> "Folder | RemoteSweep":
     """Find a sweep by its id, its name, its folder or its path in remote storage.
 
-    ``address`` is a cluster's URL. Without it, a submitted sweep is where it was last sent.
+    ``address`` is a cluster's URL. Without it, a sweep is sought where it was last submitted.
     """
     text, submitted = os.fspath(sweep), remembered()
     if address:
@@ -66,7 +66,7 @@ def _on_cluster(text: str, address: str, submitted: dict[str, Submission]) -> "R
     cluster, local = Cluster(address), folders.known()
     storage, sweep_id = split_stored(text) or (None, None)
     if not sweep_id and text.startswith("/") and not Folder(Path(text)).is_sweep():
-        storage, _, sweep_id = text.rstrip("/").rpartition("/")  # a mount that only the cluster has
+        storage, _, sweep_id = text.rstrip("/").rpartition("/")  # only the cluster has this mount
     if not sweep_id:
         there = sweeps_on(cluster)
         sweep_id = folders.pick(text, there) or folders.pick(text, submitted)

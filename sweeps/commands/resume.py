@@ -20,8 +20,8 @@ def resume(
 ) -> Summary | str:
     """Continue a sweep, or extend it to ``trials`` in all.
 
-    Here it runs to its end, as `run` does. On a cluster it returns the id, as `submit` does.
-    ``overrides`` may change what leaves its trials comparable: resources, or where the data lies.
+    A local sweep runs to its end, as with `run`. On a cluster this returns the id, as `submit`
+    does. ``overrides`` must keep the trials comparable, as new resources or a new data path do.
     """
     changes = {**(overrides or {}), **({} if trials is None else {"search.trials": trials})}
     if isinstance(found := find_sweep(sweep, address), Folder):

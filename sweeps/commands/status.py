@@ -6,7 +6,7 @@ from sweeps.store.state import SweepState, local_state
 
 
 def status(sweep: SweepName, *, address: str | None = None) -> SweepState:
-    """Its ``summary.json`` so far, with ``status``, ``address``, ``job`` and ``created``."""
+    """Return the sweep's summary so far, with ``status``, ``address``, ``job`` and ``created``."""
     found = find_sweep(sweep, address)
     if isinstance(found, Folder):
         return local_state(found.path.name, found, ask_storage=True)

@@ -11,7 +11,7 @@ _STOP_SECONDS = 120
 
 
 def stop(sweep: SweepName, *, address: str | None = None) -> SweepState:
-    """Stop it as Ctrl-C would, wait for that, and return its state."""
+    """Stop a sweep as Ctrl-C would, wait until it has stopped, and return its state."""
     if not isinstance(found := find_sweep(sweep, address), Folder):
         found.stop()
         return found.status()

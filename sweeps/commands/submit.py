@@ -21,7 +21,6 @@ def submit(
     quiet: bool = True,
 ) -> str:
     """Hand a sweep to a Ray cluster, and return its id once the cluster has checked it."""
-
     given = load_spec(spec, overrides)
     given.require_validation()
     if not (address := address or default_address()):

@@ -1,4 +1,4 @@
-"""``semisweep train``: one config to a new export, in this process and without Ray."""
+"""``semisweep train`` trains one config and exports it, in this process and without Ray."""
 
 import json
 import os
@@ -21,15 +21,11 @@ from trainables.errors import InputError
 from trainables.plugins import extend_import_path
 
 _UNFINISHED = ".training"
-_ALONE: dict[str, Any] = {
-    "search.baselines": [],
-    "search.sampler": "tpe",
-    "search.warm_start": None,
-}
+_NO_SEARCH = {"search.baselines": (), "search.sampler": "tpe", "search.warm_start": None}
 
 
 class Trained(BaseModel):
-    """As ``scores.json`` holds it. After a refit, no rows are left to validate on."""
+    """Holds the contents of ``scores.json``. After a refit there is no validation score."""
 
     metric: str
     validation: float | None
@@ -46,25 +42,21 @@ def train(
     refit: bool = False,
     quiet: bool = False,
 ) -> Trained:
-    """Train an export's config, or any spec without ranges. The same call resumes it.
+    """Train an export's config, or any spec without ranges. Repeat the call to resume it.
 
     Raises `InputError`, `TrainingFailed`, or KeyboardInterrupt with the training resumable.
     """
-    prepared = _prepare(
-        config, {**(overrides or {}), **({"data.refit": True} if refit else {})}, quiet
-    )
+    overrides = {**(overrides or {}), **({"data.refit": True} if refit else {})}
+    prepared = _prepare(config, overrides, quiet)
     spec, folder = prepared.spec, Folder(Path(out).expanduser().absolute())
-    space = prepared.spaces[spec.method]
-    values = space.nearest({})
-    plain, scratch = (
-        fixed_config(prepared, spec.method, values, spec.seed),
-        folder.path / _UNFINISHED,
-    )
-    _claim(folder.path, plain)
+    values = prepared.spaces[spec.method].nearest({})
+    fixed = fixed_config(prepared, spec.method, values, spec.seed)
+    scratch = folder.path / _UNFINISHED
+    _claim(folder.path, fixed)
     view = open_view(quiet)
     with Folder(scratch).locked():
         view.say(describe_data(prepared.dataset.sizes(), prepared.dataset.describe()))
-        last, weights = train_config(prepared, plain, scratch, view, test=True)
+        last, weights = train_config(prepared, fixed, scratch, view, test=True)
         assert last.test is not None
         trained = Trained(
             metric=spec.search.metric,
@@ -73,7 +65,7 @@ def train(
             seconds=round(last.seconds, 2),
             folder=folder.path,
         )
-        write_export(folder.path, prepared, plain, weights)
+        write_export(folder.path, prepared, fixed, weights)
         write_text(folder.path / "scores.json", trained.model_dump_json(indent=2) + "\n")
     shutil.rmtree(scratch)
     scores = [f"validation {trained.validation:.1%}"] if trained.validation is not None else []
@@ -85,7 +77,7 @@ def _prepare(config: SpecSource, overrides: dict[str, Any], quiet: bool) -> Prep
     if not isinstance(config, Mapping):
         found = (Path(config).expanduser() / name for name in ("config.yaml", "best/config.yaml"))
         config = next((path for path in found if path.is_file()), config)
-    spec = load_spec(config, overrides | _ALONE)
+    spec = load_spec(config, overrides | _NO_SEARCH)
     if (
         not isinstance(config, Mapping)
         and (code := Path(config).parent / "model/data/code").is_dir()
@@ -103,10 +95,10 @@ def _prepare(config: SpecSource, overrides: dict[str, Any], quiet: bool) -> Prep
 
 
 def _claim(folder: Path, config: dict[str, Any]) -> None:
-    """The folder must be empty, or hold an unfinished training of this same config."""
-    note = folder / _UNFINISHED / "config.json"
-    if note.exists():
-        before = json.loads(note.read_text())
+    """Claim a folder, which must be empty or hold an unfinished training of the same config."""
+    marker = folder / _UNFINISHED / "config.json"
+    if marker.exists():
+        before = json.loads(marker.read_text())
         if changed := [key for key in config if before.get(key) != config[key]]:
             raise InputError(
                 f"{folder}: holds an unfinished training with another {', '.join(changed)}. "
@@ -116,5 +108,5 @@ def _claim(folder: Path, config: dict[str, Any]) -> None:
     if is_occupied(folder, but_for=_UNFINISHED):
         what = "an export" if (folder / FILES[-1]).exists() else "something else"
         raise InputError(f"{folder}: already holds {what}. --out takes a new or empty folder.")
-    note.parent.mkdir(parents=True, exist_ok=True)
-    write_text(note, json.dumps(config))
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    write_text(marker, json.dumps(config))

@@ -1,4 +1,4 @@
-"""``semisweep ui``: finds a sweep's page in MLflow, and serves it unless a server already does."""
+"""``semisweep ui`` finds a sweep's page in MLflow, and serves it unless a server already does."""
 
 from dashboards.mlflow_ui import runs_page, serve
 from sweeps.commands.status import status

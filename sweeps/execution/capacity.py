@@ -1,4 +1,4 @@
-"""How many workers a sweep may have, as nodes and other sweeps come and go."""
+"""Decides how many workers a sweep may have, as nodes and other sweeps come and go."""
 
 import json
 import time
@@ -24,12 +24,13 @@ _CLAIM_SECONDS = 30.0
 """A driver that has not renewed its claim for this long is taken to be dead."""
 _NO_NODE_SECONDS = 600.0
 _PROBE_SECONDS = 120.0
-_MOST_NODES_A_GROUP = 256
+_MAX_NODES = 256
+"""At most this many nodes are counted in each of the autoscaler's groups."""
 _CLAIMS = b"semisweep-claims"
 
 
 class Capacity:
-    """For a Ray that is this sweep's alone."""
+    """Gives a sweep all the resources of a Ray instance that no other sweep uses."""
 
     def __init__(self, prepared: Prepared, view: View) -> None:
         [node] = _present().values()
@@ -42,23 +43,22 @@ class Capacity:
         """The sweep may use this many workers, as of the last `refresh`."""
 
     def check_nodes(self, probe: NodeProbe) -> None:
-        """Raises InputError if a node that may get work can't do it."""
+        """Raise `InputError` if a node that may get work can't do it."""
 
     def refresh(self, wanted: int | None = None) -> None:
-        """Update `workers`. ``wanted`` is how many there is work for, if that is known."""
+        """Update `workers`. ``wanted`` is how many workers the sweep can keep busy, if known."""
 
     def close(self) -> None:
         pass
 
 
 class ClusterCapacity(Capacity):
-    """For a cluster. Its sweeps tell each other what they want through Ray's key-value store."""
+    """Gives a sweep its fair share of a cluster. Sweeps post claims in Ray's key-value store."""
 
     def __init__(self, prepared: Prepared, view: View) -> None:
         self._id, self._view = str(prepared.spec.id), view
-        self.allocation = allocate(
-            prepared, max(list(_present().values()), _possible(), key=_size), True
-        )
+        nodes = max(list(_present().values()), _possible(), key=_size)
+        self.allocation = allocate(prepared, nodes, shared=True)
         self.workers, self._refreshed, self._waiting_for = 0, -_REFRESH_SECONDS, ""
         self._had_room = time.monotonic()
 
@@ -114,9 +114,8 @@ class ClusterCapacity(Capacity):
         internal_kv._internal_kv_put(self._id.encode(), entry.encode(), namespace=_CLAIMS)
         claims = {self._id: own}
         for key in internal_kv._internal_kv_list(b"", namespace=_CLAIMS):
-            renewed, *claim = json.loads(
-                internal_kv._internal_kv_get(key, namespace=_CLAIMS) or "[0]"
-            )
+            stored = internal_kv._internal_kv_get(key, namespace=_CLAIMS)
+            renewed, *claim = json.loads(stored or "[0]")
             if time.time() - renewed < _CLAIM_SECONDS:
                 claims[key.decode()] = Claim(*claim)
         return claims
@@ -143,15 +142,11 @@ def _present() -> dict[str, Node]:
 
 
 def _possible() -> list[Node]:
-    """The largest cluster that the autoscaler may build. Empty if there is no autoscaler."""
+    """Return the most nodes that the autoscaler may start, or none if there is no autoscaler."""
     config = state.get_cluster_config()
     return [
         _node(group.resources)
         for group in (config.node_group_configs if config else ())
-        if not group.name.startswith("node_")  # how Ray lists the nodes of a fixed cluster
-        for _ in range(
-            min(group.max_count, _MOST_NODES_A_GROUP)
-            if group.max_count >= 0
-            else _MOST_NODES_A_GROUP
-        )
+        if not group.name.startswith("node_")  # Ray names a fixed cluster's nodes this way
+        for _ in range(min(group.max_count, _MAX_NODES) if group.max_count >= 0 else _MAX_NODES)
     ]

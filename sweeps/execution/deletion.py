@@ -14,7 +14,7 @@ from sweeps.tracking.registry import delete_runs
 
 
 def delete_sweep(folder: Folder, view: View) -> None:
-    """Files that the user has put beside the sweep's own stay."""
+    """Delete a sweep, but keep any files that the user has added to its folder."""
     spec = read_stored(folder.spec)
     with folder.locked():
         if storage := storage_of(spec):
@@ -37,7 +37,7 @@ def delete_sweep(folder: Folder, view: View) -> None:
 
 
 def _own_files(folder: Folder) -> list[Path]:
-    """What makes it a sweep comes last, so that a deletion that was cut short can be repeated."""
+    """List the sweep's files. Those that identify it come last, so a deletion can be retried."""
     paths = [folder.path / name for name in (*RESULTS, "checkpoints")]
     paths += [folder.tracking_lock, folder.bundle, folder.stop_request, folder.owner]
     return [*paths, folder.journal, folder.spec, folder.lock]

@@ -1,4 +1,4 @@
-"""One run of a sweep, from its record's present state to a finish, a stop or a failure."""
+"""Drives a sweep from the current state of its record until it finishes, stops or fails."""
 
 import time
 from collections import Counter
@@ -31,7 +31,7 @@ from trainables.worker_context import NodeProbe, WorkerContext
 
 
 class _Periodic:
-    """Done every ``seconds``, or less often once it would take over 2% of the driver's time."""
+    """Runs an action every ``seconds``, or less often if it takes over 2% of the driver's time."""
 
     def __init__(self, seconds: float, action: Callable[[], object]) -> None:
         self._seconds, self._action, self._due = seconds, action, time.monotonic() + seconds
@@ -43,7 +43,7 @@ class _Periodic:
             self._due = started + max(self._seconds, 50 * (time.thread_time() - cost))
 
 
-def _mendable(error: OSError) -> str:
+def _with_resume_hint(error: OSError) -> str:
     return f"{str(error).rstrip('.')}. Mend that, then resume."
 
 
@@ -70,16 +70,16 @@ class Driver:
             self._tracker = tracker = Tracker(self._folder, self._view)
             try:
                 with ExitStack() as ray:
-                    self._train_and_settle(ray)
-                    tracker.finish()  # it sends the rest while Ray shuts down
-            except OSError as error:  # not even the failure could be written down
-                raise OSError(f"{self._folder.path}: {_mendable(error)}") from error
+                    self._train_and_finalise(ray)
+                    tracker.finish()  # the helper sends the rest while Ray shuts down
+            except OSError as error:  # even the failure could not be recorded
+                raise OSError(f"{self._folder.path}: {_with_resume_hint(error)}") from error
             finally:
                 tracker.close(patience=8 if self._interrupts.requested else 30)
             summary = self._save_summary()
         searched = list(self._prepared.spaces[spec.method].searched)
         failures = Counter(trial.reason for trial in record.trials.values() if trial.reason)
-        # A submitted sweep's folder is on a machine that its reader doesn't have.
+        # A submitted sweep's folder is on the cluster, so its path is of no use to the user.
         outcome = summary.model_dump() | ({"folder": None} if in_ray_job() else {})
         for line in describe_outcome(outcome, searched, failures, tracker.browse()):
             self._view.say(line)
@@ -90,15 +90,15 @@ class Driver:
             raise SweepFailed(summary)
         return summary
 
-    def _train_and_settle(self, ray: ExitStack) -> None:
+    def _train_and_finalise(self, ray: ExitStack) -> None:
         try:
             outcome = self._train(ray)
         except OSError as error:
-            outcome = "failed", _mendable(error)
+            outcome = "failed", _with_resume_hint(error)
         except Exception as error:
-            self._settle("failed", str(error) if isinstance(error, InputError) else repr(error))
+            self._finalise("failed", str(error) if isinstance(error, InputError) else repr(error))
             raise
-        self._settle(*outcome)
+        self._finalise(*outcome)
 
     def _train(self, ray: ExitStack) -> tuple[Status, str | None]:
         scheduler = self._scheduler
@@ -160,8 +160,8 @@ class Driver:
     def _show(self) -> None:
         self._view.show(self._meter.snapshot())
 
-    def _settle(self, status: Status, error: str | None) -> None:
-        """Write the folder's files, then the status that vouches for them."""
+    def _finalise(self, status: Status, error: str | None) -> None:
+        """Write the results first and the final status after, so that the status implies them."""
         record, folder = self._record, self._folder
         record.secure()
         write_tables(record, folder)

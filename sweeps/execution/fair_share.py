@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 TURN_SECONDS = 120.0
-"""What can't be divided evenly goes to another sweep after this long."""
+"""Resources that can't be divided evenly pass to another sweep after this long."""
 
 
 @dataclass(frozen=True)
@@ -12,11 +12,11 @@ class Claim:
     workers: int
     cpus: int
     gpus: float
-    """Both of one worker."""
+    """``cpus`` and ``gpus`` are those of one worker."""
 
 
 def divide(claims: Mapping[str, Claim], cpus: int, gpus: int, now: float) -> dict[str, int]:
-    """Each sweep's workers. The next always goes to the one with the least of its scarcest kind."""
+    """Grant workers one by one to the sweep that holds the least of its dominant resource."""
     names = sorted(claims)
     turn = int(now // TURN_SECONDS) % len(names)
     waiting, granted = names[turn:] + names[:turn], dict.fromkeys(names, 0)

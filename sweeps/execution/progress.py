@@ -12,26 +12,25 @@ _LEADERS = 5
 
 
 class ProgressMeter:
-    """Progress is counted in seconds of training, for trials differ in length and pace."""
+    """Measures progress in seconds of training, because trials differ in length and speed."""
 
     def __init__(self, spec: Spec, record: Record, scheduler: Scheduler) -> None:
         self._spec, self._record, self._scheduler = spec, record, scheduler
-        self._started, self._at_start = time.monotonic(), self._done()
+        self._started, self._at_start = time.monotonic(), self._seconds_trained()
         self._first: tuple[float, float] | None = None
-        """When this run's first training was reported, and the seconds done then."""
+        """This holds the time of this run's first report, and the seconds trained by then."""
 
     def snapshot(self) -> Snapshot:
         spec, trials, searches = self._spec, self._record.trials.values(), self._scheduler.searches
-        now, done, left = time.monotonic(), self._done(), self._scheduler.seconds_left()
+        now, done, left = time.monotonic(), self._seconds_trained(), self._scheduler.seconds_left()
         if self._first is None and done > self._at_start:
             self._first = now, done
         seconds_left = None
         if left and self._first and done > self._first[1] and now > self._first[0] + 1:
             seconds_left = left * (now - self._first[0]) / (done - self._first[1])
             if spec.search.time_limit:
-                seconds_left = max(
-                    min(seconds_left, spec.search.time_limit + self._started - now), 1
-                )
+                until_limit = spec.search.time_limit + self._started - now
+                seconds_left = max(min(seconds_left, until_limit), 1)
         reruns = [trial for trial in trials if trial.role == "confirm"]
         searched = searches[spec.method].space.searched
         return Snapshot(
@@ -46,5 +45,5 @@ class ProgressMeter:
             ],
         )
 
-    def _done(self) -> float:
+    def _seconds_trained(self) -> float:
         return sum(self._record.seconds.values())

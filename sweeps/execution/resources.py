@@ -1,4 +1,4 @@
-"""Shares out the machines: how many workers, with what each, and how large a pack."""
+"""Chooses the number of workers, the cores and GPUs of each, and the size of a pack."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ from sweeps.spec.preparing import Prepared
 from trainables.errors import InputError
 from trainables.models import parse_model
 
-_ROUNDS = 4
+_MIN_ROUNDS = 4
 """A worker trains at least this many packs in turn, so the sampler can learn between them."""
-_CORES_A_GPU = 4
+_CORES_PER_GPU = 4
 
 
 @dataclass(frozen=True)
@@ -24,17 +24,17 @@ class Allocation:
     workers: int
     cpus: int
     gpus: float
-    """Both of one worker."""
+    """``cpus`` and ``gpus`` are those of one worker."""
     most_workers: int
-    """As many as the sweep could use."""
+    """The sweep could use up to this many workers."""
     largest_pack: int
     trials: int
 
     @property
     def pack(self) -> int:
-        if not self.trials:  # the spec fixes it
+        if not self.trials:  # the spec fixes the pack size
             return self.largest_pack
-        return min(self.largest_pack, math.ceil(self.trials / (_ROUNDS * max(self.workers, 1))))
+        return min(self.largest_pack, math.ceil(self.trials / (_MIN_ROUNDS * max(self.workers, 1))))
 
     def room(self, nodes: Sequence[Node]) -> int:
         return sum(_room(node, self.cpus, self.gpus) for node in nodes)
@@ -50,32 +50,32 @@ def _room(node: Node, cpus: int, gpus: float) -> int:
 
 
 def allocate(prepared: Prepared, nodes: Sequence[Node], shared: bool = False) -> Allocation:
-    """A worker without a GPU gets spare cores too, unless other sweeps may want them."""
+    """Divide nodes into workers. CPU workers get the spare cores, except on a shared cluster."""
     spec, nodes = prepared.spec, [node for node in nodes if node.cpus]
     asked, trials = spec.resources, prepared.budgets[spec.method]
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
     reruns = spec.search.confirm.seeds if spec.search.confirm else 1
-    share = min(gpus, 1) if asked.gpus_per_worker == "auto" else asked.gpus_per_worker
-    rooms = [(node, room) for node in nodes if (room := _room(node, 1, share))]
+    gpus_each = min(gpus, 1) if asked.gpus_per_worker == "auto" else asked.gpus_per_worker
+    rooms = [(node, room) for node in nodes if (room := _room(node, 1, gpus_each))]
     room = sum(room for _, room in rooms)
     is_auto = asked.workers == "auto"
     most = max(sum(prepared.budgets.values()), reruns) if is_auto else asked.workers
     workers = max(1, min(room, most)) if is_auto else most
     if workers > room:
         raise InputError(
-            f"resources: asks for {workers} worker(s), each with a core and {share:g} GPU, but "
+            f"resources: asks for {workers} worker(s), each with a core and {gpus_each:g} GPU, but "
             f"{cpus} core(s) and {gpus} GPU(s) are available."
         )
-    if share:
-        cores = min(_CORES_A_GPU, *(node.cpus // min(room, workers) for node, room in rooms))
+    if gpus_each:
+        cores = min(_CORES_PER_GPU, *(node.cpus // min(room, workers) for node, room in rooms))
     else:
         cores = 1 if shared else cpus // workers
-    allocation = Allocation(workers, cores, share, most, asked.pack, 0)
+    allocation = Allocation(workers, cores, gpus_each, most, asked.pack, 0)
     if asked.pack != "auto":
         return allocation
     space = prepared.spaces[spec.method]
     models = map(parse_model, space.models())
-    limit = min(model.pack_limit(prepared.dataset.input_shape, bool(share)) for model in models)
+    limit = min(model.pack_limit(prepared.dataset.input_shape, bool(gpus_each)) for model in models)
     if space.pack_wide():  # a pack tries one value of each, so searching them takes more packs
         limit = min(limit, math.ceil(trials / 16))
     return replace(allocation, largest_pack=limit, trials=trials)

@@ -30,7 +30,7 @@ def start_sweep(
     starts: Starts | None = None,
     bundle: bytes | None = None,
 ) -> Summary:
-    """A submitted sweep brings its ``bundle`` of files, and perhaps its warm start's settings."""
+    """Start a new sweep. A submitted one brings its ``bundle``, and perhaps warm ``starts``."""
     folder.require_vacant()
     given.require_validation()
     if not given.storage and default_storage():
@@ -86,40 +86,32 @@ def _drive(prepared: Prepared, record: Record, folder: Folder, view: View) -> Su
 
 
 def _identity(prepared: Prepared) -> dict[str, Any]:
-    """All that must stay the same for old and new trials to be compared."""
+    """Return everything that must stay the same for old and new trials to be comparable."""
     spec = prepared.spec.plain()
     identity = {key: spec[key] for key in ("id", "name", "method", "seed", "data_fingerprint")}
     if init := spec["model"]["init"]:
         identity["model.init's content"] = open_cache().content_key([require_file(init)])[:16]
-    identity |= {
-        f"search.{key}": spec["search"][key] for key in ("metric", "early_stopping", "confirm")
-    }
+    for key in ("metric", "early_stopping", "confirm"):
+        identity[f"search.{key}"] = spec["search"][key]
     for name, params in spec["baseline_spaces"].items():
         identity |= {f"search.baselines.{name}.{key}": entry for key, entry in params.items()}
     identity |= {f"{name} rows": size for name, size in prepared.dataset.sizes().items()}
-    return identity | {
-        f"{part}.{k}": v for part in ("model", "params") for k, v in spec[part].items()
-    }
+    for section in ("model", "params"):
+        identity |= {f"{section}.{key}": value for key, value in spec[section].items()}
+    return identity
 
 
 def _require_same(before: Mapping[str, Any] | None, now: Mapping[str, Any], folder: Folder) -> None:
-    differences = (
-        [
-            f"  {key}: was {shown(before.get(key))}, is now {shown(now.get(key))}"
-            for key in {**before, **now}
-            if before.get(key) != now.get(key)
-        ]
-        if before
-        else []
+    if not before:
+        return
+    differences = "".join(
+        f"  {key}: was {shown(before.get(key))}, is now {shown(now.get(key))}\n"
+        for key in {**before, **now}
+        if before.get(key) != now.get(key)
     )
     if differences:
         raise InputError(
-            "\n".join(
-                [
-                    f"{folder.path}: can't be resumed, for its data or space has changed:",
-                    *differences,
-                    "Undo the change, or run a new sweep that starts from this one's winners with",
-                    f"  --set search.warm_start={shlex.quote(str(folder.path))}",
-                ]
-            )
+            f"{folder.path}: can't be resumed, for its data or space has changed:\n{differences}"
+            "Undo the change, or run a new sweep that starts from this one's winners with\n"
+            f"  --set search.warm_start={shlex.quote(str(folder.path))}"
         )

@@ -15,9 +15,9 @@ _OURS = ("trainables", "sweeps", "dashboards")
 @dataclass
 class UserCode:
     files: dict[str, str] = field(default_factory=dict)
-    """Each one's path, by its name within its folder of ``python_path``."""
+    """This maps each file's name within its ``python_path`` folder to its full path."""
     installed: set[str] = field(default_factory=set)
-    """The other top-level modules that are imported."""
+    """These top-level modules are imported too, but are not the user's own files."""
 
 
 def references(spec: Spec) -> list[str]:
@@ -26,13 +26,13 @@ def references(spec: Spec) -> list[str]:
 
 
 def find_code(entries: list[str], python_path: tuple[str, ...]) -> UserCode:
-    """The modules named and all that they import. A package goes whole, with its data files."""
+    """Find the named modules and all that they import. A package includes its data files."""
     code, seen = UserCode(), {*_OURS, *sys.stdlib_module_names}
     own = {local_path(folder) for folder in python_path}
     elsewhere = [folder for folder in sys.path if folder and folder not in own]
-    waiting = [entry.partition(":")[0].partition(".")[0] for entry in entries]
-    while waiting:
-        if (name := waiting.pop()) in seen:
+    pending = [entry.partition(":")[0].partition(".")[0] for entry in entries]
+    while pending:
+        if (name := pending.pop()) in seen:
             continue
         seen.add(name)
         other = PathFinder.find_spec(name, elsewhere)
@@ -41,7 +41,7 @@ def find_code(entries: list[str], python_path: tuple[str, ...]) -> UserCode:
         if not files:
             code.installed.add(name)
         for path in files.values():
-            waiting += _imports(Path(local_path(path))) if path.endswith(".py") else []
+            pending += _imports(Path(local_path(path))) if path.endswith(".py") else []
     return code
 
 
@@ -61,7 +61,7 @@ def _files(name: str, python_path: tuple[str, ...]) -> dict[str, str]:
 def _imports(path: Path) -> list[str]:
     try:
         nodes = list(ast.walk(ast.parse(path.read_bytes())))
-    except (SyntaxError, ValueError):  # a file of the package that nothing imports
+    except (SyntaxError, ValueError):  # a package may hold a broken file that nothing imports
         return []
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module and not n.level]
@@ -69,7 +69,7 @@ def _imports(path: Path) -> list[str]:
 
 
 def worker_files(spec: Spec) -> list[str]:
-    """The local files that training needs, other than the data."""
+    """Return the local files that training needs, other than the data."""
     init = spec.model.get("init") or ""
     files = list(find_code(references(spec), spec.python_path).files.values())
     return files + [init] * bool(init and "://" not in init)

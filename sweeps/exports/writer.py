@@ -20,33 +20,26 @@ from trainables.jobs import checkpoint_path
 from trainables.serving.card import ModelCard
 
 FILES = ("model", "weights.safetensors", "config.yaml")
-"""In the order of writing, so a folder that has the last has them all."""
+"""These are written in order, so a folder that has the last one has them all."""
 
 
 def fixed_config(
     prepared: Prepared, method: str, values: Mapping[str, Any], seed: int
 ) -> dict[str, Any]:
-    """A spec that trains this one setting."""
+    """Return a spec that trains only this one configuration."""
     config = prepared.spec.plain()
     del config["id"], config["resources"], config["storage"], config["baseline_spaces"]
     model, params = prepared.spaces[method].separate(values)
     search = {"trials": 1, "metric": config["search"]["metric"]}
     search |= {"early_stopping": "none", "confirm": False, "baselines": []}
-    return config | {
-        "method": method,
-        "seed": seed,
-        "model": model,
-        "params": params,
-        "search": search,
-    }
+    config.update(method=method, seed=seed, model=model, params=params, search=search)
+    return config
 
 
 def model_weights(checkpoint: bytes) -> bytes | None:
-    """None unless its trial was trained to the end."""
+    """Extract the model's weights, which a checkpoint has only if its trial trained to the end."""
     tensors = safetensors.numpy.load(checkpoint).items()
-    weights = {
-        key.removeprefix("model/"): value for key, value in tensors if key.startswith("model/")
-    }
+    weights = {k.removeprefix("model/"): tensor for k, tensor in tensors if k.startswith("model/")}
     return safetensors.numpy.save(weights) if weights else None
 
 

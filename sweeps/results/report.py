@@ -21,7 +21,7 @@ from sweeps.store.record import Record, Trial
 from trainables.errors import InputError
 
 Source = tuple[Spec, Record, Summary]
-_FEWEST_FOR_IMPORTANCE, _MOST_FOR_IMPORTANCE = 10, 1000
+_MIN_FOR_IMPORTANCE, _MAX_FOR_IMPORTANCE = 10, 1000
 
 
 def open_source(folder: Folder) -> Source:
@@ -53,26 +53,24 @@ def _sweep(spec: Spec, record: Record, summary: Summary) -> Sweep:
 
 
 def _axis(name: str, entry: Any) -> Axis | None:
-    """From an entry of a stored spec, in which a fixed list is a choice of one."""
+    """Build the axis of a searched parameter. A list with one option is a fixed value."""
     if isinstance(entry, list) and len(entry) > 1:
         return Axis(name, options=entry)
-    return (
-        Axis(name, **{k: v for k, v in entry.items() if k != "step"})
-        if isinstance(entry, dict)
-        else None
-    )
+    if isinstance(entry, dict):
+        return Axis(name, **{k: v for k, v in entry.items() if k != "step"})
+    return None
 
 
 def _importance(trials: list[Trial], axes: list[Axis]) -> dict[str, float]:
     """Run Optuna's PED-ANOVA on the ranks of ``trials``, which come best first.
 
-    Siblings are left out, for they would count their trunk's settings again.
+    Siblings are left out, because they would count their trunk's settings again.
     """
     trunks = [trial for trial in trials if trial.parent is None]
     axes = [
         a for a in axes if not a.when and len({json.dumps(t.params[a.name]) for t in trunks}) > 1
     ]
-    if len(trunks) < _FEWEST_FOR_IMPORTANCE or len(axes) < 2:
+    if len(trunks) < _MIN_FOR_IMPORTANCE or len(axes) < 2:
         return {}
     distributions: dict[str, Any] = {
         a.name: CategoricalDistribution(range(len(a.options)))
@@ -81,13 +79,13 @@ def _importance(trials: list[Trial], axes: list[Axis]) -> dict[str, float]:
         for a in axes
     }
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler())
-    for place, trial in enumerate(trunks[:: -(-len(trunks) // _MOST_FOR_IMPORTANCE)]):
+    for rank, trial in enumerate(trunks[:: -(-len(trunks) // _MAX_FOR_IMPORTANCE)]):
         params = {
             a.name: a.options.index(trial.params[a.name])
             if a.options
             else a.position(trial.params[a.name])
             for a in axes
         }
-        study.add_trial(create_trial(value=place, params=params, distributions=distributions))
+        study.add_trial(create_trial(value=rank, params=params, distributions=distributions))
     evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
     return optuna.importance.get_param_importances(study, evaluator=evaluator)

@@ -1,22 +1,20 @@
-"""A sweep's outcome, as ``summary.json`` holds it and Python callers get it."""
+"""Defines a sweep's outcome, which ``summary.json`` stores and Python callers receive."""
 
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from trainables.errors import TrainingFailed
 
 Status = Literal["running", "finished", "stopped", "failed"]
 
 
-class Winner(BaseModel):
-    """A method's best trial. Scores are error rates; the test ones come once the search ends.
+class Winner(BaseModel, frozen=True):
+    """Describes a method's best trial. Scores are error rates, and test scores come at the end.
 
-    After confirmation ``validation`` and ``test`` are means over the fresh seeds.
+    After confirmation, ``validation`` and ``test`` are means over the fresh seeds.
     """
-
-    model_config = ConfigDict(frozen=True)
 
     trial: int
     params: dict[str, Any]
@@ -25,21 +23,19 @@ class Winner(BaseModel):
     test_interval: tuple[float, float] | None = None
     test_exported: float | None = None
     exported_trial: int
-    """The run whose weights are kept: the first fresh seed's, or the trial itself."""
+    """This run's weights are exported. It is the first confirmation run, or else the trial."""
     seeds: list[int]
     failed_seeds: int
-    """Fresh seeds on which it failed, and which its means therefore leave out."""
+    """It failed on this many fresh seeds, which its means therefore leave out."""
     unconfirmed_leader: int | None
-    """A later trial that leads the search, but that there was no time to confirm."""
+    """This later trial leads the search, but there was no time to confirm it."""
     edges: dict[str, str]
-    """The parameters at the low or high end of their range."""
+    """These parameters lie at the low or high end of their range."""
     trials: dict[str, int]
 
 
-class Comparison(BaseModel):
-    """The sweep's method against a baseline. ``gain`` is the baseline's test error less its own."""
-
-    model_config = ConfigDict(frozen=True)
+class Comparison(BaseModel, frozen=True):
+    """Compares test errors. ``gain`` is a baseline's error minus that of the sweep's method."""
 
     gain: float
     interval: tuple[float, float]
@@ -47,9 +43,7 @@ class Comparison(BaseModel):
     outcome: Literal["better", "worse", "unclear"]
 
 
-class Summary(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Summary(BaseModel, frozen=True):
     format_version: int
     id: str
     name: str
@@ -59,7 +53,7 @@ class Summary(BaseModel):
     metric: str
     seconds: float
     trials: dict[str, int]
-    """The method's own search trials, by state."""
+    """This counts the search trials of the sweep's own method, by state."""
     best: Winner | None
     baselines: dict[str, Winner]
     comparisons: dict[str, Comparison]

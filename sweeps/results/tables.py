@@ -1,4 +1,4 @@
-"""Derives the files of a sweep's folder from its record."""
+"""Writes a sweep's trials and their metrics as Parquet tables."""
 
 import json
 

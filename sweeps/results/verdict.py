@@ -1,4 +1,4 @@
-"""The plain answer to "did the unlabelled data help?"."""
+"""Says in plain words whether the unlabelled data helped."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
@@ -11,37 +11,34 @@ from sweeps.spec.domains import Range
 from sweeps.spec.space import Space
 from sweeps.store.scores import TestScore
 
-_EDGE = 0.03
+_EDGE_FRACTION = 0.03
 _FEW_TRIALS = 8
 
 
 def compare(
     method: Sequence[TestScore], baseline: Sequence[TestScore], failed_seeds: int = 0
 ) -> Comparison:
-    """Nothing is claimed from one run, whose luck is unknown, or from only the runs that worked."""
+    """Compare test errors. One run, or only the runs that didn't fail, can't show a difference."""
     low, high = gap_interval(method, baseline)
     gain = fmean(run.value for run in baseline) - fmean(run.value for run in method)
     seeds = min(len(method), len(baseline))
-    if seeds < 2 or failed_seeds or low <= 0 <= high:
-        return Comparison(gain=gain, interval=(low, high), seeds=seeds, outcome="unclear")
-    return Comparison(
-        gain=gain, interval=(low, high), seeds=seeds, outcome="better" if low > 0 else "worse"
-    )
+    is_unclear = seeds < 2 or failed_seeds or low <= 0 <= high
+    outcome = "unclear" if is_unclear else "better" if low > 0 else "worse"
+    return Comparison(gain=gain, interval=(low, high), seeds=seeds, outcome=outcome)
 
 
 def edges(space: Space, values: Mapping[str, Any]) -> dict[str, str]:
-    """The searched parameters that lie at an end of their range which could be moved."""
+    """Return the searched parameters that lie at an end of their range which could be widened."""
     found = {}
     for name, entry in space.searched.items():
         if isinstance(entry, Range) and entry.count() > 3 and space.is_active(name, values):
             position = entry.position(values[name])
-            if position >= 1 - _EDGE or (position <= _EDGE and entry.low != 0):
+            if position >= 1 - _EDGE_FRACTION or (position <= _EDGE_FRACTION and entry.low != 0):
                 found[name] = "high" if position > 0.5 else "low"
     return found
 
 
 def verdict(summary: Summary, uses_unlabeled: bool) -> str | None:
-    """None until the sweep has finished."""
     if summary.status != "finished":
         return None
     return " ".join(_sentences(summary, uses_unlabeled))
@@ -62,11 +59,9 @@ def _sentences(summary: Summary, uses_unlabeled: bool) -> Iterator[str]:
             }[gap.outcome]
         sign = 1 if gap.gain >= 0 else -1
         low, high = sorted(100 * sign * end for end in gap.interval)
-        cut = (
-            f", a cut of {gap.gain / other.test:.0%}"
-            if gap.outcome == "better" and other.test
-            else ""
-        )
+        cut = ""
+        if gap.outcome == "better" and other.test:
+            cut = f", a cut of {gap.gain / other.test:.0%}"
         yield (
             f"Test {metric} is {best.test:.1%} with {summary.method} and {other.test:.1%} with "
             f"{name}: {100 * sign * gap.gain:.1f} points {'lower' if sign > 0 else 'higher'} "

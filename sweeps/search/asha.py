@@ -1,4 +1,4 @@
-"""Asynchronous successive halving. Rungs are read off the trials' curves, and need no saving."""
+"""Implements ASHA. The rungs are rebuilt from the trials' curves, so they are never saved."""
 
 import math
 from bisect import bisect_left, insort
@@ -10,16 +10,16 @@ from sweeps.store.ranking import score_key
 from sweeps.store.record import Trial
 from trainables.methods.base import Rung
 
-_LEAST_KEPT = 3
+_MIN_KEPT = 3
 
 
 @dataclass(frozen=True)
 class RungSchedule:
-    """Where one trial stops on its way."""
+    """Holds the epochs at which one trial pauses, and the length of its training."""
 
     rungs: Sequence[Rung]
     trunk: int | None
-    """The epoch from which siblings branch."""
+    """Siblings branch from this epoch."""
     last: int
     steps: int
 
@@ -28,22 +28,19 @@ class RungSchedule:
         return min((stop for stop in stops if epoch < stop < self.last), default=None)
 
     def survival(self, epoch: int, target: int) -> float:
-        """That a trial which has passed ``epoch`` will train ``target``."""
+        """Return the probability that a trial which has passed ``epoch`` reaches ``target``."""
         return math.prod(rung.kept for rung in self.rungs if epoch < rung.epoch < target)
 
     def expected_steps(self, epoch: int) -> float:
         ends = [*(rung.epoch for rung in self.rungs if rung.epoch > epoch), self.last]
         spans = zip([epoch, *ends], ends, strict=False)
-        return (
-            sum((end - start) * self.survival(epoch, end) for start, end in spans)
-            * self.steps
-            / self.last
-        )
+        epochs = sum((end - start) * self.survival(epoch, end) for start, end in spans)
+        return epochs * self.steps / self.last
 
 
 class RungResults:
-    """One method's results at each rung, best first. Rungs are matched by their order, so trials
-    with different numbers of epochs meet at the same share of their training."""
+    """Holds one method's results at each rung, best first. Rungs are matched by their order, so
+    trials with different numbers of epochs are compared at the same fraction of their training."""
 
     def __init__(self) -> None:
         self._results: dict[int, list[tuple[float, float, int]]] = defaultdict(list)
@@ -56,16 +53,16 @@ class RungResults:
                 insort(self._results[level], score_key(trial, rung.epoch))
 
     def is_beaten(self, trial: Trial, schedule: RungSchedule) -> bool:
-        """Whether it stands at a rung, outside the share that goes on."""
-        place, share = self._standing(trial, schedule)
-        return place >= max(math.ceil(share), _LEAST_KEPT)
+        """Return whether the trial is at a rung and ranks outside the fraction that is kept."""
+        rank, quota = self._rank_and_quota(trial, schedule)
+        return rank >= max(math.ceil(quota), _MIN_KEPT)
 
     def has_earned(self, trial: Trial, schedule: RungSchedule) -> bool:
-        """Whether enough rivals have come for it to go on. Until then it is best left waiting."""
-        place, share = self._standing(trial, schedule)
-        return place + 1 <= share
+        """Return whether the trial outranks enough others to go on. Until then it should wait."""
+        rank, quota = self._rank_and_quota(trial, schedule)
+        return rank + 1 <= quota
 
-    def _standing(self, trial: Trial, schedule: RungSchedule) -> tuple[int, float]:
+    def _rank_and_quota(self, trial: Trial, schedule: RungSchedule) -> tuple[int, float]:
         for level, rung in enumerate(schedule.rungs):
             if rung.epoch == trial.epoch:
                 results = self._results[level]

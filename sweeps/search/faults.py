@@ -1,11 +1,11 @@
-"""Tells bad luck from a fault that retrying won't mend."""
+"""Tells transient faults from those that retrying won't fix."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from trainables.jobs import Job, Progress
 
-_DEATHS_ALLOWED = 3
+_MAX_DEATHS = 3
 
 
 class FaultTracker:
@@ -15,7 +15,7 @@ class FaultTracker:
         self._trained = trained
         self._deaths: Counter[int] = Counter()
         self._raised: dict[str, list[tuple[int, str]]] = defaultdict(list)
-        """The pack and error of each trial that raised before any of its method had trained."""
+        """This lists the pack and error of each trial that raised before its method had trained."""
 
     def hear(self, job: Job, progress: Progress) -> None:
         if progress.state in ("paused", "done", "diverged"):
@@ -34,12 +34,12 @@ class FaultTracker:
         self._deaths.update(trials)
 
     def is_to_blame(self, trial: int) -> bool:
-        return self._deaths[trial] >= _DEATHS_ALLOWED
+        return self._deaths[trial] >= _MAX_DEATHS
 
     def forgive(self, trial: int) -> None:
-        """It has come further than ever before, so what killed its workers was not itself."""
+        """Clear the worker deaths of a trial that reached a new epoch, as it did not cause them."""
         self._deaths.pop(trial, None)
 
     def is_suspect(self, trial: int) -> bool:
-        """Such a trial goes on alone, for its pack's size may be what kills the worker."""
-        return self._deaths[trial] >= _DEATHS_ALLOWED - 1
+        """Return whether a trial should train alone, in case its pack's size kills the worker."""
+        return self._deaths[trial] >= _MAX_DEATHS - 1

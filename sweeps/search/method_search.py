@@ -1,4 +1,4 @@
-"""One method's search: new trials, halving, siblings and confirmation."""
+"""Runs one method's search: new trials, successive halving, siblings and confirmation."""
 
 import math
 import zlib
@@ -19,18 +19,15 @@ class MethodSearch:
         self.method, self._record, self._spec = method, record, prepared.spec
         self.space, self.budget = prepared.spaces[method], prepared.budgets[method]
         self._grid = deque(prepared.grids[method] or ())
-        """The points of a finite space, less the first ones once they have been drawn."""
+        """This holds the points of a finite space. Drawn points are dropped from the front."""
         search = self._spec.search
-        # A baseline has ranges of its own, which a user's grid says nothing about.
+        # A baseline has its own ranges, which the user's grid doesn't cover.
         is_baseline_of_grid = search.sampler == "grid" and method != self._spec.method
         self._sampler_kind = "tpe" if is_baseline_of_grid else search.sampler
-        self._after_trunk = [
-            name for name in self.space.method.after_trunk if name in self.space.searched
-        ]
+        self._after_trunk = [n for n in self.space.method.after_trunk if n in self.space.searched]
         self._siblings = search.siblings if self._after_trunk and not self._grid else 0
         self._rungs, self._schedules = RungResults(), dict[int, RungSchedule]()
-        self._numbers: list[int] = []
-        """Of its search trials."""
+        self._search_trials: list[int] = []
         self._seen: set[str] = set()
         self._branched: set[int] = set()
         self._final_keys: dict[int, tuple[float, ...]] = {}
@@ -38,11 +35,11 @@ class MethodSearch:
         self._confirming = False
         for trial in record.trials.values():
             if trial.method == method and trial.role == "search":
-                self._adopt(trial)
+                self._register(trial)
 
     @property
     def asked(self) -> int:
-        return len(self._numbers)
+        return len(self._search_trials)
 
     def close(self) -> None:
         """Ask for no more trials."""
@@ -63,7 +60,7 @@ class MethodSearch:
         return self._rungs.has_earned(trial, self.schedule(trial))
 
     def fresh_allowed(self, live: Sequence[Trial]) -> int:
-        """How many new trunks to ask for, leaving room for the siblings that are to come."""
+        """Return how many new trunks to draw, leaving budget for the siblings that are expected."""
         left = self.budget - self.asked
         if left <= 0 or not self._siblings:
             return max(left, 0)
@@ -73,8 +70,8 @@ class MethodSearch:
         return max(count, 0 if live else 1)
 
     def ask(self, size: int) -> list[Trial]:
-        """New trials for one pack. The first to be drawn chooses what the whole pack must share."""
-        drawn = self._listed(size, self._starts())
+        """Draw new trials for one pack. The first sets the values that all members share."""
+        drawn = self._take_unseen(size, self._initial_points())
         if self._sampler_kind != "grid" and len(drawn) < size:
             sampler = self._sampler(drawn)
             while len(drawn) < size:
@@ -87,29 +84,27 @@ class MethodSearch:
         if self._sampler_kind == "grid" or not drawn:
             while self._grid and identity(self._grid[0]) in self._seen:
                 self._grid.popleft()
-            drawn += self._listed(size - len(drawn), self._grid)
-        if not drawn:  # a large but finite space that draws no longer get out of
+            drawn += self._take_unseen(size - len(drawn), self._grid)
+        if not drawn:  # the space is large but finite, and sampling finds nothing new in it
             self.close()
         return [self._begin(values) for values in drawn]
 
     def branch(self, trunk: Trial) -> list[Trial]:
-        """Siblings that differ from ``trunk`` only in what acts after its present epoch."""
+        """Begin siblings that differ from ``trunk`` only in parameters that act from now on."""
         if self.schedule(trunk).trunk != trunk.epoch or trunk.number in self._branched:
             return []
         self._branched.add(trunk.number)
         count = min(self._siblings, self.budget - self.asked)
         if count <= 0:
             return []
-        shared = {
-            name: value for name, value in trunk.params.items() if name not in self._after_trunk
-        }
-        # With the trunk given, a model of the whole space knows nothing about the rest.
+        shared = {k: value for k, value in trunk.params.items() if k not in self._after_trunk}
+        # Draw at random, because a model of the whole space says little once the trunk is fixed.
         sampler = Sampler(self.space, "random", self._seed(), [], [], self._seen)
         drawn = [sampler.draw(shared) for _ in range(count)]
         return [self._begin(values, trunk) for values in drawn if values]
 
     def confirm(self, top: int) -> list[Trial]:
-        """Once the search has ended: begin the runs of ``top`` finalists on fresh seeds."""
+        """Begin the confirmation runs of ``top`` finalists. Call this once the search has ended."""
         reruns = [] if self._confirming else self._reruns(top)
         self._confirming = True
         return [
@@ -123,22 +118,21 @@ class MethodSearch:
         return sum(self.schedule(trial).steps for trial, _ in self._reruns(top))
 
     def steps_to_finish(self, live: Iterable[Trial]) -> float:
-        """What it would take to wind up without asking for more."""
+        """Estimate the steps needed to finish and confirm, if no more trials are drawn."""
         confirm = self._spec.search.confirm
-        reruns = (
-            min(confirm.top, self.budget) * confirm.seeds if confirm and not self._confirming else 0
-        )
-        return (
-            sum(self.schedule(t).expected_steps(t.epoch) for t in live)
-            + reruns * self._typical_steps()
-        )
+        reruns = 0
+        if confirm and not self._confirming:
+            reruns = min(confirm.top, self.budget) * confirm.seeds
+        live_steps = sum(self.schedule(t).expected_steps(t.epoch) for t in live)
+        return live_steps + reruns * self._typical_steps()
 
     def steps_unasked(self) -> float:
-        share = self._typical.expected_steps(0) / max(self._typical.steps, 1)
-        return max(self.budget - self.asked, 0) / self._family_size * share * self._typical_steps()
+        fraction = self._typical.expected_steps(0) / max(self._typical.steps, 1)
+        trunks = max(self.budget - self.asked, 0) / self._family_size
+        return trunks * fraction * self._typical_steps()
 
     def _reruns(self, top: int) -> list[tuple[Trial, int]]:
-        """Each finalist with each fresh seed on which it has not been trained yet."""
+        """Pair each finalist with each fresh seed on which it has not been trained yet."""
         confirm, trials = self._spec.search.confirm, self._record.trials.values()
         seeds = [(self._spec.seed + 1 + i) % 2**32 for i in range(confirm.seeds if confirm else 0)]
         done = {(trial.parent, trial.seed) for trial in trials if trial.role == "confirm"}
@@ -146,7 +140,7 @@ class MethodSearch:
         return [(t, seed) for seed in seeds for t in chosen if (t.number, seed) not in done]
 
     def _typical_steps(self) -> float:
-        recent = [self._schedules[number].steps for number in self._numbers[-64:]]
+        recent = [self._schedules[number].steps for number in self._search_trials[-64:]]
         return fmean(recent or [self._typical.steps])
 
     @cached_property
@@ -155,30 +149,26 @@ class MethodSearch:
 
     @property
     def _family_size(self) -> float:
-        """A new trunk and the siblings that it can expect."""
+        """Return the expected number of trials in a new trunk and its siblings together."""
         schedule = self._typical
         return 1 + self._siblings * bool(schedule.trunk) * schedule.survival(0, schedule.last)
 
     def _schedule(self, values: Values, is_trunk: bool) -> RungSchedule:
         method, params = self.space.method, self.space.parse(values)
-        halves = is_trunk and self._spec.search.early_stopping == "asha"
+        uses_asha = is_trunk and self._spec.search.early_stopping == "asha"
         trunk = method.trunk_epoch(params) if is_trunk and self._siblings else None
-        return RungSchedule(
-            method.rungs(params) if halves else [],
-            trunk,
-            method.last_epoch(params),
-            method.steps(params),
-        )
+        rungs = method.rungs(params) if uses_asha else []
+        return RungSchedule(rungs, trunk, method.last_epoch(params), method.steps(params))
 
-    def _starts(self) -> list[Values]:
-        """Earlier winners, then the method's default setting, each brought into the space."""
+    def _initial_points(self) -> list[Values]:
+        """Return the points of the space nearest to earlier winners, then to the defaults."""
         if self._sampler_kind == "grid":
             return []
         earlier = self._record.get("warm_start", {}).get(self.method, [])
         return [*map(self.space.nearest, earlier), self.space.nearest({})]
 
-    def _listed(self, size: int, candidates: Iterable[Values]) -> list[Values]:
-        """Up to ``size`` unseen candidates that can share a pack with the first."""
+    def _take_unseen(self, size: int, candidates: Iterable[Values]) -> list[Values]:
+        """Take up to ``size`` unseen candidates that can share a pack with the first of them."""
         found: list[Values] = []
         unseen = (values for values in candidates if identity(values) not in self._seen)
         for _, values in zip(range(self.budget - self.asked), unseen, strict=False):
@@ -190,18 +180,16 @@ class MethodSearch:
         return found
 
     def _sampler(self, drawn: list[Values]) -> Sampler:
-        trials = [self._record.trials[number] for number in self._numbers]
+        trials = [self._record.trials[number] for number in self._search_trials]
         best: dict[int, Values] = {}
         for trial in sorted(filter(self._rank_key, trials), key=self._rank_key):
             best.setdefault(trial.family, trial.params)
         pending = [t.params for t in trials if t.state == "running" and t.family not in best]
-        ranked = list(best.values())
-        return Sampler(
-            self.space, self._sampler_kind, self._seed(), ranked, pending + drawn, self._seen
-        )
+        ranked, pending = list(best.values()), pending + drawn
+        return Sampler(self.space, self._sampler_kind, self._seed(), ranked, pending, self._seen)
 
     def _seed(self) -> list[int]:
-        """By how far the study has come, so that a resumed sweep doesn't draw from the start."""
+        """Seed by the number of trials so far, so that a resumed sweep doesn't repeat its draws."""
         return [self._spec.search.seed, zlib.crc32(self.method.encode()), self.asked]
 
     def _rank_key(self, trial: Trial) -> tuple[float, ...]:
@@ -214,12 +202,11 @@ class MethodSearch:
 
     def _begin(self, values: Values, trunk: Trial | None = None) -> Trial:
         frozen, parent = as_optuna(self.space, values), trunk.number if trunk else None
-        return self._adopt(
-            self._record.begin(frozen, self.method, "search", self._spec.seed, values, parent)
-        )
+        trial = self._record.begin(frozen, self.method, "search", self._spec.seed, values, parent)
+        return self._register(trial)
 
-    def _adopt(self, trial: Trial) -> Trial:
-        self._numbers.append(trial.number)
+    def _register(self, trial: Trial) -> Trial:
+        self._search_trials.append(trial.number)
         self._seen.add(identity(trial.params))
         if trial.parent is not None:
             self._branched.add(trial.parent)

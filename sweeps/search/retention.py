@@ -1,4 +1,4 @@
-"""Which checkpoints a sweep's folder holds."""
+"""Decides which checkpoints a sweep keeps, and deletes the rest."""
 
 from contextlib import suppress
 
@@ -15,7 +15,7 @@ class Retention:
         self._folder, self._record = folder, record
         stems = (name.removesuffix(".safetensors") for name in folder.names())
         self._held = {int(stem) for stem in stems if stem.isdigit()} & record.trials.keys()
-        """Trials that may have a checkpoint."""
+        """These trials may have a checkpoint."""
         self._reruns = {t.number for t in record.trials.values() if t.role == "confirm"}
 
     def expect(self, trial: Trial) -> None:
@@ -27,7 +27,7 @@ class Retention:
         return checkpoint_path(self._folder, trial.number).exists()
 
     def share_trunk(self, trunk: Trial, siblings: list[Trial]) -> None:
-        """Without the trunk's checkpoint, a sibling trains to the same point by itself."""
+        """Copy the trunk's checkpoint to its siblings. Without one, they train from scratch."""
         with suppress(FileNotFoundError):
             content = checkpoint_path(self._folder, trunk.number).read() if siblings else b""
             for sibling in siblings:
@@ -35,7 +35,7 @@ class Retention:
                 checkpoint_path(self._folder, sibling.number).write(content)
 
     def tidy(self) -> None:
-        """Keep those of unfinished and leading trials only. Call it after a commit."""
+        """Keep only the checkpoints of unfinished and leading trials. Call this after a commit."""
         every = self._record.trials
         confirmed = {every[number].family for number in self._reruns}
         trials = {number: every[number] for number in sorted(self._held | self._reruns | confirmed)}
@@ -45,14 +45,14 @@ class Retention:
             kept.update(trial.number for trial in leaders(trials.values(), method)[:_LEADERS_KEPT])
             if best := find_winner(trials, method):
                 kept.update(run.number for run in best.runs)
-        unsettled = {trial.family for trial in live if trial.role == "confirm"}
-        kept.update(number for number in self._reruns if every[number].family in unsettled)
+        confirming = {trial.family for trial in live if trial.role == "confirm"}
+        kept.update(number for number in self._reruns if every[number].family in confirming)
         for number in self._held - kept:
             self._record.writer.once_durable(checkpoint_path(self._folder, number).delete)
         self._held &= kept
 
     def clear_litter(self) -> None:
-        """Remove what killed workers left half written. No worker may be running."""
+        """Remove the partial files that killed workers left. No worker may be running."""
         for name in self._folder.names():
             if name.startswith("."):
                 (self._folder / name).delete()

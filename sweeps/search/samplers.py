@@ -1,8 +1,8 @@
-"""Draws new settings with Optuna.
+"""Draws new configurations with Optuna.
 
 Samplers learn from a scratch study in which every trial with a result is complete, and its value
-is its place in the standings. In the real study they would take a survivor that waits at a rung
-for a bad trial, and the Gaussian process would pass over the pruned ones.
+comes from its rank. In the real study they would mistake a survivor that waits at a rung for a bad
+trial, and the Gaussian process would ignore the pruned ones.
 """
 
 import json
@@ -25,12 +25,12 @@ from sweeps.spec.space import Space
 
 Values = dict[str, Any]
 _HISTORY = 200
-"""Past this many trials a sampler sees the best half of that and an even sample of the rest."""
-_TRIES = 12
+"""A sampler sees at most this many results: half are the best, half an even sample of the rest."""
+_MAX_TRIES = 12
 
 
 def suggest(trial: optuna.Trial, space: Space, given: Mapping[str, Any] | None = None) -> Values:
-    """All of a trial's values. Those in ``given`` are taken as they are."""
+    """Suggest all of a trial's values, except that those in ``given`` are kept as they are."""
     values = dict(space.fixed)
     for name, entry in space.searched.items():
         if not space.is_active(name, values):
@@ -41,10 +41,8 @@ def suggest(trial: optuna.Trial, space: Space, given: Mapping[str, Any] | None =
             options = {_option(option): option for option in entry.options}
             values[name] = options[trial.suggest_categorical(name, list(options))]
         elif isinstance(entry.low, int):
-            step = int(entry.step or 1)
-            values[name] = trial.suggest_int(
-                name, entry.low, int(entry.high), step=step, log=entry.log
-            )
+            high, step = int(entry.high), int(entry.step or 1)
+            values[name] = trial.suggest_int(name, entry.low, high, step=step, log=entry.log)
         else:
             drawn = trial.suggest_float(name, entry.low, entry.high, step=entry.step, log=entry.log)
             values[name] = entry.nearest(drawn) if entry.step else drawn
@@ -52,10 +50,8 @@ def suggest(trial: optuna.Trial, space: Space, given: Mapping[str, Any] | None =
 
 
 def as_optuna(space: Space, values: Values, value: float | None = None) -> FrozenTrial:
-    """Complete if it has a ``value``, and else running."""
-    active = {
-        name: entry for name, entry in space.searched.items() if space.is_active(name, values)
-    }
+    """Build an Optuna trial, which is complete if it has a ``value`` and running otherwise."""
+    active = {n: entry for n, entry in space.searched.items() if space.is_active(n, values)}
     return create_trial(
         state=TrialState.RUNNING if value is None else TrialState.COMPLETE,
         value=value,
@@ -65,7 +61,7 @@ def as_optuna(space: Space, values: Values, value: float | None = None) -> Froze
 
 
 class Sampler:
-    """Good for one pack's draws. It never gives the same values twice."""
+    """Draws the configurations of one pack, and never returns the same values twice."""
 
     def __init__(
         self,
@@ -81,22 +77,22 @@ class Sampler:
         self._rng = np.random.default_rng(seed)
         self._history: list[FrozenTrial] = []
         if kind != "random":
-            places = np.arange(len(ranked))
+            ranks = np.arange(len(ranked))
             if len(ranked) > _HISTORY:
                 rest = np.linspace(_HISTORY // 2, len(ranked) - 1, _HISTORY // 2).astype(int)
-                places = np.concatenate([places[: _HISTORY // 2], rest])
-            # Shuffled, for TPE gives less weight to what it takes for older trials.
-            for place in self._rng.permutation(places):
-                score = NormalDist().inv_cdf((place + 0.5) / len(ranked))
-                self._history.append(as_optuna(space, ranked[place], score))
+                ranks = np.concatenate([ranks[: _HISTORY // 2], rest])
+            # Shuffle them, because TPE gives less weight to the trials that were added first.
+            for rank in self._rng.permutation(ranks):
+                score = NormalDist().inv_cdf((rank + 0.5) / len(ranked))
+                self._history.append(as_optuna(space, ranked[rank], score))
             self._history += [as_optuna(space, values) for values in pending]
         self._study = optuna.create_study(sampler=self._sampler(kind))
         self._study.add_trials(self._history)
 
     def draw(self, given: Mapping[str, Any] | None = None) -> Values | None:
-        """None if nothing new turns up with the ``given`` values."""
+        """Draw a new configuration with the ``given`` values, or return None if none is found."""
         study = self._study
-        for _ in range(_TRIES):
+        for _ in range(_MAX_TRIES):
             values = suggest(study.ask(), self._space, given)
             if identity(values) not in self._seen:
                 self._seen.add(identity(values))
@@ -118,7 +114,7 @@ def identity(values: Values) -> str:
 
 
 def _option(option: Any) -> Any:
-    """Optuna takes no lists or mappings as options, so they go by their JSON."""
+    """Encode a list or a mapping as JSON, because Optuna accepts neither as an option."""
     return json.dumps(option) if isinstance(option, list | dict) else option
 
 

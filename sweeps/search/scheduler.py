@@ -23,20 +23,19 @@ class Scheduler:
         self.searches = {name: MethodSearch(name, prepared, record) for name in prepared.spaces}
         self.time_budget = TimeBudget(self._spec.search, record, self.searches.values())
         self.pack = 1
-        """The most trials in a job."""
-        self._faults = FaultTracker(
-            {t.method for t in record.trials.values() if t.curve and not t.reason}
-        )
+        """A job holds at most this many trials."""
+        trained = {t.method for t in record.trials.values() if t.curve and not t.reason}
+        self._faults = FaultTracker(trained)
         self._live = {number for number, trial in record.trials.items() if trial.state == "running"}
-        self._out: dict[int, Job] = {}
-        """Trials that a worker has, with the job that they left in."""
+        self._assigned: dict[int, Job] = {}
+        """This maps each trial that a worker is running to its job."""
         self._done: set[str] = set()
         """These methods' winners have been tested."""
         self._untested: list[Trial] = []
 
     @property
     def failure(self) -> str | None:
-        """Why the sweep can't go on."""
+        """Return the reason why the sweep can't go on, if there is one."""
         return self._faults.failure
 
     @property
@@ -44,27 +43,27 @@ class Scheduler:
         return self.failure is not None or self._done == self.searches.keys()
 
     def next_job(self) -> Job | None:
-        """None when nothing can start until a running job ends.
+        """Return the next job, or None if nothing can start until a running job ends.
 
-        Full packs of survivors go first and new trials next, so that survivors gather. A worker
-        that would otherwise idle takes whatever waits.
+        Full packs of survivors go first and new trials next, which lets survivors fill their packs.
+        A worker that would otherwise be idle takes any trials that are waiting.
         """
         if self.failure:
             return None
-        self._watch_time()
+        self._enforce_time_limit()
         self._prune_beaten()
         self.advance_stages()
-        pack = self._survivors(eager=False) or self._fresh()
+        pack = self._survivors(eager=False) or self._new_trials()
         self.advance_stages()  # again, because a space may just have run out
         pack = self._with_siblings(pack or self._survivors(eager=True))
-        pack = pack or [run for run in self._untested if run.number not in self._out][:1]
+        pack = pack or [run for run in self._untested if run.number not in self._assigned][:1]
         self._record.commit()
         if not pack:
             return None
         for trial in pack:
             self.retention.expect(trial)
         job = self._job(pack)
-        self._out |= dict.fromkeys(job.members, job)
+        self._assigned |= dict.fromkeys(job.members, job)
         return job
 
     def report(self, job: Job, reports: Sequence[Progress]) -> None:
@@ -74,7 +73,7 @@ class Scheduler:
             else:
                 self._report_training(job, progress)
             if progress.state != "running":
-                del self._out[progress.trial]
+                del self._assigned[progress.trial]
         self._prune_beaten()
         if any_ended := any(progress.state != "running" for progress in reports):
             self.advance_stages()
@@ -83,16 +82,16 @@ class Scheduler:
             self.retention.tidy()
 
     def lose(self, job: Job, reason: str | None) -> None:
-        """The job's worker died. Its trials go on from their checkpoints.
+        """Handle the death of a job's worker. Its trials continue from their checkpoints.
 
-        There is no ``reason`` if they can't be to blame, as when a whole node has gone.
+        ``reason`` is None if the trials can't be the cause, as when a whole node is lost.
         """
-        lost = [number for number in job.members if self._out.get(number) is job]
+        lost = [number for number in job.members if self._assigned.get(number) is job]
         self._faults.count_death(lost if reason else [])
         if reason and len(lost) == 1 and self._faults.is_to_blame(lost[0]):
             self.report(job, [Progress(lost[0], "raised", reason=reason)])
         for number in lost:
-            self._out.pop(number, None)
+            self._assigned.pop(number, None)
 
     def advance_stages(self) -> None:
         """Move each method whose search has ended on to confirmation, testing and completion."""
@@ -124,7 +123,7 @@ class Scheduler:
         return [trial for trial in trials if method in (None, trial.method)]
 
     def _waiting(self) -> list[Trial]:
-        return [trial for trial in self._unfinished() if trial.number not in self._out]
+        return [trial for trial in self._unfinished() if trial.number not in self._assigned]
 
     def _prune_beaten(self) -> None:
         for trial in self._waiting():
@@ -136,7 +135,7 @@ class Scheduler:
         self._live.remove(trial.number)
 
     def _survivors(self, eager: bool) -> list[Trial]:
-        """Waiting trials that can share a pack. Unless ``eager``, a full one that has earned it."""
+        """Pick a pack of waiting trials. Unless ``eager``, a rung must promote a full pack."""
         groups = defaultdict(list)
         for trial in self._waiting():
             if eager or self.searches[trial.method].has_earned(trial):
@@ -144,7 +143,7 @@ class Scheduler:
         ready = [group for group in groups.values() if eager or self._is_worth_starting(group)]
         if not ready:
             return []
-        # When nothing is full, the lowest rung first lets the higher ones fill.
+        # When no pack is full, starting with the lowest rung lets the higher ones fill.
         group = min(
             ready, key=lambda g: (g[0].role != "search", g[0].epoch if eager else -g[0].epoch)
         )
@@ -152,7 +151,7 @@ class Scheduler:
         return group[: self.pack]
 
     def _pack_key(self, trial: Trial) -> tuple[object, ...]:
-        """Equal for trials that can share a job."""
+        """Return a key that is equal for trials that can share a job."""
         search = self.searches[trial.method]
         varying = search.space.method.params.per_member
         shared = identity({k: v for k, v in trial.params.items() if k not in varying})
@@ -161,13 +160,13 @@ class Scheduler:
         return trial.method, trial.seed, trial.epoch, stop, shared, alone
 
     def _is_worth_starting(self, group: list[Trial]) -> bool:
-        """Only trials at a rung gain from waiting for others."""
+        """Return whether to start a group now. Only trials at a rung gain by waiting for others."""
         first = group[0]
         rungs = self.searches[first.method].schedule(first).rungs
         return len(group) >= self.pack or all(rung.epoch != first.epoch for rung in rungs)
 
-    def _fresh(self) -> list[Trial]:
-        """For the method that has had the fewest, so that a sweep cut short has been fair."""
+    def _new_trials(self) -> list[Trial]:
+        """Draw for the method with the fewest trials, so that a sweep cut short is still fair."""
         for search in sorted(self.searches.values(), key=lambda search: search.asked):
             if allowed := search.fresh_allowed(self._unfinished(search.method)):
                 trials = search.ask(min(allowed, self.pack))
@@ -177,7 +176,7 @@ class Scheduler:
         return []
 
     def _with_siblings(self, pack: list[Trial]) -> list[Trial]:
-        """Branch the trunks among ``pack``. Siblings fill it up, and the rest wait."""
+        """Branch the trunks in ``pack``. Siblings fill the pack, and those left over wait."""
         siblings = []
         for trunk in pack:
             branched = self.searches[trunk.method].branch(trunk)
@@ -189,14 +188,14 @@ class Scheduler:
     def _is_tested(self, run: Trial) -> bool:
         return self._record.get(f"test {run.number}") is not None and self.retention.has(run)
 
-    def _watch_time(self) -> None:
-        """Past the limit, finish only what a result needs."""
+    def _enforce_time_limit(self) -> None:
+        """Stop drawing in time and, past the limit, prune the trials that no result needs."""
         self.time_budget.close_in_time(self._unfinished())
         for name in self.searches if self.time_budget.is_past_limit else ():
             live = [t for t in self._unfinished(name) if t.role == "search" and t.curve]
             live.sort(key=rank_key)
             for trial in live[0 if leaders(self._record.trials.values(), name) else 1 :]:
-                if trial.number not in self._out:
+                if trial.number not in self._assigned:
                     self._prune(trial)
 
     def _report_training(self, job: Job, progress: Progress) -> None:

@@ -1,4 +1,4 @@
-"""How long the rest of a sweep should take, and what a time limit leaves room for."""
+"""Estimates how long the rest of a sweep will take, and fits the sweep into its time limit."""
 
 import math
 import time
@@ -8,8 +8,8 @@ from sweeps.search.method_search import MethodSearch
 from sweeps.spec.schema import Search
 from sweeps.store.record import Record, Trial
 
-_LEAST_SEARCH = 0.4
-"""The share of a time limit that the search gets, however long winding up is expected to take."""
+_MIN_SEARCH_FRACTION = 0.4
+"""The search gets at least this fraction of a time limit, however long finishing should take."""
 
 
 class TimeBudget:
@@ -22,26 +22,26 @@ class TimeBudget:
         self._record, self._searches = record, searches
         self._started = time.monotonic()
         self.finalists = None if settings.time_limit and self._top else self._top
-        """Each method confirms this many. Under a time limit it is unknown until searching ends."""
+        """Each method confirms this many. Under a time limit it is None until searching ends."""
 
     @property
     def is_past_limit(self) -> bool:
-        return self._spent() >= self._limit
+        return self._elapsed() >= self._limit
 
     def seconds_left(self, live: Sequence[Trial], asking: bool = True) -> float | None:
-        """Of one worker's time. None until there is a pace to go by."""
-        paces, left = self._paces(), 0.0
+        """Estimate the time left if one worker did it all. Return None until a step is timed."""
+        paces, left = self._seconds_per_step(), 0.0
         for search in self._searches if paces else ():
             steps = search.steps_to_finish(t for t in live if t.method == search.method)
             left += paces[search.method] * (steps + asking * search.steps_unasked())
         return left if paces else None
 
     def close_in_time(self, live: Sequence[Trial]) -> None:
-        """Stop asking for trials once the time left is what winding up should take."""
-        if self._spent() < _LEAST_SEARCH * self._limit:
+        """Stop drawing trials once the time left is only enough to finish and confirm."""
+        if self._elapsed() < _MIN_SEARCH_FRACTION * self._limit:
             return
-        winding_up = (self.seconds_left(live, asking=False) or 0) / self.workers
-        for search in self._searches if self._spent() + winding_up >= self._limit else ():
+        finishing = (self.seconds_left(live, asking=False) or 0) / self.workers
+        for search in self._searches if self._elapsed() + finishing >= self._limit else ():
             search.budget = min(search.budget, max(search.asked, 1))
 
     def plan_confirmation(self, any_live: bool) -> None:
@@ -49,21 +49,21 @@ class TimeBudget:
         searching = any_live or any(search.asked < search.budget for search in self._searches)
         if self.finalists is not None or searching:
             return
-        left, paces = (self._limit - self._spent()) * self.workers, self._paces()
+        left, paces = (self._limit - self._elapsed()) * self.workers, self._seconds_per_step()
 
         def seconds(top: int) -> float:
             return sum(paces.get(s.method, 0) * s.steps_to_confirm(top) for s in self._searches)
 
         self.finalists = next((top for top in range(self._top, 0, -1) if seconds(top) <= left), 0)
 
-    def _spent(self) -> float:
+    def _elapsed(self) -> float:
         return time.monotonic() - self._started
 
-    def _paces(self) -> dict[str, float]:
-        """Seconds a step, by method. One that has not trained yet is taken to be like the rest."""
+    def _seconds_per_step(self) -> dict[str, float]:
+        """Return each method's seconds per step. One that has not trained gets the average."""
         seconds, steps = self._record.seconds, self._record.steps
         if not steps.total():
             return {}
-        usual = sum(seconds.values()) / steps.total()
+        average = sum(seconds.values()) / steps.total()
         names = (search.method for search in self._searches)
-        return {name: seconds[name] / steps[name] if steps[name] else usual for name in names}
+        return {name: seconds[name] / steps[name] if steps[name] else average for name in names}

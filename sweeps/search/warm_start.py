@@ -1,4 +1,4 @@
-"""The settings of earlier winners, to be tried first."""
+"""Finds the configurations of earlier winners, which a new sweep tries first."""
 
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,11 @@ from sweeps.store.remote_storage import locate
 from trainables.errors import InputError
 
 Starts = dict[str, list[dict[str, Any]]]
-_CARRIED = 4
+_MAX_STARTS = 4
 
 
 def earlier_winners(spec: Spec) -> Starts:
-    """By method. Only settings carry over: scores on other data or ranges would mislead."""
+    """Return each method's configurations, without scores: on other data or ranges they mislead."""
     source = spec.search.warm_start
     if source is None:
         return {}
@@ -45,6 +45,6 @@ def _from_sweep(source: str) -> Starts:
     for method in dict.fromkeys(trial.method for trial in trials.values()):
         best = find_winner(trials, method)
         ranked = [best.trial] if best else []
-        ranked += [t for t in finalists(trials.values(), method, _CARRIED) if t not in ranked]
-        found[method] = [trial.params for trial in ranked[:_CARRIED]]
+        ranked += [t for t in finalists(trials.values(), method, _MAX_STARTS) if t not in ranked]
+        found[method] = [trial.params for trial in ranked[:_MAX_STARTS]]
     return found

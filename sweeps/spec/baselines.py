@@ -1,4 +1,4 @@
-"""Gives each baseline a space as fair as the method's own."""
+"""Derives each baseline's search space from the method's, so that the comparison is fair."""
 
 import math
 from collections.abc import Mapping
@@ -15,28 +15,28 @@ from trainables.methods.base import Method
 def baseline_params(name: str, main: Space, dataset: Dataset) -> dict[str, Any]:
     """Return the entries that replace those of a baseline's default space.
 
-    It gets the method's model and the parameters that it declares as inherited. Its lengths scale
-    as the user's did from the method's defaults, and its rates widen to include the user's.
+    The baseline gets the method's model and the parameters that it declares as inherited. Its
+    training lengths scale as the user's did, and its learning rates widen to include the user's.
     """
-    baseline, theirs = get_method(name), main.plain()
+    baseline, main_params = get_method(name), main.plain()
     declared, known = baseline.params, baseline.params.model_fields
     own, params = baseline.space(dataset), {}
     default = Space(main.name, main.model, {}, main.method.space(dataset))
     inherited = (declared.inherited | declared.inherited_if_chosen) & known.keys()
     for key in declared.inherited_if_chosen:
         if main.extremes(key) == default.extremes(key) or not _accepts(baseline, key, main):
-            theirs.pop(key, None)
-    for key, entry in theirs.items():
+            main_params.pop(key, None)
+    for key, entry in main_params.items():
         if key.startswith(MODEL) or key in inherited:
             unknown = main.conditions.get(key, {}).keys() - inherited
             if any(not parent.startswith(MODEL) for parent in unknown):
                 entry = {part: value for part, value in entry.items() if part != "when"}
             params[key] = entry
 
-    longer = _most_steps(main) / max(_most_steps(default), 1)
-    more_epochs = max(main.extremes("epochs")) / max(default.extremes("epochs"))
+    steps_ratio = _max_steps(main) / max(_max_steps(default), 1)
+    epochs_ratio = max(main.extremes("epochs")) / max(default.extremes("epochs"))
     for key in known.keys() & {*declared.epoch_lengths, *declared.trial_lengths}:
-        factor = longer if key in declared.trial_lengths else longer / more_epochs
+        factor = steps_ratio if key in declared.trial_lengths else steps_ratio / epochs_ratio
         params[key] = _scaled(own.get(key, known[key].default), factor)
 
     if known["optimizer"].default in main.extremes("optimizer"):
@@ -56,7 +56,7 @@ def _accepts(method: Method, key: str, space: Space) -> bool:
     return True
 
 
-def _most_steps(space: Space) -> int:
+def _max_steps(space: Space) -> int:
     values = dict(space.fixed)
     for name, entry in space.searched.items():
         is_count = isinstance(entry, Range) or all(type(o) is int for o in entry.options)

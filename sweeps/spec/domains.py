@@ -1,4 +1,4 @@
-"""The values that one searched parameter may take, and how a spec writes them."""
+"""Defines the range or choice that a parameter is searched over, and parses it from a spec."""
 
 import json
 import math
@@ -10,13 +10,13 @@ from trainables.errors import InputError, shown
 from trainables.settings import Settings
 
 Condition = dict[str, list[Any]]
-"""For each other parameter that it depends on, the values under which one is searched."""
+"""A parameter is searched only when each parameter named here has one of the listed values."""
 _Check = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
 class Range:
-    """Of whole numbers if ``low`` is one."""
+    """A range holds integers if ``low`` is an int, and real numbers otherwise."""
 
     low: float
     high: float
@@ -28,7 +28,7 @@ class Range:
         return {"low": self.low, "high": self.high} | {k: v for k, v in extras.items() if v}
 
     def count(self) -> float:
-        """How many values it has."""
+        """Return the number of values, which is infinite for real numbers without a step."""
         step = self.step or isinstance(self.low, int)
         return round((self.high - self.low) / step) + 1 if step else math.inf
 
@@ -36,11 +36,11 @@ class Range:
         value = min(max(value, self.low), self.high) if isinstance(value, int | float) else self.low
         if step := self.step or isinstance(self.low, int):
             value = min(self.low + round((value - self.low) / step) * step, self.high)
-            value = float(f"{value:.12g}")  # 0.1 + 0.2 is a grid's 0.3
+            value = float(f"{value:.12g}")  # so that 0.1 + 0.2 equals the grid's 0.3
         return type(self.low)(value)
 
     def position(self, value: float) -> float:
-        """From 0 at ``low`` to 1 at ``high``, on the range's own scale."""
+        """Map ``value`` to 0 at ``low`` and 1 at ``high``, on the range's linear or log scale."""
         low, high, value = (math.log(v) if self.log else v for v in (self.low, self.high, value))
         return (value - low) / (high - low)
 
@@ -69,17 +69,17 @@ class _Entry(Settings):
 
 
 def read_entry(name: str, entry: Any, check: _Check) -> tuple[Range | Choice, Condition]:
-    """An entry of ``params``. ``check`` returns one value in the parameter's own type."""
+    """Parse an entry of ``params``. ``check`` validates one value and converts its type."""
     if not isinstance(entry, Mapping):
-        return _choice(name, _listed(entry), check), {}
+        return _choice(name, _as_list(entry), check), {}
     parts = _Entry.parse(entry, f"params.{name}")
-    condition = {parent: _listed(values) for parent, values in (parts.when or {}).items()}
+    condition = {parent: _as_list(values) for parent, values in (parts.when or {}).items()}
     if parts.options is None:
         return _range(name, entry, parts, check), condition
     return _choice(name, parts.options, check), condition
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 

@@ -1,4 +1,4 @@
-"""Every point of a finite space."""
+"""Lists every point of a finite search space."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ from sweeps.spec.space import Space
 
 
 def grid_points(space: Space, seed: int) -> list[dict[str, Any]] | None:
-    """In a seeded order, so that any part is a fair sample. None if there are too many."""
+    """Return the points shuffled, so that any prefix is a fair sample, or None if too many."""
     if math.prod(entry.count() for entry in space.searched.values()) > MAX_TRIALS:
         return None
     points = [space.fixed]
@@ -19,9 +19,8 @@ def grid_points(space: Space, seed: int) -> list[dict[str, Any]] | None:
         if isinstance(entry, Choice):
             values = list(entry.options)
         else:
-            values = [
-                entry.nearest(entry.low + i * (entry.step or 1)) for i in range(int(entry.count()))
-            ]
+            step = entry.step or 1
+            values = [entry.nearest(entry.low + i * step) for i in range(int(entry.count()))]
         points = [
             point | {name: value}
             for point in points

@@ -29,9 +29,9 @@ def presets() -> list[str]:
 def load_spec(
     source: SpecSource, overrides: Mapping[str, Any] | None = None, resuming: bool = False
 ) -> Spec:
-    """Validate a spec. ``overrides`` maps dotted keys to values.
+    """Read and validate a spec. ``overrides`` maps dotted keys to values.
 
-    Paths in a file are relative to it; those in a mapping or an override, to the working folder.
+    Paths in a file are relative to that file. Other paths are relative to the working folder.
     """
     where = "spec" if isinstance(source, Mapping) else os.fspath(source)
     try:
@@ -46,20 +46,19 @@ def load_spec(
             _assign(given, key, plain_values(value))
         anchor(given, Path.cwd())
         complete(given, base)
-        if not resuming:  # a sweep's own copy, run anew, must not pin its baselines to old params
+        if not resuming:  # a stored spec that is run anew must derive its baselines' spaces again
             given.pop("baseline_spaces", None)
         spec = _validated(given)
         extend_import_path(spec.python_path)
         check_space(spec)
     except InputError as error:
-        raise InputError(
-            "\n".join(f"{where}: {line}" for line in str(error).splitlines())
-        ) from None
+        lines = (f"{where}: {line}" for line in str(error).splitlines())
+        raise InputError("\n".join(lines)) from None
     return spec
 
 
 def read_stored(path: Path) -> Spec:
-    """A sweep's own spec, without importing any code that it names."""
+    """Read the spec that a sweep has stored, without importing any code that it names."""
     try:
         return _validated(_read(path))
     except InputError as error:
@@ -74,7 +73,7 @@ def _validated(given: dict[str, Any]) -> Spec:
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:
-    """``key.path=value`` strings, with YAML values."""
+    """Parse ``key.path=value`` strings, whose values are YAML."""
     overrides: dict[str, Any] = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -94,22 +93,20 @@ def to_yaml(values: Mapping[str, Any]) -> str:
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style, yaml.width = None, 100
     yaml.representer.sort_base_mapping_type_on_output = False
-    # 1.0e-05 is a number to YAML 1.1 readers too, where 1e-05 is text.
-    yaml.representer.yaml_representers = yaml.representer.yaml_representers | {
-        float: _float,
-        str: _text,
-    }
+    # The output must suit YAML 1.1 readers too, which take 1e-05 for text and "no" for a boolean.
+    representers = {float: _represent_float, str: _represent_str}
+    yaml.representer.yaml_representers = yaml.representer.yaml_representers | representers
     text = io.StringIO()
     yaml.dump(plain_values(values), text)
     return text.getvalue()
 
 
-def _float(representer: Any, value: float) -> Any:
+def _represent_float(representer: Any, value: float) -> Any:
     text = repr(value) if "." in repr(value) else repr(value).replace("e", ".0e")
     return representer.represent_scalar("tag:yaml.org,2002:float", text)
 
 
-def _text(representer: Any, value: str) -> Any:
+def _represent_str(representer: Any, value: str) -> Any:
     is_boolean_in_yaml_1_1 = value.lower() in ("yes", "no", "on", "off", "y", "n")
     style = "'" if is_boolean_in_yaml_1_1 else None
     return representer.represent_scalar("tag:yaml.org,2002:str", value, style)
@@ -145,7 +142,7 @@ def _parse(text: str | bytes) -> Any:
 
 
 def plain_values(value: Any) -> Any:
-    """A deep copy in plain types, refused once it is larger than any real spec."""
+    """Return a deep copy in plain types. Refuse a value that is larger than any real spec."""
     count = 0
 
     def copy(item: Any, depth: int) -> Any:

@@ -42,7 +42,7 @@ def anchor(given: dict[str, Any], base: Path) -> None:
 
 
 def complete(given: dict[str, Any], base: Path) -> None:
-    """Fill in what depends on other keys, now that the overrides are in."""
+    """Fill in the values that depend on other keys. Call this after applying the overrides."""
     data, model = given.get("data"), given.get("model")
     if isinstance(data, dict) and not data.get("source") and base == PRESETS:
         raise InputError(
@@ -53,12 +53,8 @@ def complete(given: dict[str, Any], base: Path) -> None:
         _change_paths(given, lambda path: path.replace(_SOURCE, folder))
     search = given.get("search")
     baselines = search.get("baselines") if isinstance(search, dict) else None
-    methods = [
-        given.get("method"),
-        *(baselines if isinstance(baselines, list | dict) else [baselines]),
-    ]
-    if any(":" in str(method) for method in methods) or (
-        isinstance(model, dict) and "factory" in model
-    ):
+    baselines = baselines if isinstance(baselines, list | dict) else [baselines]
+    has_own_method = any(":" in str(method) for method in (given.get("method"), *baselines))
+    if has_own_method or (isinstance(model, dict) and "factory" in model):
         folders = dict.fromkeys(str(path) for path in (base, Path.cwd()) if path != PRESETS)
         given["python_path"] = given.get("python_path") or list(folders)

@@ -1,4 +1,4 @@
-"""A spec joined with its data, checked against it, and with every default filled in."""
+"""Loads a spec's data, checks the spec against it, and fills in every default."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -29,11 +29,11 @@ class Prepared:
     spec: Spec
     dataset: Dataset
     spaces: dict[str, Space]
-    """By method: the spec's own, then its baselines."""
+    """Each method has a search space. The spec's own method comes first, then its baselines."""
     grids: dict[str, list[dict[str, Any]] | None]
-    """Every point of each space that has few enough."""
+    """This lists the points of each method's space, or holds None if there are too many."""
     budgets: dict[str, int]
-    """Trials, which are fewer than asked only where a space has no more points."""
+    """Each method gets this many trials, fewer than requested only if its space is that small."""
 
 
 def open_cache(quiet: bool = True) -> Cache:
@@ -82,7 +82,7 @@ def prepare(spec: Spec, quiet: bool = True) -> Prepared:
 
 
 def _own_params(spec: Spec, model: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
-    """A grid covers what the user lists, and leaves the rest at the method's default setting."""
+    """Return the spec's ``params``. For a grid, fix those it omits at the method's defaults."""
     if spec.search.sampler != "grid":
         return spec.params
     space = Space(spec.method, model, {}, get_method(spec.method).space(dataset))
@@ -93,10 +93,10 @@ def _trials(spec: Spec, space: Space, grid: list[dict[str, Any]] | None) -> int:
     if spec.search.sampler != "grid":
         return spec.search.trials
     if grid is None:
-        endless = [name for name, entry in space.searched.items() if entry.count() > MAX_TRIALS]
+        unbounded = [name for name, entry in space.searched.items() if entry.count() > MAX_TRIALS]
         raise InputError(
             f"search.sampler: a grid may have {MAX_TRIALS:,} points at most. Give "
-            f"{', '.join(endless) or 'the parameters'} a step, or fewer options."
+            f"{', '.join(unbounded) or 'the parameters'} a step, or fewer options."
         )
     return spec.search.trials if "trials" in spec.search.model_fields_set else len(grid)
 
@@ -122,7 +122,7 @@ def _space(
 
 
 def _probe(settings: dict[str, Any], shape: Shape, kind: str) -> float | None:
-    """Check that a model takes this data. Returns its stride if it gives frames."""
+    """Check that a model accepts this data, and return its stride if it outputs frames."""
     model = parse_model(settings)
     if kind not in model.kinds:
         raise InputError(

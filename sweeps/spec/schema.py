@@ -1,4 +1,4 @@
-"""A spec: everything that a user says about a sweep. docs/spec.md explains each key."""
+"""Defines the spec, which is a user's description of a sweep. docs/spec.md explains each key."""
 
 import math
 import re
@@ -25,7 +25,7 @@ CLASS_METRICS, TEXT_METRICS = ("error", "balanced_error"), ("wer", "cer")
 
 
 def one_of(*names: str) -> PlainValidator:
-    """Accepts a name in any letter case, and suggests the nearest for anything else."""
+    """Return a validator that accepts ``names`` in any case, and suggests the nearest to a typo."""
 
     def validate(value: Any) -> str:
         name = "none" if value is False and "none" in names else str(value).strip().lower()
@@ -37,7 +37,7 @@ def one_of(*names: str) -> PlainValidator:
 
 
 def _method(name: str) -> str:
-    if ":" in name:  # a user's own, imported once its folder is known
+    if ":" in name:  # a user's own method is imported later, once its folder is known
         return name.strip()
     name = name.strip().lower().replace("_", "-")
     get_method(name)
@@ -56,7 +56,7 @@ def _auto_or_count(value: Any) -> Any:
     return value
 
 
-def _auto_or_share(value: Any) -> Any:
+def _auto_or_fraction(value: Any) -> Any:
     if value != "auto" and not (type(value) in (int, float) and 0 <= value <= 1):
         raise ValueError("should be auto or from 0 to 1, for a trial uses at most one GPU")
     return value
@@ -66,15 +66,15 @@ def _model(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value or {}
 
 
-def _flat(params: Any) -> Any:
-    """``--set params.model.dropout=...`` arrives nested, and means the key ``model.dropout``."""
+def _flatten_params(params: Any) -> Any:
+    """Flatten ``{"model": {"dropout": x}}``, as ``--set`` may give it, to ``model.dropout``."""
     if isinstance(params, Mapping) and isinstance(params.get("model"), Mapping):
         nested = {f"model.{key}": value for key, value in params["model"].items()}
         return {key: value for key, value in params.items() if key != "model"} | nested
     return params or {}
 
 
-def _seconds(value: Any) -> float | None:
+def _parse_duration(value: Any) -> float | None:
     if value is None:
         return None
     text = str(value).lower().replace(" ", "")
@@ -103,13 +103,13 @@ def _by_name(baselines: Any) -> Any:
     return {str(name): {} for name in names}
 
 
-Params = Annotated[dict[str, Any], BeforeValidator(_flat)]
+Params = Annotated[dict[str, Any], BeforeValidator(_flatten_params)]
 MethodName = Annotated[str, AfterValidator(_method)]
 _BLANK_IS_DEFAULT = BeforeValidator(lambda section: {} if section is None else section)
 
 
 def _default_siblings(search: dict[str, Any]) -> int:
-    """Fewer in a small sweep, whose trials are better spent on new trunks."""
+    """Give a small sweep fewer siblings, because its trials are better spent on new trunks."""
     if search.get("early_stopping") != "asha":
         return 0
     return min(max(search.get("trials", 0) // 16, 1), 4)
@@ -122,7 +122,7 @@ class Confirm(Settings):
 
 class Search(Settings):
     trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)] = 64
-    time_limit: Annotated[Any, PlainValidator(_seconds)] = None
+    time_limit: Annotated[Any, PlainValidator(_parse_duration)] = None
     metric: Annotated[str, one_of("auto", *CLASS_METRICS, *TEXT_METRICS)] = "auto"
     seed: Seed = 0
     sampler: Annotated[str, one_of("tpe", "gp", "random", "grid")] = "tpe"
@@ -137,7 +137,7 @@ class Search(Settings):
 
 class Resources(Settings):
     workers: Annotated[Any, PlainValidator(_auto_or_count)] = "auto"
-    gpus_per_worker: Annotated[Any, PlainValidator(_auto_or_share)] = "auto"
+    gpus_per_worker: Annotated[Any, PlainValidator(_auto_or_fraction)] = "auto"
     pack: Annotated[Any, PlainValidator(_auto_or_count)] = "auto"
 
 
@@ -153,12 +153,12 @@ class Spec(Settings):
     storage: Location | None = None
     python_path: tuple[str, ...] = ()
 
-    # Written into a sweep's own copy.
+    # The fields below are filled in for the copy of the spec that a sweep stores.
     id: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
     format_version: PositiveCount = FORMAT_VERSION
     data_fingerprint: str | None = None
     baseline_spaces: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """As they were derived from ``params``. Only a resumed sweep keeps them."""
+    """These spaces were derived from ``params``. Only a resumed sweep reuses them."""
 
     def require_validation(self) -> None:
         if self.data.refit:
@@ -167,12 +167,12 @@ class Spec(Settings):
             )
 
     def as_given(self) -> dict[str, Any]:
-        """As plain YAML values, without the defaults."""
+        """Return the keys that the user set, as plain YAML values."""
         plain, given = self.plain(), self.model_dump(mode="json", exclude_unset=True)
         return given | {"search": {key: plain["search"][key] for key in given.get("search", {})}}
 
     def plain(self) -> dict[str, Any]:
-        """As plain YAML values."""
+        """Return every key, including the defaults, as plain YAML values."""
         plain = self.model_dump(mode="json")
         search = plain["search"]
         search["time_limit"] = (

@@ -1,4 +1,4 @@
-"""A search space: each parameter fixed, a range or a choice, and perhaps conditional."""
+"""Defines a search space, whose parameters are fixed, ranges or choices, and may be conditional."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -17,7 +17,7 @@ _NOT_SEARCHED = ("name", "factory", "init")
 
 
 class Space:
-    """Validated against the method's parameters. ``model.<name>`` is a setting of the model."""
+    """A space is validated against its method's parameters. ``model.<name>`` is a model setting."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class Space:
         params: Mapping[str, Any],
         defaults: Mapping[str, Any] | None = None,
     ) -> None:
-        """``params`` overrides ``defaults``, the method's own space, key by key."""
+        """Start from ``defaults``, the method's own space, and override it with ``params``."""
         self.name = method
         self.method = get_method(method)
         self.model = parse_model(model).model_dump(mode="json")
@@ -34,19 +34,19 @@ class Space:
         settings = {MODEL + k: v for k, v in self.model.items() if k not in _NOT_SEARCHED}
         given = {k: v for k, v in (defaults or {}).items() if not isinstance(v, Mapping | list)}
         self.defaults: dict[str, Any] = own | settings | given
-        """What a parameter is where it isn't searched."""
+        """A parameter takes its value from here when it isn't searched."""
         self.fixed: dict[str, Any] = own
         self.searched: dict[str, Range | Choice] = {}
-        """Each after those that it depends on."""
+        """Each parameter comes after those that it depends on."""
         self.conditions: dict[str, Condition] = {}
         for name, entry in {**(defaults or {}), **params}.items():
             self._add(name, entry)
         for name in [name for name in self.conditions if name not in params]:
-            self._settle(name)
-        self._order()
+            self._resolve_condition(name)
+        self._sort_by_dependency()
 
     def plain(self) -> dict[str, Any]:
-        """As a spec's ``params``, with every default filled in."""
+        """Return the space as a spec's ``params``, with every default filled in."""
         fixed = {name: [v] if isinstance(v, list) else v for name, v in self.fixed.items()}
         return {name: self.plain_entry(name) for name in self.searched} | fixed
 
@@ -54,43 +54,41 @@ class Space:
         entry = self.searched[name].plain()
         if name not in self.conditions:
             return entry
-        return (entry if isinstance(entry, dict) else {"options": entry}) | {
-            "when": self.conditions[name]
-        }
+        domain = entry if isinstance(entry, dict) else {"options": entry}
+        return domain | {"when": self.conditions[name]}
 
     def is_active(self, name: str, values: Mapping[str, Any]) -> bool:
         return all(values[key] in allowed for key, allowed in self.conditions.get(name, {}).items())
 
     def nearest(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
-        """The point nearest to ``wanted`` or, where that is silent, to the default setting."""
+        """Return the point nearest to ``wanted``, using the default for any value it omits."""
         values = dict(self.fixed)
         for name, entry in self.searched.items():
             value = wanted.get(name, self.defaults.get(name))
-            values[name] = (
-                entry.nearest(value) if self.is_active(name, values) else self.defaults[name]
-            )
+            active = self.is_active(name, values)
+            values[name] = entry.nearest(value) if active else self.defaults[name]
         return values
 
     def extremes(self, name: str) -> tuple[Any, ...]:
-        """A parameter's fixed value, its options or the ends of its range. Empty if unknown."""
+        """Return a parameter's fixed value, options or range ends, or nothing if it is unknown."""
         entry = self.searched.get(name)
         if entry is None:
             return (self.fixed[name],) if name in self.fixed else ()
         return entry.options if isinstance(entry, Choice) else (entry.low, entry.high)
 
     def models(self) -> list[dict[str, Any]]:
-        """The model's settings at the extremes of the space, one setting moved at a time."""
+        """Return the model's settings at the extremes of the space, varying one at a time."""
         names = [name for name in (*self.searched, *self.fixed) if name.startswith(MODEL)]
         first = {name: self.extremes(name)[0] for name in names}
         moved = [first | {name: value} for name in names for value in self.extremes(name)[1:]]
         return [self.separate(values)[0] for values in (first, *moved)]
 
     def pack_wide(self) -> list[str]:
-        """The searched parameters in which members of one pack can't differ."""
+        """Return the searched parameters that must be equal for all members of a pack."""
         return [name for name in self.searched if name not in self.method.params.per_member]
 
     def separate(self, values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A trial's values as the model's settings and the method's parameters."""
+        """Split a trial's values into the model's settings and the method's parameters."""
         own = {name: value for name, value in values.items() if not name.startswith(MODEL)}
         model = {name.removeprefix(MODEL): v for name, v in values.items() if name not in own}
         return self.model | model, own
@@ -99,17 +97,15 @@ class Space:
         return self.method.params.parse(self.separate(values)[1])
 
     def _add(self, name: str, entry: Any) -> None:
-        # Only a factory knows its own settings.
-        is_setting = "factory" in self.model and name.startswith(MODEL)
-        if name not in self.defaults and not (
-            is_setting and name[len(MODEL) :] not in _NOT_SEARCHED
-        ):
+        # A user's factory may take settings of any name, which can't be checked here.
+        is_setting = name.startswith(MODEL) and name.removeprefix(MODEL) not in _NOT_SEARCHED
+        if name not in self.defaults and not ("factory" in self.model and is_setting):
             near = MODEL + name if MODEL + name in self.defaults else name
             raise InputError(
                 f"params: {self.name} has no parameter {shown(name)}. "
                 + choices(near, self.defaults)
             )
-        self._put(name, *read_entry(name, entry, partial(self._value, name)))
+        self._put(name, *read_entry(name, entry, partial(self._parse_value, name)))
 
     def _put(self, name: str, domain: Range | Choice, condition: Condition) -> None:
         self.fixed.pop(name, None)
@@ -121,8 +117,8 @@ class Space:
         else:
             self.searched[name] = domain
 
-    def _settle(self, name: str) -> None:
-        """A default entry is fixed if its condition never holds, and loses one that always does."""
+    def _resolve_condition(self, name: str) -> None:
+        """Fix a default entry whose condition never holds. Drop a condition that always holds."""
         outcomes = [
             {value in allowed for value in self._options(parent)}
             for parent, allowed in self.conditions[name].items()
@@ -135,14 +131,14 @@ class Space:
             self._put(name, self.searched[name], {})
 
     def _options(self, name: str) -> tuple[Any, ...]:
-        """Every value that a parameter can have. Empty for a range, or if unknown."""
+        """Return every value that a parameter can take, or nothing if it is a range or unknown."""
         if isinstance(self.searched.get(name), Range):
             return ()
         inactive = [self.defaults.get(name)] if name in self.conditions else []
         return (*self.extremes(name), *inactive)
 
-    def _value(self, name: str, value: Any) -> Any:
-        """One value, checked and in its parameter's own type."""
+    def _parse_value(self, name: str, value: Any) -> Any:
+        """Validate one value, and convert it to its parameter's type."""
         key = name.removeprefix(MODEL)
         if key == name:
             parsed: Settings = self.method.params.parse({key: value}, "params")
@@ -153,7 +149,7 @@ class Space:
                 raise InputError(f"params.{error}") from None
         return parsed.model_dump(mode="json")[key]
 
-    def _order(self) -> None:
+    def _sort_by_dependency(self) -> None:
         for name, condition in self.conditions.items():
             if name not in self.defaults:
                 raise InputError(
@@ -161,28 +157,25 @@ class Space:
                 )
             for parent, allowed in condition.items():
                 if parent not in self.defaults or isinstance(self.searched.get(parent), Range):
-                    names = [
-                        key for key, entry in self.searched.items() if isinstance(entry, Choice)
-                    ]
+                    names = [k for k, entry in self.searched.items() if isinstance(entry, Choice)]
                     raise InputError(
                         f"params.{name}.when: {shown(parent)} is no parameter with options. "
                         + choices(parent, names)
                     )
-                if parent not in self.searched:  # a model's setting, perhaps
+                if parent not in self.searched:  # a model setting may not be in `fixed` yet
                     self.fixed.setdefault(parent, self.defaults[parent])
-                condition[parent] = [self._value(parent, value) for value in allowed]
+                condition[parent] = [self._parse_value(parent, value) for value in allowed]
         try:
             graph = {name: self.conditions.get(name, {}) for name in self.searched}
             names = list(TopologicalSorter(graph).static_order())
         except CycleError as error:
-            raise InputError(
-                f"params: these depend on each other: {', '.join(error.args[1])}"
-            ) from None
+            cycle = ", ".join(error.args[1])
+            raise InputError(f"params: these depend on each other: {cycle}") from None
         self.searched = {name: self.searched[name] for name in names if name in self.searched}
 
 
 def check_space(spec: Spec) -> None:
-    """Before the data is read: check the space, with the default model that fits it best."""
+    """Check the space before the data is read, using the default model that fits it best."""
     named = {*spec.model, *(name.removeprefix(MODEL) for name in spec.params)}
     models = [with_default_name(spec.model, kind) for kind in DEFAULT_MODELS]
     if "factory" not in spec.model and "name" not in spec.model:

@@ -1,4 +1,4 @@
-"""A sweep's folder: making, finding and locking it, and writing its files whole."""
+"""Creates, finds and locks a sweep's folder, and writes its files atomically."""
 
 import os
 import re
@@ -6,7 +6,6 @@ import secrets
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,7 +17,7 @@ from trainables.errors import InputError, choices
 ID = re.compile(r"[\w-]+-\d{8}-[0-9a-f]{6}")
 TRAINED = ("trials.parquet", "metrics.parquet", "best")
 RESULTS = (*TRAINED, "report.html", "log.txt", "summary.json")
-"""What is derived from the record."""
+"""These files and folders are derived from the record."""
 
 
 class NoSuchSweep(InputError):
@@ -28,59 +27,26 @@ class NoSuchSweep(InputError):
         return cls(f"{text}: is no sweep's folder, id or name. {others}")
 
 
-@dataclass(frozen=True)
 class Folder:
-    path: Path
-
-    @property
-    def spec(self) -> Path:
-        return self.path / "spec.yaml"
-
-    @property
-    def journal(self) -> Path:
-        return self.path / "journal.log"
-
-    @property
-    def summary(self) -> Path:
-        return self.path / "summary.json"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "log.txt"
-
-    @property
-    def bundle(self) -> Path:
-        """The code and local data of a submitted sweep."""
-        return self.path / "carried.zip"
-
-    @property
-    def stop_request(self) -> Path:
-        return self.path / ".stop"
-
-    @property
-    def lock(self) -> Path:
-        return self.path / ".driver.lock"
-
-    @property
-    def tracking_lock(self) -> Path:
-        return self.path / ".tracking.lock"
-
-    @property
-    def owner(self) -> Path:
-        """The token by which this copy holds the lease of the sweep's storage."""
-        return self.path / ".owner"
-
-    @property
-    def best(self) -> Path:
-        return self.path / "best"
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.spec = path / "spec.yaml"
+        self.journal = path / "journal.log"
+        self.summary = path / "summary.json"
+        self.report = path / "report.html"
+        self.log = path / "log.txt"
+        self.best = path / "best"
+        self.bundle = path / "carried.zip"
+        """The bundle holds the code and local data of a submitted sweep."""
+        self.stop_request = path / ".stop"
+        self.lock = path / ".driver.lock"
+        self.tracking_lock = path / ".tracking.lock"
+        self.owner = path / ".owner"
+        """This file holds the token that identifies this copy in the storage's lease."""
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the one writer. The system frees the lock however its holder ends."""
+        """Become the only writer. The operating system frees the lock however its holder exits."""
         lock = FileLock(self.lock)
         try:
             lock.acquire(timeout=0.5)
@@ -98,7 +64,7 @@ class Folder:
         return unzipped(self.bundle.read_bytes() if self.bundle.exists() else None, cache_folder())
 
     def files(self, *names: str) -> Iterator[Path]:
-        """Those so named that exist, and those within the folders so named."""
+        """Yield the named files that exist, and all files within the named folders."""
         for path in (self.path / name for name in names):
             yield from filter(Path.is_file, sorted(path.rglob("*")) if path.is_dir() else [path])
 
@@ -107,7 +73,7 @@ class Folder:
 
     def is_running(self) -> bool:
         try:
-            # Long enough to tell a driver from another caller of this.
+            # The timeout outlasts another caller of this method, so only a driver exceeds it.
             with FileLock(self.lock, timeout=0.02).acquire(poll_interval=0.005):
                 return False
         except Timeout:
@@ -126,12 +92,12 @@ class Folder:
 
 
 def is_occupied(path: Path, but_for: str | None = None) -> bool:
-    """Whether it is neither absent nor an empty folder."""
+    """Return whether ``path`` is a file, or a folder that holds anything except ``but_for``."""
     return path.exists() and (not path.is_dir() or any(p.name != but_for for p in path.iterdir()))
 
 
 def index() -> Path:
-    """Holds every sweep under its id: the folder itself, or a link to it."""
+    """Return the folder that holds every sweep, or a link to it, under the sweep's id."""
     return home() / "sweeps"
 
 
@@ -150,21 +116,16 @@ def create(sweep_id: str, folder: Folder) -> None:
 
 
 def known() -> dict[str, Folder]:
-    """Sweeps by id, oldest first."""
+    """Return the sweeps on this machine by id, oldest first."""
     specs = sorted(index().glob("*/spec.yaml"), key=lambda spec: spec.stat().st_mtime)
-    # An --out that was emptied and used again has an old link too. The newest is the true one.
-    newest = {
-        s.parent.resolve(): s.parent for s in sorted(specs, key=lambda s: s.parent.lstat().st_mtime)
-    }
-    return {
-        s.parent.name: Folder(s.parent.resolve())
-        for s in specs
-        if newest[s.parent.resolve()] == s.parent
-    }
+    entries = [spec.parent for spec in specs]
+    # An --out folder that was emptied and reused has a stale link too, so keep only the newest.
+    newest = {e.resolve(): e for e in sorted(entries, key=lambda entry: entry.lstat().st_mtime)}
+    return {e.name: Folder(e.resolve()) for e in entries if newest[e.resolve()] == e}
 
 
 def pick(text: str, ids: Iterable[str]) -> str | None:
-    """The id that is ``text``, or that of the one sweep with that name."""
+    """Return the id that equals ``text``, or the id of the only sweep with that name."""
     ids = list(dict.fromkeys(ids))
     named = [text] if text in ids else [i for i in ids if i.rsplit("-", 2)[0] == _slug(text)]
     if len(named) > 1:
@@ -173,7 +134,7 @@ def pick(text: str, ids: Iterable[str]) -> str | None:
 
 
 def find_folder(sweep: str | os.PathLike[str]) -> Folder:
-    """By folder, id or name."""
+    """Find a sweep on this machine by its folder, id or name."""
     text = os.fspath(sweep)
     if (here := Folder(Path(text).expanduser().absolute())).is_sweep():
         return here

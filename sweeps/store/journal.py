@@ -1,4 +1,4 @@
-"""Optuna's journal file, for one writer that commits in groups.
+"""Implements Optuna's journal file for a single writer that commits lines in batches.
 
 Optuna's own backend takes a lock and syncs the disk for every parameter and attribute, and can't
 append after a line that a kill or a full disk cut short. The file's format is the same.
@@ -22,7 +22,7 @@ class Writer:
         self.path = path
 
     def append(self, offset: int, content: bytes) -> None:
-        """After a failure it can be tried again."""
+        """Write ``content`` at ``offset``. The call can safely be repeated after a failure."""
         with self.path.open("r+b") as file:
             file.seek(offset)
             file.write(content)
@@ -31,26 +31,26 @@ class Writer:
             os.fsync(file.fileno())
 
     def once_durable(self, action: Callable[[], None]) -> None:
-        """For what must not happen until all that has been appended is safe."""
+        """Run ``action`` once everything appended so far is durable."""
         action()
 
     def flush(self) -> None:
-        """Wait until all that has been appended is safe."""
+        """Wait until everything appended so far is durable."""
 
 
 class Journal(BaseJournalBackend):
     def __init__(self, writer: Writer) -> None:
         self._path, self._writer = writer.path, writer
         self.size = 0
-        """The bytes of the file that have been read or written: whole lines only."""
+        """This many bytes of the file have been read or written, counting whole lines only."""
         self._first = 0
         self._logs: list[dict[str, Any]] = []
-        """From number ``_first`` on. Those before it Optuna has already applied."""
+        """These logs start at number ``_first``. Optuna has already applied the earlier ones."""
         self._uncommitted: list[str] = []
         self.follow()
 
     def follow(self) -> list[dict[str, Any]]:
-        """Take in the lines that the writer has added, and return them."""
+        """Read the lines that the writer has added, and return them."""
         with self._path.open("rb") as file:
             file.seek(self.size)
             *lines, _unfinished = file.read().split(b"\n")

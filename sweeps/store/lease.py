@@ -1,7 +1,7 @@
-"""Marks the one writer of a sweep's storage.
+"""Ensures that only one driver at a time writes to a sweep's storage.
 
-An object store has no locks and machines' clocks differ. So the writer rewrites the lease every few
-seconds, and a rival takes over only after watching it stand still.
+An object store has no locks, and machines' clocks differ. So the writer rewrites the lease every
+few seconds, and another driver takes over only after seeing that it has stopped changing.
 """
 
 import json
@@ -15,19 +15,19 @@ from trainables.storage import StoragePath
 
 RENEW_SECONDS = 4.0
 EXPIRY_SECONDS = 20.0
-_LONG_DEAD_SECONDS = 900.0
-"""Older than this by our own clock, a lease is not worth watching."""
+_STALE_SECONDS = 900.0
+"""A lease that is older than this by the local clock is taken over without waiting."""
 
 
 class Lease:
     def __init__(self, storage: StoragePath, owner: str) -> None:
         """``owner`` is the same only for drivers that a file lock already keeps apart."""
-        self._storage, self._place = storage, storage / "lease.json"
+        self._storage, self._file = storage, storage / "lease.json"
         self._owner, self._run, self._renewed = owner, secrets.token_hex(8), 0.0
 
     def acquire(self, say: Callable[[str], None], is_new: bool = False) -> None:
         seen = self._read()
-        if self._is_anothers(seen, _LONG_DEAD_SECONDS):
+        if self._is_held_by_other(seen, _STALE_SECONDS):
             say(f"Waiting up to {EXPIRY_SECONDS:.0f} s, to be sure that its last driver has gone")
             deadline = time.monotonic() + EXPIRY_SECONDS
             while (now := self._read()) and time.monotonic() < deadline:
@@ -36,12 +36,12 @@ class Lease:
                 time.sleep(0.5)
         self._write()
         if not is_new:
-            time.sleep(0.5)  # of two that came at once, the later write stands
+            time.sleep(0.5)  # if two drivers write at once, the later write wins
             if not self._is_ours():
                 raise self._taken()
 
     def keep(self) -> None:
-        """Call before each write to the storage, and every `RENEW_SECONDS`."""
+        """Check and renew the lease. Call this before each write, and every `RENEW_SECONDS`."""
         if not self._is_ours():
             raise OSError(f"Another driver has taken over {self._storage}")
         if time.monotonic() - self._renewed > RENEW_SECONDS / 2:
@@ -49,16 +49,14 @@ class Lease:
 
     def release(self) -> None:
         if self._is_ours():
-            self._place.delete()
+            self._file.delete()
 
     def seems_taken(self) -> bool:
-        """By the clocks, so for showing a status and never for deciding to write."""
-        return self._is_anothers(self._read(), EXPIRY_SECONDS)
+        """Guess from the clocks if another driver runs. Use it for a status, never to write."""
+        return self._is_held_by_other(self._read(), EXPIRY_SECONDS)
 
-    def _is_anothers(self, seen: dict[str, Any], younger_than: float) -> bool:
-        return bool(
-            seen and seen["owner"] != self._owner and time.time() - seen["time"] < younger_than
-        )
+    def _is_held_by_other(self, seen: dict[str, Any], max_age: float) -> bool:
+        return bool(seen and seen["owner"] != self._owner and time.time() - seen["time"] < max_age)
 
     def _taken(self) -> InputError:
         return InputError(f"{self._storage}: this sweep is already running, on another machine.")
@@ -68,11 +66,11 @@ class Lease:
 
     def _read(self) -> dict[str, Any]:
         try:
-            return json.loads(self._place.read())
+            return json.loads(self._file.read())
         except FileNotFoundError:
             return {}
 
     def _write(self) -> None:
         lease = {"owner": self._owner, "run": self._run, "time": time.time()}
-        self._place.write(json.dumps(lease).encode(), durably=True)
+        self._file.write(json.dumps(lease).encode(), durably=True)
         self._renewed = time.monotonic()

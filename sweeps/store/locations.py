@@ -16,7 +16,7 @@ def checked_storage(location: str) -> str:
 
 
 def split_stored(text: str) -> tuple[str, str] | None:
-    """The storage and the id, if ``text`` is a sweep's place in a storage."""
+    """Split a sweep's storage path into the storage and the id. Return None for other text."""
     if "://" in text:
         base, mark, query = checked_storage(text).partition("?")
         root, _, name = base.rstrip("/").rpartition("/")

@@ -1,10 +1,10 @@
-"""Keeps the journal in a sweep's storage, off the training path.
+"""Copies the journal to a sweep's storage in the background, so that training doesn't wait.
 
-Lines go to the storage first and to the local file after, so nothing that reads that file, MLflow's
-helper included, hears of a trial that a lost head node could take with it.
+Lines go to the storage first and to the local file afterwards. So no reader of that file, such as
+MLflow's helper, sees a trial that would be lost along with the head node.
 
-Objects can't be appended to, so the journal is pieces named ``<generation>-<offset>``. Each driver
-starts a generation, which leaves harmless any late write by the one before.
+Objects can't be appended to, so the journal is stored in pieces named ``<generation>-<offset>``.
+Each driver starts a new generation, which makes any late write by the previous driver harmless.
 """
 
 import re
@@ -18,48 +18,48 @@ from sweeps.store.lease import RENEW_SECONDS, Lease
 from trainables.atomic import atomic_write
 from trainables.storage import StoragePath
 
-_GATHER_SECONDS = 1.0
+_BATCH_SECONDS = 1.0
 
 
-def _pieces(place: StoragePath) -> list[tuple[int, int]]:
-    found = (re.fullmatch(r"(\d+)-(\d+)", name) for name in place.names())
+def _pieces(folder: StoragePath) -> list[tuple[int, int]]:
+    found = (re.fullmatch(r"(\d+)-(\d+)", name) for name in folder.names())
     return sorted((int(match[1]), int(match[2])) for match in found if match)
 
 
 def read_journal(storage: StoragePath) -> bytes:
-    place = storage / "journal"
+    folder = storage / "journal"
     while True:
-        pieces, content = _pieces(place), bytearray()
+        pieces, content = _pieces(folder), bytearray()
         latest = max((generation for generation, offset in pieces if not offset), default=0)
         try:
             for generation, offset in pieces:
                 if generation == latest and offset <= len(content):
-                    piece = (place / f"{generation}-{offset}").read()
+                    piece = (folder / f"{generation}-{offset}").read()
                     content[offset : offset + len(piece)] = piece
-        except FileNotFoundError:  # merged by a running driver since it was listed
+        except FileNotFoundError:  # a running driver has merged the piece since it was listed
             continue
         return bytes(content)
 
 
 class Mirror(Writer):
-    """`append` returns at once. A failure is raised by the next call."""
+    """Writes in a thread, so `append` returns at once and a later call raises any failure."""
 
     def __init__(self, path: Path, storage: StoragePath, lease: Lease) -> None:
         super().__init__(path)
-        self._place, self._lease = storage / "journal", lease
-        content, earlier = read_journal(storage), _pieces(self._place)
+        self._folder, self._lease = storage / "journal", lease
+        content, earlier = read_journal(storage), _pieces(self._folder)
         self._generation = max((generation for generation, _ in earlier), default=0) + 1
         self._offsets, self._size = [0], len(content)
         self._piece(0).write(content, durably=True)
         with atomic_write(path) as partial:
             partial.write_bytes(content)
         for generation, offset in earlier:
-            (self._place / f"{generation}-{offset}").delete()
+            (self._folder / f"{generation}-{offset}").delete()
         self._changed = threading.Condition()
         self._lines: list[bytes] = []
         self._actions: list[Callable[[], None]] = []
         self._error: Exception | None = None
-        self._hurry = self._closed = False
+        self._flush_now = self._closed = False
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
@@ -74,14 +74,14 @@ class Mirror(Writer):
 
     def flush(self) -> None:
         with self._changed:
-            self._hurry = True
+            self._flush_now = True
             self._changed.notify_all()
             self._changed.wait_for(lambda: self._error or not (self._lines or self._actions))
             self._raise()
 
     def close(self) -> None:
         with self._changed:
-            self._closed = self._hurry = True
+            self._closed = self._flush_now = True
             self._changed.notify_all()
         self._thread.join()
 
@@ -90,16 +90,16 @@ class Mirror(Writer):
             raise self._error
 
     def _serve(self) -> None:
-        kept, closed = time.monotonic(), False
+        renewed, closed = time.monotonic(), False
         while not closed:
             with self._changed:
-                self._changed.wait_for(lambda: self._hurry, _GATHER_SECONDS)
+                self._changed.wait_for(lambda: self._flush_now, _BATCH_SECONDS)
                 lines, actions, closed = list(self._lines), list(self._actions), self._closed
-                self._hurry = False
+                self._flush_now = False
             try:
-                if lines or actions or time.monotonic() - kept > RENEW_SECONDS - _GATHER_SECONDS:
+                if lines or actions or time.monotonic() - renewed > RENEW_SECONDS - _BATCH_SECONDS:
                     self._lease.keep()
-                    kept = time.monotonic()
+                    renewed = time.monotonic()
                 self._push(b"".join(lines))
                 for action in actions:
                     action()
@@ -110,7 +110,7 @@ class Mirror(Writer):
                 self._changed.notify_all()
 
     def _push(self, content: bytes) -> None:
-        """A piece takes in the earlier ones that are no larger, so their number stays small."""
+        """Upload a piece, merged with earlier ones that are no larger, so that pieces stay few."""
         if not content:
             return
         start, end, merged = self._size, self._size + len(content), []
@@ -126,4 +126,4 @@ class Mirror(Writer):
             self._piece(offset).delete()
 
     def _piece(self, offset: int) -> StoragePath:
-        return self._place / f"{self._generation}-{offset}"
+        return self._folder / f"{self._generation}-{offset}"

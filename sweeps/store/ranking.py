@@ -1,4 +1,4 @@
-"""Who leads and who has won, read from the record. Test scores play no part in it."""
+"""Ranks a sweep's trials and finds its winner. Test scores play no part in either."""
 
 import math
 from collections import defaultdict
@@ -12,9 +12,9 @@ from sweeps.store.record import Trial
 @dataclass(frozen=True)
 class Finalist:
     trial: Trial
-    """Of the search."""
+    """This is the search trial that became a finalist."""
     runs: list[Trial]
-    """Its confirmation runs or, without any, the trial itself. The first is exported."""
+    """These are its complete confirmation runs, or else the trial itself. The first is exported."""
     failed_seeds: int
 
     @property
@@ -23,7 +23,7 @@ class Finalist:
 
 
 def score_key(trial: Trial, epoch: int | None = None) -> tuple[float, float, int]:
-    """Order trials by validation score, and by loss in the ties that a small split makes common."""
+    """Order trials by validation score. The loss breaks ties, which a small split makes common."""
     return trial.score(epoch), trial.curve[epoch or trial.epoch]["validation_loss"], trial.number
 
 
@@ -53,7 +53,7 @@ def leaders(trials: Iterable[Trial], method: str) -> list[Trial]:
 
 
 def finalists(trials: Iterable[Trial], method: str, count: int) -> list[Trial]:
-    """The leaders, one to a trunk as far as that goes: siblings are nearly the same model."""
+    """Return the best trials, one per trunk where possible, because siblings are nearly alike."""
     leading = leaders(trials, method)
     families: dict[int, Trial] = {}
     for trial in leading:
@@ -62,7 +62,7 @@ def finalists(trials: Iterable[Trial], method: str, count: int) -> list[Trial]:
 
 
 def find_winner(trials: dict[int, Trial], method: str) -> Finalist | None:
-    """By mean validation score on fresh seeds. One that failed on a seed ranks below the rest."""
+    """Pick the best mean validation score on fresh seeds. One that failed on a seed ranks lower."""
     reruns = defaultdict(list)
     for trial in trials.values():
         if trial.method == method and trial.role == "confirm":
@@ -71,11 +71,10 @@ def find_winner(trials: dict[int, Trial], method: str) -> Finalist | None:
     for number, runs in reruns.items():
         complete = [run for run in runs if run.state == "complete"]
         if complete and all(run.state != "running" for run in runs):
-            entry = Finalist(trials[number], complete, len(runs) - len(complete))
+            finalist = Finalist(trials[number], complete, len(runs) - len(complete))
             loss = fmean(score_key(run)[1] for run in complete)
-            confirmed.append(
-                ((entry.failed_seeds, round(entry.validation, 9), loss, number), entry)
-            )
+            key = finalist.failed_seeds, round(finalist.validation, 9), loss, number
+            confirmed.append((key, finalist))
     if confirmed:
         return min(confirmed, key=lambda pair: pair[0])[1]
     for trial in leaders(trials.values(), method)[:1]:

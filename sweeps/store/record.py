@@ -1,4 +1,4 @@
-"""The one record of a sweep: an Optuna study for each method, in one journal.
+"""Keeps a sweep's only record, which is one journal with an Optuna study for each method.
 
 Tables, summaries and MLflow runs are all derived from it. A trial's number is its id in the
 journal, so it is unique across the studies.
@@ -21,9 +21,9 @@ from sweeps.store.scores import TestScore
 from trainables.jobs import Curve, Progress
 
 TrialStatus = Literal["running", "complete", "pruned", "failed"]
-_FREE = {"steps": 0, "seconds": 0.0}
-_SWEEP = "semisweep"
-"""A study without trials, whose attributes are the sweep's own."""
+_NO_COST = {"steps": 0, "seconds": 0.0}
+_SWEEP_STUDY = "semisweep"
+"""The study of this name has no trials. Its attributes are those of the whole sweep."""
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,15 @@ class Trial:
     state: TrialStatus
     seed: int
     params: dict[str, Any]
-    """Every value, fixed ones too."""
+    """This holds every value, including the fixed ones."""
     parent: int | None
-    """The trial whose trunk it shares, or that it confirms."""
+    """This is the trial whose trunk it shares, or the trial that it confirms."""
     curve: Curve
     times: dict[int, float]
-    """When each epoch was reported."""
+    """This holds the time at which each epoch was reported."""
     steps: int
     seconds: float
-    """Both without a shared trunk's."""
+    """Neither ``steps`` nor ``seconds`` counts the training that a sibling took from its trunk."""
     diverged: bool
     reason: str
     traceback: str
@@ -59,18 +59,17 @@ class Trial:
 
     @property
     def value(self) -> float | None:
-        """The validation score where its training ended."""
-        return (
-            self.curve[self.epoch]["validation"] if self.state in ("complete", "pruned") else None
-        )
+        """Return the last validation score of a complete or pruned trial."""
+        has_score = self.state in ("complete", "pruned")
+        return self.curve[self.epoch]["validation"] if has_score else None
 
     def score(self, epoch: int | None = None) -> float:
-        """Return the validation score at ``epoch`` or the latest, rounded so that ties are exact."""
+        """Return the validation score at ``epoch`` or the latest, rounded to make ties exact."""
         return round(self.curve[epoch or self.epoch]["validation"], 9)
 
 
 class Record:
-    """Changes are in memory until `commit`."""
+    """Holds a sweep's trials and attributes. Changes stay in memory until `commit`."""
 
     def __init__(self, path: Path, writer: Writer | None = None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -79,7 +78,7 @@ class Record:
         self.storage = optuna.storages.JournalStorage(self._journal)
         self.trials: dict[int, Trial] = {}
         self.seconds, self.steps = defaultdict[str, float](float), Counter[str]()
-        """The sums over each method's trials."""
+        """These are summed over each method's trials."""
         studies = [self.study(name) for name in optuna.get_all_study_names(self.storage)]
         for study in studies:
             study_id = self.storage.get_study_id_from_name(study.study_name)
@@ -90,7 +89,7 @@ class Record:
         self.trials = dict(sorted(self.trials.items()))
 
     def follow(self) -> set[int]:
-        """For a reader: catch up with the writer, and return the trials that changed."""
+        """Read what the writing process has added, and return the trials that changed."""
         numbers = {log["trial_id"] for log in self._journal.follow() if "trial_id" in log}
         for number in sorted(numbers):
             self._derive(number)
@@ -110,24 +109,23 @@ class Record:
         self.writer.flush()
 
     def study(self, name: str) -> optuna.Study:
-        known = name in optuna.get_all_study_names(self.storage)
-        if not known:
+        if name not in optuna.get_all_study_names(self.storage):
             self.storage.create_new_study([optuna.study.StudyDirection.MINIMIZE], name)
         return optuna.Study(name, self.storage)
 
     def get(self, key: str, default: Any = None) -> Any:
-        """One of the sweep's own attributes."""
+        """Return an attribute of the whole sweep."""
         try:
-            study_id = self.storage.get_study_id_from_name(_SWEEP)
+            study_id = self.storage.get_study_id_from_name(_SWEEP_STUDY)
         except KeyError:
             return default
         return self.storage.get_study_user_attrs(study_id).get(key, default)
 
     def put(self, key: str, value: Any) -> None:
-        self.study(_SWEEP).set_user_attr(key, value)
+        self.study(_SWEEP_STUDY).set_user_attr(key, value)
 
     def test_scores(self, runs: Iterable[Trial]) -> list[TestScore]:
-        """Empty until all of ``runs`` have been tested."""
+        """Return the test scores of ``runs``, or an empty list until all have been tested."""
         found = [self.get(f"test {run.number}") for run in runs]
         return [TestScore.from_plain(plain) for plain in found] if all(found) else []
 
@@ -140,7 +138,7 @@ class Record:
         params: Mapping[str, Any],
         parent: int | None,
     ) -> Trial:
-        """One line of the journal, so a trial exists whole or not at all."""
+        """Create a trial in one line of the journal, so that it exists whole or not at all."""
         config = {"method": method, "role": role, "seed": seed, "params": params, "parent": parent}
         drawn.user_attrs = {"config": config}
         if role == "search" and parent is not None:
@@ -149,10 +147,9 @@ class Record:
             for epoch, point in trunk.curve.items():
                 drawn.user_attrs[f"epoch {epoch}"] = {"time": time.time(), "values": point}
         study = self.study(method if role == "search" else f"{method} {role}")
-        number = self.storage.create_new_trial(
-            self.storage.get_study_id_from_name(study.study_name), drawn
-        )
-        # A reader follows trials by their ids, which the line that creates one lacks.
+        study_id = self.storage.get_study_id_from_name(study.study_name)
+        number = self.storage.create_new_trial(study_id, drawn)
+        # `follow` finds changed trials by their ids, and the line that creates a trial has none.
         self._set(number, "number", number)
         self._derive(number)
         return self.trials[number]
@@ -163,15 +160,10 @@ class Record:
         for epoch, point in progress.curve.items():
             if epoch not in trial.curve:
                 self._set(trial.number, f"epoch {epoch}", {"time": time.time(), "values": point})
-        attrs = self.storage.get_trial(trial.number).user_attrs
-        shared = attrs.get("trunk", _FREE)
-        if progress.steps - shared["steps"] > trial.steps:
-            seconds = max(progress.seconds - shared["seconds"], 0.0)
-            self._set(
-                trial.number,
-                "cost",
-                {"steps": progress.steps - shared["steps"], "seconds": seconds},
-            )
+        trunk = self.storage.get_trial(trial.number).user_attrs.get("trunk", _NO_COST)
+        if (steps := progress.steps - trunk["steps"]) > trial.steps:
+            seconds = max(progress.seconds - trunk["seconds"], 0.0)
+            self._set(trial.number, "cost", {"steps": steps, "seconds": seconds})
         self._derive(trial.number)
         return self.trials[trial.number]
 
@@ -182,7 +174,7 @@ class Record:
         self._end(number, TrialState.PRUNED, self.trials[number].score())
 
     def fail(self, number: int, reason: str, traceback: str = "", diverged: bool = False) -> None:
-        """Samplers ignore FAIL, so a diverged trial is told the worst score and marked."""
+        """Record a failure. Samplers ignore FAIL, so a diverged trial gets the worst score."""
         self._set(number, "failure", {"reason": reason, "traceback": traceback})
         self._end(number, *((TrialState.COMPLETE, math.inf) if diverged else (TrialState.FAIL,)))
 
@@ -218,7 +210,7 @@ def _trial(number: int, frozen: FrozenTrial) -> Trial:
         started=frozen.datetime_start.timestamp(),
         ended=frozen.datetime_complete.timestamp() if frozen.datetime_complete else None,
         **attrs["config"],
-        **attrs.get("cost", _FREE),
+        **attrs.get("cost", _NO_COST),
         **(attrs["failure"] if state == "failed" else {"reason": "", "traceback": ""}),
     )
 

@@ -1,4 +1,4 @@
-"""A sweep's copy in its ``storage``, from which any machine can resume or export it."""
+"""Keeps a sweep's copy in its ``storage``, from which any machine can resume or export it."""
 
 import json
 import os
@@ -60,14 +60,14 @@ def runs_elsewhere(folder: Folder) -> bool:
 def leased(
     storage: StoragePath, folder: Folder, say: Callable[[str], None], is_new: bool = False
 ) -> Iterator[Lease]:
-    """For the holder of the folder's lock."""
+    """Hold the storage's lease. The caller must already hold the folder's lock."""
     lease = _lease(storage, folder)
     with reaching(storage):
         lease.acquire(say, is_new)
     try:
         yield lease
     finally:
-        with suppress(OSError):  # it then expires
+        with suppress(OSError):  # a lease that can't be released expires
             lease.release()
 
 
@@ -75,7 +75,7 @@ def leased(
 def mirrored(
     spec: Spec, folder: Folder, say: Callable[[str], None], is_new: bool
 ) -> Iterator[Mirror | None]:
-    """Be the writer of the sweep's storage, if it has one. The copy there is the true one."""
+    """Become the only writer of the sweep's storage, if any. The copy there is authoritative."""
     with ExitStack() as stack:
         mirror = None
         if storage := storage_of(spec):
@@ -99,19 +99,19 @@ def send(spec: Spec, folder: Folder, *names: str) -> None:
 
 
 def locate(sweep: str | os.PathLike[str], storage: str | None = None) -> Folder:
-    """As `find_folder`, and also by a sweep's place in a storage, or its id in the default one.
+    """Find a sweep as `find_folder` does, or by its storage path, or by id in the default storage.
 
     A sweep that is found in a storage is fetched from there.
     """
     text = os.fspath(sweep)
     if parts := split_stored(text):
-        place = StoragePath(parts[0]) / parts[1]
-        with reaching(place):
-            if not (folders.ID.fullmatch(parts[1]) and holds_sweep(place)):
+        stored = StoragePath(parts[0]) / parts[1]
+        with reaching(stored):
+            if not (folders.ID.fullmatch(parts[1]) and holds_sweep(stored)):
                 raise InputError(
-                    f"{place}: holds no sweep. Give a storage with a sweep's id after it."
+                    f"{stored}: holds no sweep. Give a storage with a sweep's id after it."
                 )
-            return _fetch(place)
+            return _fetch(stored)
     try:
         return refreshed(folders.find_folder(text))
     except folders.NoSuchSweep:
@@ -123,7 +123,7 @@ def locate(sweep: str | os.PathLike[str], storage: str | None = None) -> Folder:
 
 
 def refreshed(folder: Folder) -> Folder:
-    """Brought up to date, if another machine has gone on with its sweep."""
+    """Return the folder, after updating it if another machine has continued its sweep."""
 
     def seconds(summary: StoragePath) -> float:
         with suppress(FileNotFoundError, ValueError):
@@ -165,7 +165,7 @@ def _fetch_into(storage: StoragePath, folder: Folder) -> None:
 
 
 def _fetch_spec(storage: StoragePath, folder: Folder) -> None:
-    """Another machine may have extended the sweep, and may know the storage by another name."""
+    """Fetch the spec. Another machine may have extended it, or may name the storage differently."""
     copy = folder.path / ".stored-spec.yaml"
     copy.write_bytes((storage / "spec.yaml").read())
     try:

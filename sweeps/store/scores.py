@@ -1,4 +1,4 @@
-"""A run's score on the test split, in the form that the record keeps."""
+"""Holds a run's score on the test split, in the form that the record stores."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from trainables.jobs import Score
 
-_GROUPS_ENOUGH = 8
+_MIN_GROUPS = 8
 
 
 @dataclass(frozen=True)
 class TestScore:
-    """Mistakes and sizes by independent unit: an example or, given enough of them, a group."""
+    """Counts mistakes and sizes by example or, if there are enough groups, by group."""
 
     __test__: ClassVar[bool] = False
 
@@ -24,7 +24,7 @@ class TestScore:
     def of(cls, score: Score, groups: NDArray[Any] | None) -> Self:
         if groups is not None:
             names, index = np.unique(groups, return_inverse=True)
-            if len(names) >= _GROUPS_ENOUGH:
+            if len(names) >= _MIN_GROUPS:
                 return cls(np.bincount(index, score.mistakes), np.bincount(index, score.sizes))
         return cls(score.mistakes, score.sizes)
 

@@ -26,7 +26,7 @@ def note_of(sweep_id: str) -> Path:
 
 
 def forget(sweep_id: str) -> None:
-    """Not within a job, whose machine may also be the one that submitted it."""
+    """Forget a submission, except in a Ray job, whose machine may be the one that submitted it."""
     if not in_ray_job():
         note_of(sweep_id).unlink(missing_ok=True)
 

@@ -1,4 +1,4 @@
-"""The process behind `sweeps.tracking.tracker.Tracker`. It answers in lines of JSON."""
+"""Runs as the helper process of `sweeps.tracking.tracker.Tracker`, and answers in JSON lines."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from filelock import FileLock
 from sweeps.store.folder import Folder
 from trainables.garbage import gc_frozen_imports
 
-# Stopping a job signals all of its processes, and this one has the last word to send.
+# Stopping a Ray job signals all of its processes, but this one must still send the final state.
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 with gc_frozen_imports():
@@ -25,7 +25,7 @@ with gc_frozen_imports():
 
 _PAUSE_SECONDS, _RETRY_SECONDS = 0.5, 3.0
 _LIVE_SECONDS = 3.0
-"""News of a running trial waits this long, so that a short one is sent just once."""
+"""Updates to a running trial wait this long, so that a short trial is sent only once."""
 
 
 def main(folder: Folder) -> None:
@@ -50,7 +50,7 @@ def main(folder: Folder) -> None:
         while True:
             running = not driver_gone.is_set()
             read, changed, now = record.size, record.follow(), time.monotonic()
-            has_news = record.size > read  # a test score changes the winner's tags, and no trial
+            has_grown = record.size > read  # a test score changes no trial, but does change tags
             unsent = dict.fromkeys(changed, now + _LIVE_SECONDS) | unsent
             due = [n for n, at in unsent.items() if at < now or record.trials[n].state != "running"]
             try:
@@ -60,22 +60,18 @@ def main(folder: Folder) -> None:
                     with gc_frozen_imports():
                         runs = Runs(connect(), spec, record, folder)
                     runs.send_sweep(driver_is_running=True)
-                    say(
-                        found={
-                            "mlflow_run_id": runs.parent_id,
-                            "mlflow_experiment_id": runs.experiment_id,
-                        }
-                    )
+                    ids = {"mlflow_run_id": runs.parent_id}
+                    say(found=ids | {"mlflow_experiment_id": runs.experiment_id})
                 for number in sorted(due):
                     runs.send_trial(record.trials[number], running)
                     unsent.pop(number, None)
                     say(sent=number)
-                if due or has_news:
-                    runs.send_standings()
+                if due or has_grown:
+                    runs.send_ranking()
                 if not running:
                     runs.send_sweep(driver_is_running=False, after_each_file=say)
             except Exception as error:
-                runs = None  # a request may have arrived without its answer: ask again what did
+                runs = None  # a failed request may still have arrived, so re-read what was sent
                 say(error=(str(error) or repr(error)).splitlines()[0])
             if not running:
                 break

@@ -1,4 +1,4 @@
-"""What the commands ask of MLflow directly: registering an export, and deleting a sweep's runs."""
+"""Calls MLflow directly for the commands, to register an export or delete a sweep's runs."""
 
 import os
 from collections.abc import Iterator
@@ -23,15 +23,13 @@ def _client() -> Iterator[Any]:
         try:
             yield connect()
         except Exception as error:
-            is_input = (
-                isinstance(error, MlflowException) and error.error_code == "INVALID_PARAMETER_VALUE"
-            )
+            code = error.error_code if isinstance(error, MlflowException) else None
             message = without_credentials(f"MLflow at {tracking_uri()} answers: {error}")
-            raise (InputError if is_input else OSError)(message) from None
+            raise (InputError if code == "INVALID_PARAMETER_VALUE" else OSError)(message) from None
 
 
 def register_model(spec: Spec, trial: Trial, model: Path, name: str) -> str:
-    """Returns the version. Its files go in a run of their own, which outlives the sweep's."""
+    """Register a model and return its version. It gets its own run, which outlives the sweep's."""
     with _client() as client:
         from mlflow.exceptions import MlflowException
 
@@ -52,7 +50,7 @@ def register_model(spec: Spec, trial: Trial, model: Path, name: str) -> str:
 
 
 def delete_runs(spec: Spec) -> None:
-    """MLflow keeps them among its deleted runs, with their files, until ``mlflow gc``."""
+    """Mark a sweep's runs as deleted. MLflow keeps them, with their files, until ``mlflow gc``."""
     if os.environ.get("MLFLOW_TRACKING_URI") or default_store().exists():
         with _client() as client:
             from sweeps.tracking.runs import sweep_runs

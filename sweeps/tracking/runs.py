@@ -1,6 +1,6 @@
-"""Brings MLflow up to date with a sweep's record: a parent run, and a child run a trial.
+"""Brings MLflow up to date with a sweep's record, as a parent run and a child run per trial.
 
-What was sent is read back from MLflow's own tags, so this can be cut off and run again.
+MLflow's own tags say what has already been sent, so this can be interrupted and run again.
 """
 
 import hashlib
@@ -29,7 +29,7 @@ from sweeps.store.folder import Folder
 from sweeps.store.ranking import find_winner
 from sweeps.store.record import Record, Trial
 
-_SWEEP, _TRIAL, _EPOCH, _STATE, _STANDING = (
+_SWEEP, _TRIAL, _EPOCH, _STATE, _RANK_LABEL = (
     f"semisweep.{tag}" for tag in ("id", "trial", "epoch", "state", "standing")
 )
 _RUN_STATUS = {
@@ -41,14 +41,7 @@ _RUN_STATUS = {
     "failed": "FAILED",
 }
 _MAX_METRICS, _MAX_PARAMS, _MAX_TEXT = 800, 100, 5000
-_ARTIFACTS = (
-    "spec.yaml",
-    "trials.parquet",
-    "metrics.parquet",
-    "report.html",
-    "summary.json",
-    "best",
-)
+_FILES = ("spec.yaml", "trials.parquet", "metrics.parquet", "report.html", "summary.json", "best")
 _PACKAGES = ("semisweep", "torch", "ray", "optuna", "mlflow", "numpy", "pyarrow")
 
 
@@ -59,7 +52,7 @@ def connect() -> MlflowClient:
 
 
 def create_default_store() -> None:
-    """Build it aside and link it in, for a database whose creation is cut short never opens."""
+    """Build the database elsewhere and link it in, because a half-created one never opens."""
     if default_store().exists():
         return
     home().mkdir(parents=True, exist_ok=True)
@@ -80,7 +73,7 @@ class _Sent:
     state: str = ""
     status: str = "RUNNING"
     epoch: int = 0
-    standing: str = ""
+    label: str = ""
 
 
 class Runs:
@@ -100,11 +93,8 @@ class Runs:
         state = "stopped" if trial.state == "running" and not driver_is_running else trial.state
         sent = self._sent.get(str(trial.number))
         if sent is None:
-            tags = {
-                _SWEEP: self._spec.id,
-                _TRIAL: str(trial.number),
-                "mlflow.parentRunId": self.parent_id,
-            }
+            tags = {_SWEEP: self._spec.id, _TRIAL: str(trial.number)}
+            tags["mlflow.parentRunId"] = self.parent_id
             tags |= {"method": trial.method, "role": trial.role}
             if trial.method != self._spec.method:
                 tags["baseline"] = "true"
@@ -128,8 +118,8 @@ class Runs:
             sent.state, sent.epoch = state, trial.epoch
         self._set_status(sent, state, trial.ended)
 
-    def send_standings(self) -> None:
-        """Tag each method's finalists and its winner, which alone has a test score."""
+    def send_ranking(self) -> None:
+        """Tag each method's finalists and winner, and log the test scores of the winner's runs."""
         trials, tested = self._record.trials, dict[int, float]()
         wanted = {t.family: "finalist" for t in trials.values() if t.role == "confirm"}
         for method in (self._spec.method, *self._spec.search.baselines):
@@ -139,65 +129,59 @@ class Runs:
                 tested |= {run.number: value for run, value in zip(best.runs, values, strict=True)}
                 tested[best.trial.number] = fmean(values)
                 wanted |= {run.number: "tested" for run in best.runs}
-                wanted[best.trial.number] = (
-                    "winner" if method == self._spec.method else "best baseline"
-                )
+                is_baseline = method != self._spec.method
+                wanted[best.trial.number] = "best baseline" if is_baseline else "winner"
         for key, sent in self._sent.items():
-            if key is not None and sent.standing != (standing := wanted.get(int(key), "")):
-                self._send_standing(trials[int(key)], sent, standing, tested.get(int(key)))
+            if key is not None and sent.label != (label := wanted.get(int(key), "")):
+                self._send_label(trials[int(key)], sent, label, tested.get(int(key)))
 
-    def _send_standing(self, trial: Trial, sent: _Sent, standing: str, test: float | None) -> None:
+    def _send_label(self, trial: Trial, sent: _Sent, label: str, test: float | None) -> None:
         confirmed = any(
             t.parent == trial.number and t.role == "confirm" for t in self._record.trials.values()
         )
         tags = {"finalist": "true"} if confirmed else {}
-        if standing == "winner":
+        if label == "winner":
             tags["winner"] = "true"
         elif "winner" in self._client.get_run(sent.run_id).data.tags:  # the sweep was extended
             self._client.delete_tag(sent.run_id, "winner")
         if trial.role == "search":
-            name = f"{trial.method}-{trial.number}" + f" ({standing})" * bool(standing)
+            name = f"{trial.method}-{trial.number}" + f" ({label})" * bool(label)
             tags["mlflow.runName"] = name
         metrics = [] if test is None else [Metric("test", test, _ms(time.time()), trial.epoch)]
-        self._log(sent.run_id, metrics, {}, tags | {_STANDING: standing})
-        sent.standing = standing
+        self._log(sent.run_id, metrics, {}, tags | {_RANK_LABEL: label})
+        sent.label = label
 
     def send_sweep(
         self, driver_is_running: bool, after_each_file: Callable[[], None] = lambda: None
     ) -> None:
-        """The parent run. Once the driver has gone it gets the outcome and the folder's files."""
+        """Update the parent run. Once the driver has exited, add the outcome and the files."""
         parent, spec = self._sent[None], self._spec
         summary = Summary.model_validate_json(self._folder.summary.read_bytes())
-        # Without a driver, "running" is the last word of one that was killed.
+        # If the driver has exited and the summary still says "running", the driver was killed.
         ended = "stopped" if summary.status == "running" else summary.status
         state: str = "running" if driver_is_running else ended
         if not parent.state:
-            searched = [
-                _key(k) for k, entry in spec.params.items() if isinstance(entry, dict | list)
-            ]
-            self._client.set_experiment_tag(
-                self.experiment_id, *saved_view(parent.run_id, searched)
-            )
+            searched = [_key(k) for k, v in spec.params.items() if isinstance(v, dict | list)]
+            view_tag = saved_view(parent.run_id, searched)
+            self._client.set_experiment_tag(self.experiment_id, *view_tag)
             params = {"method": spec.method, "seed": spec.seed, "metric": spec.search.metric}
             params |= {f"space.{name}": entry for name, entry in spec.params.items()}
-            origin = {f"version.{name}": version(name) for name in _PACKAGES}
+            origin: dict[str, Any] = {f"version.{name}": version(name) for name in _PACKAGES}
             origin |= {"version.python": platform.python_version(), "data_source": spec.data.source}
-            self._log(
-                parent.run_id, [], params, origin | {"data_fingerprint": spec.data_fingerprint}
-            )
+            origin["data_fingerprint"] = spec.data_fingerprint
+            self._log(parent.run_id, [], params, origin)
         metrics, tags = [], {_STATE: state}
         if not driver_is_running:
             values: dict[str, Any] = {f"trials_{s}": count for s, count in summary.trials.items()}
             if best := summary.best:
                 values |= {"validation": best.validation, "test": best.test}
                 tags["best_trial"] = str(best.trial)
-            values |= {
-                _key(f"test_{name}"): other.test for name, other in summary.baselines.items()
-            }
-            tags["mlflow.note.content"] = _as_markdown(summary.verdict or summary.error or "")
+            for name, baseline in summary.baselines.items():
+                values[_key(f"test_{name}")] = baseline.test
+            tags["mlflow.note.content"] = _escape_markdown(summary.verdict or summary.error or "")
             now, step = _ms(time.time()), len(self._record.trials)
             metrics = [Metric(k, v, now, step) for k, v in values.items() if v is not None]
-            for file in self._folder.files(*_ARTIFACTS):
+            for file in self._folder.files(*_FILES):
                 within = file.parent.relative_to(self._folder.path).as_posix().removeprefix(".")
                 self._client.log_artifact(parent.run_id, str(file), within or None)
                 after_each_file()
@@ -223,23 +207,23 @@ class Runs:
         params: Mapping[str, Any],
         tags: Mapping[str, Any],
     ) -> None:
-        """The tags go last, for they say that the rest has arrived."""
+        """Log in batches. The tags go last, because they mark everything else as sent."""
         entries = [Param(_key(name), _text(value)) for name, value in params.items()]
         while len(metrics) > _MAX_METRICS or len(entries) > _MAX_PARAMS:
             self._client.log_batch(run_id, metrics[:_MAX_METRICS], entries[:_MAX_PARAMS])
             metrics, entries = metrics[_MAX_METRICS:], entries[_MAX_PARAMS:]
-        labels = [RunTag(name, _text(value)) for name, value in tags.items()]
-        self._client.log_batch(run_id, metrics, entries, labels)
+        run_tags = [RunTag(name, _text(value)) for name, value in tags.items()]
+        self._client.log_batch(run_id, metrics, entries, run_tags)
 
 
 def experiment_of(client: MlflowClient, spec: Spec) -> str:
-    """Named as the sweep is, unless the user has deleted the experiment of that name."""
+    """Find or create the experiment with the sweep's name or, if that was deleted, its id."""
     for name in (spec.name, str(spec.id)):
         found = client.get_experiment_by_name(name)
         if found is None:
             served = tracking_uri().startswith(("http", "databricks"))
             folder = home() / "artifacts" / hashlib.sha256(name.encode()).hexdigest()[:16]
-            # This kind opens on the runs, not on the view for language-model traces.
+            # This kind makes the UI open on the runs, not on the view for language-model traces.
             tags = {"mlflow.experimentKind": "custom_model_development"}
             return str(client.create_experiment(name, None if served else folder.as_uri(), tags))
         if found.lifecycle_stage == "active":
@@ -260,7 +244,7 @@ def sweep_runs(client: MlflowClient, experiment_id: str, spec: Spec) -> list[Run
 def _sent(run: Run) -> _Sent:
     tags = run.data.tags
     state, epoch = tags.get(_STATE, ""), int(tags.get(_EPOCH, 0))
-    return _Sent(run.info.run_id, state, run.info.status, epoch, tags.get(_STANDING, ""))
+    return _Sent(run.info.run_id, state, run.info.status, epoch, tags.get(_RANK_LABEL, ""))
 
 
 def _ms(seconds: float) -> int:
@@ -268,9 +252,9 @@ def _ms(seconds: float) -> int:
 
 
 def _key(name: str) -> str:
-    """MLflow refuses other characters, and names that read as odd paths.
+    """Make a name safe for MLflow, which refuses some characters and names like odd paths.
 
-    A name that has to change gets a hash of itself, so that two never become one.
+    A name that has to change gets its own hash as a suffix, so that two names never collide.
     """
     safe = re.sub(r"[^\w.\- ]|^\.", "_", name)[:240]
     if safe and safe == name:
@@ -279,11 +263,11 @@ def _key(name: str) -> str:
 
 
 def _text(value: Any) -> str:
-    """PostgreSQL takes no NUL, and no database half of a surrogate pair."""
+    """Return storable text. PostgreSQL refuses NUL, and every database refuses lone surrogates."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return re.sub("[\0\ud800-\udfff]", "\ufffd", text)[:_MAX_TEXT]
 
 
-def _as_markdown(text: str) -> str:
-    """A run's description is shown as Markdown, and this may hold users' names."""
+def _escape_markdown(text: str) -> str:
+    """Escape text for a run's description, which is Markdown and may hold users' names."""
     return re.sub(r"[\\`*\[\]<>]|(?<![^\W_])_", r"\\\g<0>", text)

@@ -1,6 +1,6 @@
-"""The driver's helper process that writes MLflow, so that tracking can never hold up training.
+"""Manages the helper process that writes to MLflow, so that tracking never holds up training.
 
-The helper reads the journal. When the driver closes its pipe, or dies, it sends the rest and ends.
+The helper reads the journal. When the driver closes its pipe or dies, it sends the rest and exits.
 """
 
 import json
@@ -32,9 +32,9 @@ def mlflow_environment() -> dict[str, str]:
 class Tracker:
     def __init__(self, folder: Folder, view: View) -> None:
         self.found: dict[str, str] = {}
-        """The ids of the sweep's run and experiment, once MLflow has given them."""
+        """This holds the ids of the sweep's run and experiment, once MLflow has assigned them."""
         self._view, self._warned = view, False
-        self._heard = time.monotonic()
+        self._last_reply = time.monotonic()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "sweeps.tracking.helper", str(folder.path)],
             stdin=subprocess.PIPE,
@@ -48,7 +48,7 @@ class Tracker:
         self._listener.start()
 
     def browse(self) -> str:
-        """Where to see the sweep's runs, if anywhere."""
+        """Return where to see the sweep's runs, or an empty string if there is nowhere."""
         if self.found and (server := mlflow_server()):
             return runs_page(server, self.found)
         if self.found and not in_ray_job() and not tracking_uri().startswith("databricks"):
@@ -56,20 +56,20 @@ class Tracker:
         return ""
 
     def finish(self) -> None:
-        """Say that the record is final."""
+        """Tell the helper that the record is final."""
         assert self._process.stdin is not None
         self._process.stdin.close()
 
     def close(self, patience: float) -> None:
         """Wait for the rest to be sent, unless MLflow gives no answer for ``patience`` seconds."""
         self.finish()
-        self._heard = time.monotonic()
+        self._last_reply = time.monotonic()
         try:
-            while self._listener.is_alive() and time.monotonic() - self._heard < patience:
+            while self._listener.is_alive() and time.monotonic() - self._last_reply < patience:
                 self._listener.join(0.05)
         finally:
             if self._listener.is_alive():
-                self._complain("it is too slow")
+                self._warn_once("it is too slow")
             self._process.kill()
             self._process.wait()
             self._listener.join()
@@ -78,19 +78,19 @@ class Tracker:
         assert self._process.stdout is not None
         with self._process.stdout as lines:
             for line in lines:
-                self._heard = time.monotonic()
+                self._last_reply = time.monotonic()
                 message = json.loads(line)
                 if "found" in message and message["found"] != self.found:
                     self.found = message["found"]
                     if self.browse() and self._process.stdin and not self._process.stdin.closed:
                         self._view.say(f"Watch it live: {self.browse()}")
                 if "error" in message:
-                    self._complain(message["error"])
+                    self._warn_once(message["error"])
                 if "done" in message:
                     return
-        self._complain("the process that writes it ended early")
+        self._warn_once("the process that writes it ended early")
 
-    def _complain(self, problem: str) -> None:
+    def _warn_once(self, problem: str) -> None:
         if not self._warned:
             self._warned = True
             self._view.warn(
