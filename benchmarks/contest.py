@@ -27,7 +27,7 @@ class Outcome:
     seconds: float
     gigabytes: float
     ends: list[tuple[float, float]]
-    """For each trial that trained in full: when it ended, from the start, and its score."""
+    """This holds the end time, from the start, and the score of each trial that trained in full."""
     steps: int | None
 
     @property
@@ -39,7 +39,7 @@ class Outcome:
 
 
 def lay_out(folder, spec):
-    """For the peers, the space written out and the splits. All find the data already decoded."""
+    """Write out the space and the splits for the peers. All find the data already decoded."""
     (folder / "spec.json").write_text(json.dumps(spec))
     with environment({"SEMISWEEP_HOME": str(folder)}):
         prepared = prepare(load_spec(spec))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -16,7 +17,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def timed(command, folder, variables=None):
-    """Wall seconds, and the peak sum of its processes' resident memory in GB.
+    """Return the wall seconds, and the peak sum of its processes' resident memory in GB.
 
     That sum counts shared libraries once a process, so it overstates.
     """
@@ -24,7 +25,7 @@ def timed(command, folder, variables=None):
     with log.open("w") as output, tempfile.TemporaryDirectory() as scratch:
         # The peers' Ray is kept off the network just as ours is, but gets none of our tuning.
         private, _ = private_settings(Path(scratch), os.environ)
-        private = {k: v for k, v in private.items() if "MALLOC" not in k and "prestart" not in k}
+        private = {k: v for k, v in private.items() if not re.search("MALLOC|worker_", k)}
         environment = os.environ | private | PRIVACY | {"PYTHONPATH": str(ROOT)} | (variables or {})
         started = time.perf_counter()
         process = psutil.Popen(command, stdout=output, stderr=output, cwd=folder, env=environment)

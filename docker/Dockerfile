@@ -1,6 +1,6 @@
 # From the repository's root:
-#   docker build -f docker/Dockerfile -t semisweep:0.1.0-cpu .
-#   docker build -f docker/Dockerfile -t semisweep:0.1.0-cuda --build-arg VARIANT=cuda .
+#   docker build -f docker/Dockerfile -t semisweep:0.2.0-cpu .
+#   docker build -f docker/Dockerfile -t semisweep:0.2.0-cuda --build-arg VARIANT=cuda .
 ARG VARIANT=cpu
 
 FROM python:3.11.13-slim-bookworm AS base

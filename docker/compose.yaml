@@ -3,7 +3,7 @@
 name: semisweep
 
 x-image: &image
-  image: semisweep:0.1.0-cpu
+  image: semisweep:0.2.0-cpu
   pull_policy: never
   init: true
   restart: unless-stopped
@@ -143,7 +143,7 @@ services:
   gpu-worker:
     <<: *worker
     profiles: [gpu]
-    image: semisweep:0.1.0-cuda
+    image: semisweep:0.2.0-cuda
     build: {context: .., dockerfile: docker/Dockerfile, args: {VARIANT: cuda}}
     deploy:
       resources:

@@ -21,7 +21,7 @@ spec:
           fsGroup: 1000
         containers:
           - name: ray
-            image: semisweep:0.1.0-cpu
+            image: semisweep:0.2.0-cpu
             envFrom:
               - secretRef: {name: semisweep-storage}
               - secretRef: {name: semisweep-mlflow}
@@ -58,7 +58,7 @@ spec:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           containers:
             - name: ray
-              image: semisweep:0.1.0-cuda
+              image: semisweep:0.2.0-cuda
               envFrom:
                 - secretRef: {name: semisweep-storage}
               resources:

@@ -62,7 +62,7 @@ def pictures(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def speech(tmp_path_factory):
-    """Tasks on one set of clips, by ``data.task``."""
+    """Return tasks on one set of clips, by ``data.task``."""
     root = tmp_path_factory.mktemp("speech")
     source, cache = str(samples.manifest(root)), Cache(root / "cache")
     return {

@@ -18,7 +18,7 @@ from torch import Tensor
 from trainables.garbage import gc_paused
 
 T = TypeVar("T")
-_PLAIN_CALLS = 16
+_EAGER_CALLS = 16
 """A call is recorded once it has been made this often, as recording costs about what as many
 replays save."""
 _MAX_RECORDINGS = 512
@@ -40,13 +40,13 @@ class Graphs:
         """Return the recording for ``key``, or None. Record it once it recurs, if there is room."""
         if self.enabled and key not in self.kept:
             self._calls[key] += 1
-            is_due = self._calls[key] == _PLAIN_CALLS
+            is_due = self._calls[key] == _EAGER_CALLS
             if is_due and len(self.kept) < _MAX_RECORDINGS and _has_room():
                 with _side_stream():
                     self.kept[key] = record()
         return self.kept.get(key)
 
-    def give_up(self) -> bool:
+    def disable(self) -> bool:
         """Free the recordings and make no more. Do nothing and return False if there are none."""
         if not self.kept:
             return False

@@ -1,38 +1,56 @@
-"""Sets a process up for quick and repeatable training."""
+"""Configures PyTorch for quick and repeatable training."""
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 
-def configure_torch(threads: int) -> None:
-    torch.set_num_threads(threads)
-    torch.backends.cudnn.deterministic = True  # it costs a twentieth at most
-    if _onednn_keeps_float32():
-        # The only switch that sends float32 matmuls to oneDNN. On AMD's AVX-512 cores they run
-        # twice as fast there as in MKL.
-        torch.backends.mkldnn.matmul.fp32_precision = "bf16"  # type: ignore[attr-defined]
+@contextmanager
+def configured_torch(threads: int | None) -> Iterator[None]:
+    """Use ``threads``, or PyTorch's present number. The caller's settings are restored after."""
+    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    cudnn, threads_before = torch.backends.cudnn, torch.get_num_threads()
+    before, threads = (matmul.fp32_precision, cudnn.deterministic), threads or threads_before
+    with ThreadPoolExecutor(1) as idle:
+        try:
+            if threads > 1 and "OMP_WAIT_POLICY" not in os.environ:
+                idle.submit(_stop_openmp_spinning).result()
+            torch.set_num_threads(threads)
+            cudnn.deterministic = True  # it costs 5% at most
+            if _onednn_keeps_float32():
+                # This is the only switch that sends float32 matmuls to oneDNN. On AMD's AVX-512
+                # cores they run twice as fast there as in MKL.
+                matmul.fp32_precision = "bf16"
+            yield
+        finally:
+            torch.set_num_threads(threads_before)
+            matmul.fp32_precision, cudnn.deterministic = before
 
 
 @contextmanager
-def configured_torch(threads: int | None) -> Iterator[None]:
-    """For training in a caller's process, whose settings and random state are put back after."""
-    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, precision = torch.get_num_threads(), matmul.fp32_precision
-    deterministic = torch.backends.cudnn.deterministic
-    configure_torch(threads or before)
-    try:
-        with torch.random.fork_rng(range(torch.cuda.device_count())):
-            yield
-    finally:
-        torch.set_num_threads(before)
-        matmul.fp32_precision, torch.backends.cudnn.deterministic = precision, deterministic
+def borrowed_torch(threads: int | None) -> Iterator[None]:
+    """Configure PyTorch to train in a caller's process, and restore its random state too."""
+    with configured_torch(threads), torch.random.fork_rng(range(torch.cuda.device_count())):
+        yield
+
+
+def _stop_openmp_spinning() -> None:
+    """Make waiting OpenMP threads sleep, for as long as the calling thread lives.
+
+    By default they spin after every operation, which on busy cores starves the thread that they
+    wait for. ``OMP_WAIT_POLICY`` is read only when PyTorch is imported, which a caller may have
+    done. But GNU OpenMP also stops spinning while it has more threads than there are CPUs (see
+    ``GOMP_SPINCOUNT`` in its manual), so this starts that many and leaves them idle.
+    """
+    torch.set_num_threads((os.cpu_count() or 1) + 1)
+    torch.ones(1 << 16)
 
 
 def _onednn_keeps_float32() -> bool:
     """The switch permits rounding to bfloat16, which x86 does only with AMX."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and not (
-        torch.cpu._is_amx_tile_supported()
-    )
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and not torch.cpu._is_amx_tile_supported()

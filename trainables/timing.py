@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from trainables.jobs import Job
 from trainables.methods import get_method
 from trainables.packs.pack import Pack
-from trainables.process import configured_torch
+from trainables.process import borrowed_torch
 from trainables.tasks.task import Task
 from trainables.worker import start_pack
 
@@ -36,7 +36,7 @@ class _ShortenedPack(Pack):
 def seconds_per_step(job: Job, task: Task, threads: int) -> float:
     """Estimate the seconds that one trial takes per step, with validation spread over the steps."""
     method = get_method(job.method)
-    with configured_torch(threads):
+    with borrowed_torch(threads):
         pack = start_pack(job, task, job.members, _ShortenedPack)
         assert isinstance(pack, _ShortenedPack)
         epochs = method.last_epoch(pack.shared)

@@ -38,10 +38,10 @@ class PackTrainable(tune.Trainable):
 
             import trainables.worker  # noqa: F401  # Preload it for reset_config, with GC off.
             from trainables.packs.batch import default_device
-            from trainables.process import configure_torch
+            from trainables.process import configured_torch
             from trainables.tasks.task import Task
 
-        configure_torch(threads)
+        self._stack.enter_context(configured_torch(threads))
         # A worker that asked for no GPU can still see one.
         device = default_device() if gpus else torch.device("cpu")
         if device.type == "cuda":

@@ -79,7 +79,7 @@ def run_job(
             raise
         except Exception as error:
             left = list(training.histories)
-            if _is_out_of_memory(error) and GRAPHS.give_up():
+            if _is_out_of_memory(error) and GRAPHS.disable():
                 waiting.append(left)
             elif len(left) == 1:
                 reason = _reason(error)

@@ -28,7 +28,7 @@ class NodeProbe:
     release: str
 
     @classmethod
-    def lay(cls, checkpoints: StoragePath) -> "NodeProbe":
+    def create(cls, checkpoints: StoragePath) -> "NodeProbe":
         probe = cls(checkpoints, secrets.token_bytes(16), version("semisweep"))
         (checkpoints / _PROBE).write(probe.token)
         return probe

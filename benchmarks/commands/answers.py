@@ -33,7 +33,7 @@ SETS = {
 
 
 def median_seconds(*calls, repeats=5):
-    """In turn, so that all meet the same noise. The first round warms up."""
+    """Time the calls in turn, so that all meet the same noise. The first round warms up."""
     times = [[] for _ in calls]
     for _ in range(repeats + 1):
         for call, own in zip(calls, times, strict=True):
@@ -50,7 +50,7 @@ def answer(line):
 
 
 def bare_pass(network, dataset, size):
-    """Over batches that are already scaled, padded and sorted by length, on our kernels."""
+    """Make a bare pass, on our kernels, over batches that are already scaled and padded."""
     offsets = dataset.offsets
     rows = np.arange(len(dataset.inputs)) if offsets is None else np.argsort(np.diff(offsets))
     loader = BatchLoader(dataset.inputs, offsets, dataset.preprocessing, torch.device("cpu"))

@@ -1,4 +1,4 @@
-"""Times decoding and reopening data, and a worker's memory: ``python -m benchmarks.commands.data DATA``.
+"""Times reading data, and a worker's memory: ``python -m benchmarks.commands.data DATA``.
 
 DATA holds the public sets of docs/data.md. Every figure comes from a new process.
 """
@@ -29,7 +29,7 @@ def load(source, target, scratch):
 
 
 def private_megabytes(scratch):
-    """After training, and after drawing 200,000 rows. Mapped files are shared, not private."""
+    """Measure private memory, without mapped files, after training and drawing 200,000 rows."""
     import torch
 
     from trainables.jobs import Job

@@ -33,7 +33,7 @@ SWEEP = {
 
 
 def table(folder, count, rng):
-    """Orders: an id, a date, prices, 12 measures and 4 categories, with 5% of the cells empty."""
+    """Write orders with an id, a date, prices, 12 measures and 4 categories, 5% of them empty."""
     measures, prices = rng.normal(size=(12, count)).round(4), rng.lognormal(5, 1.5, count)
     columns = {
         "placed": np.datetime64("2020-01-01") + rng.integers(2000, size=count),
@@ -50,7 +50,7 @@ def table(folder, count, rng):
 
 
 def images(folder, count, rng):
-    """Colour JPEGs of 100 to 200 pixels a side, in a folder for each class."""
+    """Write colour JPEGs of 100 to 200 pixels a side, in a folder for each class."""
     for index, (name, pixels) in enumerate(pictures(count, 48)):
         tinted = Image.fromarray((pixels[..., None] * rng.uniform(0.5, 1, 3)).astype(np.uint8))
         (folder / "photos" / name).mkdir(parents=True, exist_ok=True)
@@ -61,7 +61,7 @@ def images(folder, count, rng):
 
 
 def audio(folder, count, rng):
-    """A manifest of WAVs of about a second at 22 kHz, with transcripts that seldom repeat."""
+    """Write a manifest of one-second WAVs at 22 kHz, with transcripts that seldom repeat."""
     with (folder / "clips.jsonl").open("w") as manifest:
         for index in range(count):
             text = " ".join("".join(rng.choice(list("abc"), rng.integers(2, 5))) for _ in range(2))
@@ -78,7 +78,7 @@ KINDS = {
 
 
 def steps(source, home):
-    """Each command's arguments and options, in an order in which they can run."""
+    """List each command's arguments and options, in an order in which they can run."""
     spec, model = home / "spec.yaml", home / "model"
     return {
         "init": ([source], {}),
@@ -111,7 +111,7 @@ def as_call(home, name, arguments, options):
 
 
 def walk(way, source, wanted):
-    """The seconds of each wanted command. Those that it needs are run too."""
+    """Time each wanted command. Those that it needs are run too."""
     needed = set(wanted)
     if needed & {"train", "predict"}:
         needed.add("export")

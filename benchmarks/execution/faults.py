@@ -40,7 +40,7 @@ class Mischief:
         self._cluster, self._server, self._disk, self._rng = cluster, server, disk, rng
 
     def strike(self, kind):
-        """Whether there was anything to strike."""
+        """Inject one fault, and return whether there was anything to strike."""
         if kind.endswith("killed"):
             word = "Trainable" if kind == "worker killed" else "python -m sweeps.cluster.job"
             with suppress(IndexError, psutil.NoSuchProcess):
@@ -72,7 +72,7 @@ def ended(folder):
 
 
 def keep_going(sweep):
-    """Its status, after resuming it if it has stopped."""
+    """Return the sweep's status, after resuming it if it has stopped."""
     status = sweeps.status(sweep)["status"]
     if status in ("stopped", "failed"):
         sweeps.resume(sweep)
@@ -80,7 +80,7 @@ def keep_going(sweep):
 
 
 def survive(cluster, server, mischief, waiting, rng, witness):
-    """One sweep, struck until it ends or no fault is left. Returns the faults that it met."""
+    """Strike one sweep until it ends or no fault is left, and return the faults that it met."""
     witness.unlink(missing_ok=True)
     sweep = sweeps.submit(SPEC, address=cluster.address)
     folder, met, seen = cluster.folder / "head/sweeps" / sweep, Counter(), {}

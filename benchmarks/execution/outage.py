@@ -1,4 +1,4 @@
-"""How fast a sweep trains while MLflow is down for 60 s: ``python -m benchmarks.execution.outage``."""
+"""Times training while MLflow is down for 60 s: ``python -m benchmarks.execution.outage``."""
 
 import json
 import os
@@ -24,7 +24,7 @@ SPEC = {
 
 
 def rate(witness, seconds):
-    """Trial-epochs a second, over the coming ``seconds``."""
+    """Count trial-epochs a second, over the coming ``seconds``."""
     start = time.time()
     time.sleep(seconds)
     entries = stand_ins.witnessed(witness)

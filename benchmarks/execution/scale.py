@@ -31,7 +31,7 @@ FEW = 16
 
 
 def sweep(folder, overrides, variables):
-    """The seconds of wall time and of the driver's own CPU time."""
+    """Return the wall time and the driver's own CPU time, in seconds."""
     os.environ.update(variables, SEMISWEEP_HOME=str(folder), MLFLOW_TRACKING_URI="")
     started = time.perf_counter()
     summary = sweeps.run(SPEC, out=folder / "out", overrides=overrides, quiet=True)
@@ -69,7 +69,7 @@ def many_trials(root, sizes):
 
 
 def many_workers(root, workers, pack, rounds):
-    """Busy is asleep in a trial, from when the last worker starts until the first has no more."""
+    """Measure how busy the workers are, from when the last starts until the first runs out."""
     folder = root / "workers"
     overrides = {"params": {"epochs": 10, "sleep": 1}, "search.early_stopping": "none"}
     overrides |= {"search.trials": workers * pack * rounds, "resources.pack": pack}

@@ -16,7 +16,7 @@ FIXED = {
     | {"unsupervised_loss": "infonce"},
     "meta-semi": {"steps_per_epoch": 40, "teacher_temperature": 1},
 }
-"""With `WORK`, about 400 steps a trial."""
+"""With `WORK`, these give about 400 steps a trial."""
 CONTESTS = {
     "bl-just": ("bl-just", 64, ["stock", "reuse", "bare"]),
     "meta-semi": ("meta-semi", 64, ["stock", "reuse", "bare"]),

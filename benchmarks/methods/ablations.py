@@ -6,10 +6,10 @@ from trainables.methods.meta_semi import MetaSemi
 class EveryWeightOne(MetaSemi):
     """No meta step: every blend is kept."""
 
-    def weigh(self, pack, task, labeled, everything):
-        pack.record("unsupervised_loss", pack.accumulate(task.supervised_loss, everything))
-        pack.scale_gradient(pack.tensor([len(everything)] * len(pack)))
-        return pack.tensor([[1] * len(everything)] * len(pack))
+    def example_weights(self, pack, task, labeled, mixed):
+        pack.record("unsupervised_loss", pack.accumulate(task.supervised_loss, mixed))
+        pack.scale_gradient(pack.tensor([len(mixed)] * len(pack)))
+        return pack.tensor([[1] * len(mixed)] * len(pack))
 
 
 class SupervisedMixUp(EveryWeightOne):
@@ -24,7 +24,7 @@ class SupervisedMixUp(EveryWeightOne):
     def space(self, dataset):
         return {k: v for k, v in super().space(dataset).items() if not k.startswith("teacher")}
 
-    def teach(self, pack, task, plain):
+    def teacher_labels(self, pack, task, plain):
         return pack.tensor(0).expand(len(pack), len(plain), len(task.dataset.classes))
 
     def mix(self, pack, task):

@@ -1,7 +1,7 @@
 """How often Meta-Semi's finite difference makes the exact decision, over whole training runs.
 
-``python -m benchmarks.methods.agreement DATA``, where DATA holds the public sets of docs/data.md. The exact
-decision is forward mode's in float64, which the tests hold equal to the second-order oracle's.
+Run ``python -m benchmarks.methods.agreement DATA``, where DATA holds the sets of docs/data.md. The
+exact decision is forward mode's in float64, which the tests hold equal to the oracle's.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from sweeps.spec.loading import load_spec
 from sweeps.spec.preparing import prepare
 from trainables.jobs import Job
 from trainables.methods.meta_semi import MetaSemi
-from trainables.process import configure_torch
+from trainables.process import configured_torch
 from trainables.tasks.task import Task
 from trainables.worker import start_pack
 
@@ -34,10 +34,10 @@ class Audited(MetaSemi):
     def __init__(self, exact, period):
         self.exact, self.period, self.counts = exact, period, Counter()
 
-    def weigh(self, pack, task, *batches):
+    def example_weights(self, pack, task, *batches):
         self.counts["steps"] += 1
         if self.counts["steps"] % self.period:
-            return super().weigh(pack, task, *batches)
+            return super().example_weights(pack, task, *batches)
         for key, tensor in pack.state.items():
             self.exact.state[key].copy_(tensor)
         with torch.random.fork_rng([]):
@@ -45,15 +45,15 @@ class Audited(MetaSemi):
                 dataclasses.replace(b, inputs=b.inputs.double(), targets=b.targets.double())
                 for b in batches
             ]
-            expected = super().weigh(self.exact, task, *wide)
+            expected = super().example_weights(self.exact, task, *wide)
             self.exact.take_gradient()
-        weights = super().weigh(pack, task, *batches)
+        weights = super().example_weights(pack, task, *batches)
         self.counts.update(same=int((weights == expected).sum()), all=weights.numel())
         return weights
 
 
 def agreement(prepared, period, **changes):
-    """The counts of same and all decisions in one run with the default length."""
+    """Count the matching decisions and all decisions in one run with the default length."""
     task, spec = Task(prepared.dataset, torch.device("cpu")), prepared.spec
     params = prepared.spaces["meta-semi"].nearest({"teacher_temperature": 0.5}) | changes
     job = Job("meta-semi", spec.model, 0, "error", {0: params})
@@ -67,12 +67,12 @@ def agreement(prepared, period, **changes):
     return method.counts["same"], method.counts["all"]
 
 
+@configured_torch(1)
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", choices=CASES, default=list(CASES))
     options = parser.parse_args()
-    configure_torch(1)
     print("| Data | Model | Decisions checked | Same |\n| --- | --- | --- | --- |")
     for name in options.sets:
         data = CASES[name]

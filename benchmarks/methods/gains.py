@@ -1,4 +1,4 @@
-"""How far unlabelled data cuts the test error: ``python -m benchmarks.methods.gains DATA [SET...]``.
+"""Measures what unlabelled data gains: ``python -m benchmarks.methods.gains DATA [SET...]``.
 
 Each figure is a whole sweep of default spaces, on data seeds 0, 1 and 2. The defaults were chosen
 on the validation rows of seeds from 100 up. Sweeps stay in ``--results``, so this can be stopped

@@ -25,7 +25,7 @@ from trainables.cuda import GRAPHS
 from trainables.jobs import Job
 from trainables.methods import get_method
 from trainables.models import parse_model
-from trainables.process import configure_torch
+from trainables.process import configured_torch
 from trainables.tasks.task import Task
 from trainables.worker import start_pack
 
@@ -42,11 +42,11 @@ SHORTENED = {
     "cpu": {"cnn": 0.5, "conformer": 0.3, "wrn-28-2": 0.01, "cnn-13": 0.01},
     "cuda": {"conformer": 0.5, "wrn-28-2": 0.2, "cnn-13": 0.2},
 }
-"""The share of a default epoch's steps that slow models take."""
+"""Slow models take this fraction of a default epoch's steps."""
 USUAL_PACKS = {"cpu": (8, 1), "cuda": (16, 4)}
-"""For tables and for the rest: of their default sweeps, on 2 cores or on one GPU."""
+"""Default sweeps of tables and of other data have packs this large, on 2 cores or one GPU."""
 ROUNDS = {"cpu": (1, 3), "cuda": (3, 5)}
-"""Epochs that warm up, and epochs that are timed."""
+"""These count the epochs that warm up, and those that are timed."""
 
 
 def now(device):
@@ -55,10 +55,10 @@ def now(device):
     return time.perf_counter()
 
 
-def members_of(method, dataset, size, share):
+def members_of(method, dataset, size, fraction):
     rng, space = random.Random(0), method.space(dataset)
     members = [method.params.parse(drawn(space, rng)).model_dump() for _ in range(size)]
-    return [m | {k: math.ceil(m[k] * share) for k in LENGTHS if k in m} for m in members]
+    return [m | {k: math.ceil(m[k] * fraction) for k in LENGTHS if k in m} for m in members]
 
 
 def our_epochs(name, model, members, task):
@@ -87,7 +87,7 @@ def plain_epochs(name, model, members, task):
 
 
 def peak_flops():
-    """Of a large float32 matrix product on this core."""
+    """Measure the FLOP/s of a large float32 matrix product on this core."""
     matrix = torch.randn(1024, 1024)
     return 2 * 1024**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=20))
 
@@ -100,11 +100,13 @@ def flops_a_step(epochs):
 
 def measure(kind, shape, model, name, sizes, device, folder):
     """Yields for each size of pack: seconds a trial-step, the peer's, and the arithmetic's."""
-    share, (warm_up, timed) = SHORTENED[device.type].get(model, 1), ROUNDS[device.type]
-    scored = round(200 * share) if device.type == "cpu" else 200  # or it would outweigh the steps
+    fraction, (warm_up, timed) = SHORTENED[device.type].get(model, 1), ROUNDS[device.type]
+    scored = (
+        round(200 * fraction) if device.type == "cpu" else 200
+    )  # or it would outweigh the steps
     dataset = random_data(kind, shape, kind == "audio" and name == "bl-just", folder, scored)
     task = Task(dataset, device)
-    members = members_of(get_method(name), dataset, max(sizes), share)
+    members = members_of(get_method(name), dataset, max(sizes), fraction)
     packs = [our_epochs(name, model, members[:size], task) for size in sizes]
     seconds = {epochs: [] for epochs in (plain_epochs(name, model, members, task), *packs)}
     for _ in range(warm_up + timed):  # in turn, so that all meet the same noise
@@ -117,6 +119,7 @@ def measure(kind, shape, model, name, sizes, device, folder):
         yield own, plain, flops_a_step(epochs) / peak_flops() if device.type == "cpu" else None
 
 
+@configured_torch(1)
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
@@ -124,7 +127,6 @@ def main():
     parser.add_argument("--methods", nargs="+", choices=LOOPS, default=list(LOOPS))
     options = parser.parse_args()
     device = options.device
-    configure_torch(1)
     print("| Data | Model | Method | Pack | ms a trial-step | Plain | Speed-up | Arithmetic |")
     print("| --- | --- | --- | --- | --- | --- | --- | --- |")
     for kind, shape, model in (case for case in CASES if case[2] in options.models):

@@ -35,7 +35,7 @@ def curve_point(model, data, notes):
 
 
 def descender(optimizer, config):
-    """A function that takes one step on a loss, with the config's warm-up and clipping."""
+    """Return a function that takes one step on a loss, with the config's warm-up and clipping."""
     [group], taken = optimizer.param_groups, 0
 
     def descend(loss, rate):
@@ -64,16 +64,14 @@ def info_nce(model, data, config):
 
 
 def self_labels(model, data, config):
-    shares = data.tensors["shares"]
-    offsets, count = torch.zeros_like(shares), len(shares)
+    prior = data.tensors["prior"]
+    offsets, count = torch.zeros_like(prior), len(prior)
     threshold = (1 + config.get("confidence_threshold", 0.55) * (count - 1)) / count
 
     def loss(u):
         with torch.no_grad():
             probabilities = (model.scores(model.eval()(*u)) + offsets).softmax(1)
-        offsets.lerp_(
-            config["balance"] * (1 - probabilities.mean(0) / shares).clamp(min=-20), 0.005
-        )
+        offsets.lerp_(config["balance"] * (1 - probabilities.mean(0) / prior).clamp(min=-20), 0.005)
         best, guesses = probabilities.max(1)
         losses = model.guessed_losses(model.train()(*data.view(u, config, 2)), guesses)
         return (losses * (best >= threshold)).mean()
@@ -147,8 +145,8 @@ def meta_semi(config, data):
 
     def mix(inputs, y):
         (x, *lengths), order = inputs, torch.randperm(len(y), device=y.device)
-        share, lengths = beta.sample().item(), [n.maximum(n[order]) for n in lengths]
-        return (torch.lerp(x[order], x, share), *lengths), torch.lerp(y[order], y, share)
+        lam, lengths = beta.sample().item(), [n.maximum(n[order]) for n in lengths]
+        return (torch.lerp(x[order], x, lam), *lengths), torch.lerp(y[order], y, lam)
 
     for epoch in range(config["epochs"]):
         for step in range(epoch * length, (epoch + 1) * length):

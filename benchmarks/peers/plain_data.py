@@ -13,12 +13,12 @@ SPLITS = ("labeled", "unlabeled", "validation")
 
 
 def arrays_of(dataset):
-    """What ``np.savez`` takes. Clips are padded, and sorted by length as in the data set."""
+    """Return the splits for ``np.savez``. Clips are padded, and sorted by length."""
     from trainables.data.label_prior import label_prior
     from trainables.tasks.objectives import objective_for
 
-    known, shares = label_prior(dataset)
-    arrays = {"kind": dataset.kind, "classes": dataset.classes, "shares": np.float32(shares)}
+    known, prior = label_prior(dataset)
+    arrays = {"kind": dataset.kind, "classes": dataset.classes, "prior": np.float32(prior)}
     if "mean" in dataset.preprocessing:
         shape = (-1, 1, 1) if dataset.kind == "image" else -1
         arrays |= {
@@ -122,7 +122,7 @@ class Loaded(Resident):
 
 
 class _Buckets:
-    """Batches of neighbours in the order of length, so that little is padding."""
+    """Make batches of neighbours in the order of length, so that little is padding."""
 
     def __init__(self, count, size):
         self._count, self._size = count, size

@@ -11,7 +11,7 @@ from benchmarks.peers.plain_conformer import Conformer, real
 
 
 def backbone(name, shape):
-    """With the width of its features. Convolutions are channels-last."""
+    """Return a backbone and its feature count. Convolutions are channels-last."""
     if name == "mlp":
         layers = nn.Linear(math.prod(shape), 128), nn.ReLU(True), nn.Linear(128, 128), nn.ReLU(True)
         return nn.Sequential(*layers), 128
@@ -66,7 +66,7 @@ class Transcriber(nn.Module):
         return _ctc(*outputs, texts, zero_infinity=True)
 
     def scores(self, outputs):
-        """Each clip's log-probability of each known text."""
+        """Return each clip's log-probability of each known text."""
         known, clips = self.data.tensors["known"], len(outputs[1])
         repeated = (output.repeat_interleave(len(known), 0) for output in outputs)
         losses = _ctc(*repeated, known.repeat(clips, 1), reduction="none")
@@ -77,7 +77,7 @@ class Transcriber(nn.Module):
         return _ctc(*outputs, texts, reduction="none", zero_infinity=True) / (texts > 0).sum(1)
 
     def error(self, outputs, labels):
-        """The word error rate, by semisweep's decoder."""
+        """Return the word error rate, by semisweep's decoder."""
         from trainables.tasks.transcription import Transcription
 
         texts, mistakes = Transcription(self.data.classes), 0

@@ -76,7 +76,7 @@ def last_score(config, plan, folder):
 
 
 def bare(plan, folder):
-    """Random settings over a process a core. No Ray, no sampler and no tracking."""
+    """Train random settings in a process for each core, without Ray, a sampler or tracking."""
     rng = random.Random(0)
     jobs = [(drawn(plan["space"], rng), plan, folder) for _ in range(plan["trials"])]
     with multiprocessing.get_context("fork").Pool() as pool:

@@ -1,4 +1,4 @@
-"""What a search costs in training steps, and what it finds: ``python -m benchmarks.search.cost DATA``.
+"""Measures what a search costs, and what it finds: ``python -m benchmarks.search.cost DATA``.
 
 Every contender has 64 trials of the same space, splits and training code, and chooses on
 validation data alone. Each result is saved as it comes, so this can be stopped and run again.
@@ -26,7 +26,7 @@ from sweeps.store.ranking import leaders
 from sweeps.store.record import Record
 from tests.helpers.training import train_here
 from trainables.jobs import Job
-from trainables.process import configure_torch
+from trainables.process import configured_torch
 from trainables.storage import StoragePath
 from trainables.tasks.task import Task
 from trainables.worker import run_job, start_pack
@@ -42,7 +42,7 @@ ROWS = {
 
 
 def peer(kind, prepared, task, seed):
-    """Optuna as it comes, with four trials running at a time."""
+    """Search with stock Optuna, with four trials running at a time."""
     spec, data = prepared.spec, prepared.dataset
     space = prepared.spaces[spec.method]
     sampler = (optuna.samplers.RandomSampler if kind == "random" else optuna.samplers.TPESampler)(
@@ -87,7 +87,7 @@ def peer(kind, prepared, task, seed):
 
 
 def ours(prepared, task):
-    """The default search, as two workers would run it."""
+    """Run the default search, as two workers would run it."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, spec = Folder(Path(scratch)), prepared.spec
         folder.journal.touch()
@@ -114,9 +114,9 @@ def ours(prepared, task):
         }
 
 
+@configured_torch(1)
 def contend(case):
     root, path, (seed, name, method, kind) = case
-    configure_torch(1)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     overrides = {"id": "benchmark", "seed": 10 * seed, "search.seed": seed, "search.baselines": []}
     prepared = prepare(table_spec(root, name, method, overrides))
@@ -127,7 +127,7 @@ def contend(case):
 
 def report(paths, seeds, sets):
     print(
-        "| Data | Method | Search | Steps, share of TPE's | Test error, % | Against TPE, points |"
+        "| Data | Method | Search | Steps, fraction of TPE's | Test error, % | Against TPE, points |"
     )
     print("| --- | --- | --- | --- | --- | --- |")
     for name, method in product(sets, METHODS):
@@ -144,9 +144,9 @@ def report(paths, seeds, sets):
             against = f"{gap.mean():+.2f} ± {gap.std(ddof=1) / len(gap) ** 0.5:.2f}" * (
                 row != "tpe"
             )
-            share = steps[row].sum() / steps["tpe"].sum()
+            fraction = steps[row].sum() / steps["tpe"].sum()
             print(
-                f"| {name} | {method} | {label} | {share:.2f} | {100 * test[row].mean():.2f} "
+                f"| {name} | {method} | {label} | {fraction:.2f} | {100 * test[row].mean():.2f} "
                 f"| {against} |"
             )
 

@@ -1,4 +1,4 @@
-"""What early epochs say about the last, for placing rungs: ``python -m benchmarks.search.rungs DATA``.
+"""Measures how well early epochs predict the last: ``python -m benchmarks.search.rungs DATA``.
 
 Random settings from each default space are trained in full. Only validation scores are used, on
 splits that no reported result uses. Regret is how much worse the best final score is among the
@@ -20,15 +20,15 @@ from benchmarks.search.tables import METHODS, SETS, table_spec
 from sweeps.search.samplers import suggest
 from sweeps.spec.preparing import prepare
 from trainables.jobs import Job
-from trainables.process import configure_torch
+from trainables.process import configured_torch
 from trainables.tasks.task import Task
 from trainables.worker import run_job
 
 EPOCHS = (1, 2, 3, 4, 6, 9, 12)
 
 
+@configured_torch(1)
 def curves(root, name, method, seed):
-    configure_torch(1)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     prepared = prepare(table_spec(root, name, method, {"data.seed": seed}))
     space, task = prepared.spaces[method], Task(prepared.dataset, torch.device("cpu"))

@@ -12,7 +12,7 @@ from dashboards.report.tables import Axis, Row, Sweep
 from dashboards.text import number
 
 Figure = dict[str, Any]
-MOST_POINTS = 1000
+MAX_POINTS = 1000
 _MAX_LINES, _LEADING_LINES, _CURVES = 200, 10, 6
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _MAIN, _WINNER, _FAINT = _COLOURS[0], _COLOURS[1], "#a9b1ba"
@@ -20,7 +20,7 @@ _CURVE_TITLES = {
     "supervised_loss": "supervised loss",
     "unsupervised_loss": "unsupervised loss",
     "gamma": "γ<sub>k</sub>",
-    "kept": "share of examples kept",
+    "kept": "fraction of examples kept",
 }
 
 
@@ -98,13 +98,13 @@ def importance(sweep: Sweep) -> Figure | None:
     places = list(range(len(names)))
     style = {"type": "bar", "orientation": "h", "marker": {"color": _MAIN}, "hoverinfo": "x"}
     bars = {**style, "x": [sweep.importance[name] for name in names], "y": places}
-    x = _title("share of importance") | {"tickformat": ".0%"}
+    x = _title("fraction of importance") | {"tickformat": ".0%"}
     y = {"tickvals": places, "ticktext": [f"{_text(name)} " for name in names], "showgrid": False}
     return _figure([bars], x, y, height=max(300, 22 * len(names))) if names else None
 
 
 def slices(sweep: Sweep) -> list[Figure]:
-    rows, best = _sample(sweep.ranked, MOST_POINTS), sweep.summary["best"] or {}
+    rows, best = _sample(sweep.ranked, MAX_POINTS), sweep.summary["best"] or {}
     pruned = [t for t in rows if t.state == "pruned"]
     complete = [t for t in rows if t.state == "complete"]
     winner = [t for t in sweep.ranked if t.number == best.get("trial")]

@@ -47,7 +47,7 @@ def render(sweeps: Sequence[Sweep]) -> str:
         progress=figures.progress(sweeps),
         importance=figures.importance(sweep),
         slices=figures.slices(sweep),
-        most_points=figures.MOST_POINTS,
+        max_points=figures.MAX_POINTS,
         parallel=figures.parallel(sweep),
         curves=figures.curves(sweep),
         intervals=figures.intervals(sweeps),

@@ -1,4 +1,4 @@
-"""A sweep on a cluster, as the submitting machine sees it.
+"""Manages a sweep on a cluster from the machine that submitted it.
 
 Each ``submit`` or ``resume`` is a Ray job. Whatever else must happen there is a command: a short
 job that is deleted once its answer has been fetched.
@@ -23,7 +23,7 @@ from sweeps.cluster.events import Event, parse_events
 from sweeps.cluster.jobs_api import Cluster, RayJob, Unreachable
 from sweeps.environment import without_credentials
 from sweeps.store.state import SweepState, bare_state
-from sweeps.store.submissions import Submission, forget, note_of, remembered
+from sweeps.store.submissions import Submission, forget, remembered, submission_path
 from trainables.errors import InputError
 
 _ID, _COMMAND = "semisweep.id", "semisweep.command"
@@ -34,7 +34,7 @@ _START_SECONDS, _STOP_SECONDS, _POLL_SECONDS = 45, 60, 0.25
 
 
 def sweeps_on(cluster: Cluster) -> dict[str, list[RayJob]]:
-    """Each sweep's jobs, oldest first."""
+    """Return each sweep's Ray jobs, oldest first."""
     found: dict[str, list[RayJob]] = {}
     for job in cluster.jobs():
         if sweep_id := (job.get("metadata") or {}).get(_ID):
@@ -51,7 +51,7 @@ class RemoteSweep:
         return sweeps_on(self._cluster).get(self.id, [])
 
     def start(self, request: dict[str, Any], files: bytes | None) -> None:
-        """Returns once the cluster has checked the sweep, or is taking long over its data."""
+        """Submit a run or a resume, and wait until it trains, fails or takes long over its data."""
         jobs = self.jobs()
         if jobs and jobs[-1]["status"] in _LIVE:
             raise InputError(f"{self.id}: is already running on {self._cluster.address}.")
@@ -127,7 +127,9 @@ class RemoteSweep:
         except Unreachable as error:
             if self.id not in remembered():
                 raise
-            raise OSError(f"{error} If it is gone for good, remove {note_of(self.id)}") from None
+            raise OSError(
+                f"{error} If it is gone for good, remove {submission_path(self.id)}"
+            ) from None
         if any(job["status"] in _LIVE for job in jobs):
             raise InputError(f"{self.id}: is running. Stop it first.")
         request = {"action": "delete", "was_submitted": bool(jobs or self.id in remembered())}
@@ -138,7 +140,7 @@ class RemoteSweep:
 
     @contextmanager
     def run_command(self, request: dict[str, Any], view: View) -> Iterator[Path]:
-        """Yields a scratch folder with the files that it answered with."""
+        """Run a short Ray job, and yield a temporary folder with the files that it wrote."""
         job_id = f"{self.id}-{request['action']}-{secrets.token_hex(3)}"
         self._submit(job_id, request, None, {_COMMAND: self.id})
         with tempfile.TemporaryDirectory() as scratch:

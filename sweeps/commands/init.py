@@ -74,7 +74,9 @@ def init(
         yield _entry("params", ranges | {k: v for k, v in spec.params.items() if k in own})
         yield "search:"
         if spec.search.metric == "balanced_error":
-            yield from _comment("Classes count equally, for some are far rarer than others.", "  ")
+            yield from _comment(
+                "Classes count equally, because some are far rarer than others.", "  "
+            )
         stated_keys = {key.split(".")[1] for key in overrides or {} if key.startswith("search.")}
         search = spec.plain()["search"] | {"baselines": list(spec.search.baselines)}
         for key, value in search.items():

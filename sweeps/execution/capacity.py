@@ -33,7 +33,7 @@ class Capacity:
     """Gives a sweep all the resources of a Ray instance that no other sweep uses."""
 
     def __init__(self, prepared: Prepared, view: View) -> None:
-        [node] = _present().values()
+        [node] = _live_nodes().values()
         is_auto = prepared.spec.resources.gpus_per_worker == "auto"
         if node.gpus and is_auto and version("torch").endswith("+cpu"):
             view.warn("A GPU is here, but this build of PyTorch is for CPUs only.")
@@ -57,7 +57,7 @@ class ClusterCapacity(Capacity):
 
     def __init__(self, prepared: Prepared, view: View) -> None:
         self._id, self._view = str(prepared.spec.id), view
-        nodes = max(list(_present().values()), _possible(), key=_size)
+        nodes = max(list(_live_nodes().values()), _possible_nodes(), key=_size)
         self.allocation = allocate(prepared, nodes, shared=True)
         self.workers, self._refreshed, self._waiting_for = 0, -_REFRESH_SECONDS, ""
         self._had_room = time.monotonic()
@@ -67,8 +67,8 @@ class ClusterCapacity(Capacity):
             node_id: ray.remote(num_cpus=0, max_retries=0)(_check)
             .options(scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False))
             .remote(probe)
-            for node_id, node in _present().items()
-            if self.allocation.room([node])
+            for node_id, node in _live_nodes().items()
+            if self.allocation.workers_that_fit([node])
         }
         names = {node["NodeID"]: node["NodeManagerHostname"] for node in ray.nodes()}
         for node_id, check in checks.items():
@@ -76,7 +76,7 @@ class ClusterCapacity(Capacity):
                 problem = ray.get(check, timeout=_PROBE_SECONDS)
             except RayError as error:
                 last = str(error).strip().splitlines()[-1]
-                problem = f"can't run semisweep: {last}" if node_id in _present() else None
+                problem = f"can't run semisweep: {last}" if node_id in _live_nodes() else None
             if problem:
                 raise InputError(f"The node {names[node_id]} {problem}.")
 
@@ -89,9 +89,9 @@ class ClusterCapacity(Capacity):
         internal_kv._internal_kv_del(self._id.encode(), namespace=_CLAIMS)
 
     def _claim(self, wanted: int | None) -> None:
-        allocation, present = self.allocation, list(_present().values())
-        nodes = max(present, _possible(), key=allocation.room)
-        most = min(allocation.room(nodes), allocation.most_workers)
+        allocation, present = self.allocation, list(_live_nodes().values())
+        nodes = max(present, _possible_nodes(), key=allocation.workers_that_fit)
+        most = min(allocation.workers_that_fit(nodes), allocation.max_workers)
         self.allocation = replace(allocation, workers=max(most, 1))
         claims = self._exchange(Claim(min(most, wanted or most), allocation.cpus, allocation.gpus))
         gpus, cpus = _size(nodes)
@@ -101,7 +101,7 @@ class ClusterCapacity(Capacity):
         elif time.monotonic() - self._had_room > _NO_NODE_SECONDS:
             raise OSError(f"No node has had room for a worker for {_NO_NODE_SECONDS / 60:.0f} min")
         waiting_for = ""
-        if not allocation.room(present):
+        if not allocation.workers_that_fit(present):
             waiting_for = "the autoscaler to add a node" if most else "a node: none has room"
         elif not self.workers:
             waiting_for = f"its turn: the cluster has {len(claims)} sweeps"
@@ -137,11 +137,11 @@ def _size(nodes: list[Node]) -> tuple[int, int]:
     return sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)
 
 
-def _present() -> dict[str, Node]:
+def _live_nodes() -> dict[str, Node]:
     return {node["NodeID"]: _node(node["Resources"]) for node in ray.nodes() if node["Alive"]}
 
 
-def _possible() -> list[Node]:
+def _possible_nodes() -> list[Node]:
     """Return the most nodes that the autoscaler may start, or none if there is no autoscaler."""
     config = state.get_cluster_config()
     return [

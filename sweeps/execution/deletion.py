@@ -8,7 +8,7 @@ from dashboards.live import View
 from sweeps.spec.loading import read_stored
 from sweeps.store import folder as folders
 from sweeps.store.folder import RESULTS, Folder
-from sweeps.store.remote_storage import holds_sweep, leased, reaching, storage_of
+from sweeps.store.remote_storage import holds_sweep, leased, storage_errors, storage_of
 from sweeps.store.submissions import forget
 from sweeps.tracking.registry import delete_runs
 
@@ -18,7 +18,7 @@ def delete_sweep(folder: Folder, view: View) -> None:
     spec = read_stored(folder.spec)
     with folder.locked():
         if storage := storage_of(spec):
-            with reaching(storage):
+            with storage_errors(storage):
                 if not holds_sweep(storage):
                     view.warn(f"{storage} holds no copy. If it is not mounted, that copy remains.")
             with leased(storage, folder, view.say):

@@ -102,7 +102,7 @@ class Driver:
 
     def _train(self, ray: ExitStack) -> tuple[Status, str | None]:
         scheduler = self._scheduler
-        scheduler.retention.clear_litter()
+        scheduler.retention.delete_partial_files()
         scheduler.advance_stages()
         if not scheduler.finished:
             is_private = ray.enter_context(ray_session())
@@ -129,7 +129,7 @@ class Driver:
 
         spec, view = self._spec, self._view
         capacity = (Capacity if is_private else ClusterCapacity)(self._prepared, view)
-        probe = NodeProbe.lay(self._checkpoints)
+        probe = NodeProbe.create(self._checkpoints)
         try:
             capacity.check_nodes(probe)
             context = WorkerContext(self._prepared.dataset, probe, spec.python_path, cache_folder)
@@ -163,7 +163,7 @@ class Driver:
     def _finalise(self, status: Status, error: str | None) -> None:
         """Write the results first and the final status after, so that the status implies them."""
         record, folder = self._record, self._folder
-        record.secure()
+        record.flush()
         write_tables(record, folder)
         write_best(self._prepared, record, folder)
         remote_storage.send(self._spec, folder, *TRAINED)
@@ -181,7 +181,7 @@ class Driver:
             if self._record.get(key) != value:
                 self._record.put(key, value)
         self._record.put("seconds", self._seconds_before + time.monotonic() - self._started)
-        self._record.secure()
+        self._record.flush()
         summary = write_summary(self._prepared, self._record, self._folder)
         remote_storage.send(self._spec, self._folder, self._folder.summary.name)
         return summary

@@ -20,7 +20,7 @@ _BOOTSTRAP = "ray_bootstrap_config.yaml"
 def private_settings(
     scratch: Path, environ: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, Any]]:
-    """The variables to set and the arguments for ``ray.init``, given the present variables."""
+    """Return the environment variables to set, and the arguments for ``ray.init``."""
     tuning = {
         # glibc otherwise hands each large tensor back to the system and faults it in again.
         "MALLOC_MMAP_THRESHOLD_": str(1 << 25),
@@ -44,7 +44,7 @@ def private_settings(
 
 
 def _stand_in_home(path: Path, real: Path) -> Path:
-    """Links to all that is in the real home, and the one file that stops Ray's cloud probes.
+    """Make a home with links to all of the real one, and the file that stops Ray's cloud probes.
 
     A starting Ray asks cloud metadata addresses which cloud it is on, even with usage statistics
     off, unless that file is in its home. The user's own home is no place to leave it.
@@ -60,7 +60,7 @@ def _stand_in_home(path: Path, real: Path) -> Path:
 
 @contextmanager
 def ray_session() -> Iterator[bool]:
-    """The Ray that the caller has started or ``RAY_ADDRESS`` names, or else a private one.
+    """Use the Ray that the caller has started or ``RAY_ADDRESS`` names, or start a private one.
 
     Yields whether it is private.
     """

@@ -25,7 +25,7 @@ class Allocation:
     cpus: int
     gpus: float
     """``cpus`` and ``gpus`` are those of one worker."""
-    most_workers: int
+    max_workers: int
     """The sweep could use up to this many workers."""
     largest_pack: int
     trials: int
@@ -36,7 +36,7 @@ class Allocation:
             return self.largest_pack
         return min(self.largest_pack, math.ceil(self.trials / (_MIN_ROUNDS * max(self.workers, 1))))
 
-    def room(self, nodes: Sequence[Node]) -> int:
+    def workers_that_fit(self, nodes: Sequence[Node]) -> int:
         return sum(_room(node, self.cpus, self.gpus) for node in nodes)
 
     def __str__(self) -> str:

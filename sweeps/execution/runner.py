@@ -80,7 +80,7 @@ def _drive(prepared: Prepared, record: Record, folder: Folder, view: View) -> Su
         record.put("created", time.time())
         record.put("identity", _identity(prepared))
         remote_storage.send(prepared.spec, folder, folder.bundle.name)
-    record.secure()
+    record.flush()
     remote_storage.send(prepared.spec, folder, folder.spec.name)
     return Driver(prepared, record, folder, view).run()
 
@@ -111,7 +111,7 @@ def _require_same(before: Mapping[str, Any] | None, now: Mapping[str, Any], fold
     )
     if differences:
         raise InputError(
-            f"{folder.path}: can't be resumed, for its data or space has changed:\n{differences}"
+            f"{folder.path}: can't be resumed, as its data or space has changed:\n{differences}"
             "Undo the change, or run a new sweep that starts from this one's winners with\n"
             f"  --set search.warm_start={shlex.quote(str(folder.path))}"
         )

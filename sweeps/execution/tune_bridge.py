@@ -28,11 +28,11 @@ from trainables.worker_context import WorkerContext
 
 _WARM_SECONDS = 30.0
 _REPORTS_A_SECOND = 4
-"""Of all workers together. Each is a round trip to the driver, for which its worker waits."""
+"""This counts all workers together. Each report is a round trip for which its worker waits."""
 _REST_SECONDS = 0.025
-"""For each worker: however many rest, they report no more often in all."""
+"""An idle worker sleeps this long for each worker there is, so their total rate is constant."""
 _FAILED_STARTS = 5
-"""In a row, beyond one for each worker. They are never a trial's fault."""
+"""The sweep fails after this many failed starts in a row, beyond one for each worker."""
 _NODE_DIED = re.compile(r"node (has died|was terminated|is dead)|node's death", re.IGNORECASE)
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -111,7 +111,9 @@ class _JobSearcher(Searcher):
                 f"A worker was lost, and its trials go on from their checkpoints. {cause}"
             )
             is_suspect = has_started and not _NODE_DIED.search(error)
-            self._scheduler.lose(job, f"Its worker kept dying. {cause}" if is_suspect else None)
+            self._scheduler.report_lost(
+                job, f"Its worker kept dying. {cause}" if is_suspect else None
+            )
             self._failed_starts = 0 if has_started else self._failed_starts + 1
             if self._failed_starts > _FAILED_STARTS + self._capacity.workers:
                 raise OSError(f"No worker can start: {cause}")

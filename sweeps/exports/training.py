@@ -17,9 +17,9 @@ from trainables.jobs import Curve, Job, Progress, checkpoint_path
 def train_config(
     prepared: Prepared, config: Mapping[str, Any], checkpoints: Path, view: View, test: bool
 ) -> tuple[Progress, bytes]:
-    """Its last report, with the whole curve, and its weights. Its checkpoint is trial 0's."""
+    """Train as trial 0, and return the last report, with the whole curve, and the weights."""
     from trainables.packs.batch import default_device
-    from trainables.process import configured_torch
+    from trainables.process import borrowed_torch
     from trainables.tasks.task import Task
     from trainables.worker import run_job
 
@@ -27,8 +27,10 @@ def train_config(
     job = Job(config["method"], config["model"], config["seed"], metric, members, test)
     method, curve = prepared.spaces[job.method].method, Curve()
     epochs = method.last_epoch(method.params.parse(config["params"]))
-    threads = 1 if prepared.dataset.kind == "table" else None  # its steps are too short to share
-    with Interrupts() as interrupts, configured_torch(threads):
+    threads = (
+        1 if prepared.dataset.kind == "table" else None
+    )  # a table's steps are too short to split
+    with Interrupts() as interrupts, borrowed_torch(threads):
         task = Task(prepared.dataset, default_device())
         with closing(run_job(job, task, checkpoints)) as reports:
             for [progress] in reports:

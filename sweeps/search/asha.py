@@ -52,12 +52,12 @@ class RungResults:
                 self._entered.add((trial.number, level))
                 insort(self._results[level], score_key(trial, rung.epoch))
 
-    def is_beaten(self, trial: Trial, schedule: RungSchedule) -> bool:
+    def should_prune(self, trial: Trial, schedule: RungSchedule) -> bool:
         """Return whether the trial is at a rung and ranks outside the fraction that is kept."""
         rank, quota = self._rank_and_quota(trial, schedule)
         return rank >= max(math.ceil(quota), _MIN_KEPT)
 
-    def has_earned(self, trial: Trial, schedule: RungSchedule) -> bool:
+    def should_promote(self, trial: Trial, schedule: RungSchedule) -> bool:
         """Return whether the trial outranks enough others to go on. Until then it should wait."""
         rank, quota = self._rank_and_quota(trial, schedule)
         return rank + 1 <= quota

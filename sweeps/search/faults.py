@@ -17,7 +17,7 @@ class FaultTracker:
         self._raised: dict[str, list[tuple[int, str]]] = defaultdict(list)
         """This lists the pack and error of each trial that raised before its method had trained."""
 
-    def hear(self, job: Job, progress: Progress) -> None:
+    def observe(self, job: Job, progress: Progress) -> None:
         if progress.state in ("paused", "done", "diverged"):
             self._trained.add(job.method)
         elif progress.state == "raised" and job.method not in self._trained:
@@ -36,7 +36,7 @@ class FaultTracker:
     def is_to_blame(self, trial: int) -> bool:
         return self._deaths[trial] >= _MAX_DEATHS
 
-    def forgive(self, trial: int) -> None:
+    def reset_deaths(self, trial: int) -> None:
         """Clear the worker deaths of a trial that reached a new epoch, as it did not cause them."""
         self._deaths.pop(trial, None)
 

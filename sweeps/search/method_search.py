@@ -53,11 +53,11 @@ class MethodSearch:
     def add_results(self, trial: Trial) -> None:
         self._rungs.enter(trial, self.schedule(trial))
 
-    def is_beaten(self, trial: Trial) -> bool:
-        return self._rungs.is_beaten(trial, self.schedule(trial))
+    def should_prune(self, trial: Trial) -> bool:
+        return self._rungs.should_prune(trial, self.schedule(trial))
 
-    def has_earned(self, trial: Trial) -> bool:
-        return self._rungs.has_earned(trial, self.schedule(trial))
+    def should_promote(self, trial: Trial) -> bool:
+        return self._rungs.should_promote(trial, self.schedule(trial))
 
     def fresh_allowed(self, live: Sequence[Trial]) -> int:
         """Return how many new trunks to draw, leaving budget for the siblings that are expected."""

@@ -34,7 +34,7 @@ class Retention:
                 self.expect(sibling)
                 checkpoint_path(self._folder, sibling.number).write(content)
 
-    def tidy(self) -> None:
+    def delete_unneeded(self) -> None:
         """Keep only the checkpoints of unfinished and leading trials. Call this after a commit."""
         every = self._record.trials
         confirmed = {every[number].family for number in self._reruns}
@@ -51,7 +51,7 @@ class Retention:
             self._record.writer.once_durable(checkpoint_path(self._folder, number).delete)
         self._held &= kept
 
-    def clear_litter(self) -> None:
+    def delete_partial_files(self) -> None:
         """Remove the partial files that killed workers left. No worker may be running."""
         for name in self._folder.names():
             if name.startswith("."):

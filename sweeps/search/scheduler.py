@@ -79,9 +79,9 @@ class Scheduler:
             self.advance_stages()
         self._record.commit()
         if any_ended:
-            self.retention.tidy()
+            self.retention.delete_unneeded()
 
-    def lose(self, job: Job, reason: str | None) -> None:
+    def report_lost(self, job: Job, reason: str | None) -> None:
         """Handle the death of a job's worker. Its trials continue from their checkpoints.
 
         ``reason`` is None if the trials can't be the cause, as when a whole node is lost.
@@ -127,7 +127,7 @@ class Scheduler:
 
     def _prune_beaten(self) -> None:
         for trial in self._waiting():
-            if self.searches[trial.method].is_beaten(trial):
+            if self.searches[trial.method].should_prune(trial):
                 self._prune(trial)
 
     def _prune(self, trial: Trial) -> None:
@@ -138,7 +138,7 @@ class Scheduler:
         """Pick a pack of waiting trials. Unless ``eager``, a rung must promote a full pack."""
         groups = defaultdict(list)
         for trial in self._waiting():
-            if eager or self.searches[trial.method].has_earned(trial):
+            if eager or self.searches[trial.method].should_promote(trial):
                 groups[self._pack_key(trial)].append(trial)
         ready = [group for group in groups.values() if eager or self._is_worth_starting(group)]
         if not ready:
@@ -202,9 +202,9 @@ class Scheduler:
         before = self._record.trials[progress.trial].epoch
         trial = self._record.advance(progress)
         if trial.epoch > before:
-            self._faults.forgive(trial.number)
+            self._faults.reset_deaths(trial.number)
         self.searches[trial.method].add_results(trial)
-        self._faults.hear(job, progress)
+        self._faults.observe(job, progress)
         if progress.state == "done":
             self._record.complete(trial.number)
         elif progress.state in ("diverged", "raised"):

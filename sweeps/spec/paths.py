@@ -8,7 +8,7 @@ from typing import Any
 from trainables.data.settings import DIGITS
 from trainables.errors import InputError
 
-PRESETS = Path(__file__).parent / "presets"
+PRESETS = Path(__file__).parents[1] / "presets"
 _PATHS = {"data": ("source", "unlabeled", "validation", "test"), "model": ("init",)}
 _SOURCE = "{source_folder}"
 

@@ -11,7 +11,7 @@ from sweeps.spec.schema import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Spec
 from sweeps.spec.space import Space
 from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset
-from trainables.data.load import load_dataset, settled
+from trainables.data.load import load_dataset, resolved_settings
 from trainables.errors import InputError
 from trainables.methods import get_method
 from trainables.models import (
@@ -67,7 +67,7 @@ def prepare(spec: Spec, quiet: bool = True) -> Prepared:
         "baselines": {name: spec.search.baselines[name] for name in baselines},
     }
     filled = {
-        "data": settled(spec.data, dataset),
+        "data": resolved_settings(spec.data, dataset),
         "model": space.model,
         "params": space.plain(),
         "search": spec.search.model_copy(update=search),

@@ -58,7 +58,7 @@ def _auto_or_count(value: Any) -> Any:
 
 def _auto_or_fraction(value: Any) -> Any:
     if value != "auto" and not (type(value) in (int, float) and 0 <= value <= 1):
-        raise ValueError("should be auto or from 0 to 1, for a trial uses at most one GPU")
+        raise ValueError("should be auto or from 0 to 1, because a trial uses at most one GPU")
     return value
 
 

@@ -103,7 +103,7 @@ class Record:
     def commit(self) -> None:
         self._journal.commit()
 
-    def secure(self) -> None:
+    def flush(self) -> None:
         """Commit, and wait until that has reached the sweep's storage too."""
         self.commit()
         self.writer.flush()

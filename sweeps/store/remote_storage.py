@@ -28,7 +28,7 @@ def checkpoints_of(spec: Spec, folder: Folder) -> StoragePath:
 
 
 @contextmanager
-def reaching(storage: StoragePath | str) -> Iterator[None]:
+def storage_errors(storage: StoragePath | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -36,7 +36,7 @@ def reaching(storage: StoragePath | str) -> Iterator[None]:
 
 
 def require_writable(storage: str) -> None:
-    with reaching(storage):
+    with storage_errors(storage):
         probe = StoragePath(storage) / f".probe-{secrets.token_hex(4)}"
         probe.write(b"")
         probe.delete()
@@ -62,7 +62,7 @@ def leased(
 ) -> Iterator[Lease]:
     """Hold the storage's lease. The caller must already hold the folder's lock."""
     lease = _lease(storage, folder)
-    with reaching(storage):
+    with storage_errors(storage):
         lease.acquire(say, is_new)
     try:
         yield lease
@@ -79,7 +79,7 @@ def mirrored(
     with ExitStack() as stack:
         mirror = None
         if storage := storage_of(spec):
-            with reaching(storage):
+            with storage_errors(storage):
                 if not is_new and folder.journal.stat().st_size and not holds_sweep(storage):
                     raise OSError("the sweep is no longer there. Is it mounted?")
                 lease = stack.enter_context(leased(storage, folder, say, is_new))
@@ -106,7 +106,7 @@ def locate(sweep: str | os.PathLike[str], storage: str | None = None) -> Folder:
     text = os.fspath(sweep)
     if parts := split_stored(text):
         stored = StoragePath(parts[0]) / parts[1]
-        with reaching(stored):
+        with storage_errors(stored):
             if not (folders.ID.fullmatch(parts[1]) and holds_sweep(stored)):
                 raise InputError(
                     f"{stored}: holds no sweep. Give a storage with a sweep's id after it."
@@ -116,7 +116,7 @@ def locate(sweep: str | os.PathLike[str], storage: str | None = None) -> Folder:
         return refreshed(folders.find_folder(text))
     except folders.NoSuchSweep:
         root = checked_storage(storage or default_storage() or "")
-        with reaching(root):
+        with storage_errors(root):
             if not (root and folders.ID.fullmatch(text) and holds_sweep(StoragePath(root) / text)):
                 raise
             return _fetch(StoragePath(root) / text)

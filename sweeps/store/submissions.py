@@ -17,18 +17,18 @@ class Submission:
     created: float = field(default_factory=time.time)
 
     def remember(self) -> None:
-        note_of(self.id).parent.mkdir(parents=True, exist_ok=True)
-        write_text(note_of(self.id), json.dumps(asdict(self)))
+        submission_path(self.id).parent.mkdir(parents=True, exist_ok=True)
+        write_text(submission_path(self.id), json.dumps(asdict(self)))
 
 
-def note_of(sweep_id: str) -> Path:
+def submission_path(sweep_id: str) -> Path:
     return home() / "submitted" / f"{sweep_id}.json"
 
 
 def forget(sweep_id: str) -> None:
     """Forget a submission, except in a Ray job, whose machine may be the one that submitted it."""
     if not in_ray_job():
-        note_of(sweep_id).unlink(missing_ok=True)
+        submission_path(sweep_id).unlink(missing_ok=True)
 
 
 def remembered() -> dict[str, Submission]:

@@ -67,7 +67,7 @@ def journal(cluster, sweep):
 
 
 def training(cluster, sweep):
-    """The trials that have reported an epoch."""
+    """Return the trials that have reported an epoch."""
     return set(re.findall(r'"trial_id":(\d+),"user_attr":{"epoch', journal(cluster, sweep)))
 
 
@@ -119,7 +119,7 @@ def test_submit_follow_stop_resume_export_and_delete(stack, cluster, tmp_path):
     assert str(tmp_path / "laptop/list.csv") in (tmp_path / "export/config.yaml").read_text()
     succeeds("predict", tmp_path / "export", laptop / "pictures", "--out", tmp_path / "out.parquet")
     found = pyarrow.parquet.read_table(tmp_path / "out.parquet").to_pylist()
-    assert sum(row["prediction"] == row["label"] for row in found) > 30
+    assert sum(row["prediction"] == row["label"] for row in found) > 50  # of 60
     assert state["verdict"][:20] in sweeps.report(sweep, out=tmp_path / "report.html").read_text()
 
     hidden = [cluster.token, *map(servers.secret, ("cluster/s3_secret", "cluster/mlflow_password"))]

@@ -103,9 +103,9 @@ SHORTER = {"search.trials": 2, "params.epochs": 3, "data.test": 300, "data.valid
 @pytest.mark.parametrize(
     ("preset", "path", "worst"),
     [
-        ("fsdd-bl-just", "fsdd/fsdd.parquet", 1.5),
-        ("fashion-mnist-meta-semi", "fashion_mnist/test.parquet", 0.6),
-        ("cifar10-bl-just", "cifar10/test.parquet", 0.85),
+        ("fsdd-bl-just", "fsdd/fsdd.parquet", 0.8),  # empty output scores 1
+        ("fashion-mnist-meta-semi", "fashion_mnist/test.parquet", 0.35),
+        ("cifar10-bl-just", "cifar10/test.parquet", 0.68),  # chance is 0.9
     ],
 )
 def test_presets_run_on_real_data(real_data, preset, path, worst):

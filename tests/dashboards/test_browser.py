@@ -85,7 +85,7 @@ def test_the_report_draws_every_plot_and_keeps_text_as_text(browser, swept):
 def test_reports_of_meta_semi_of_several_sweeps_and_of_one_just_begun(browser, swept, tmp_path):
     first, second, _ = swept
     expect(
-        opened(browser, sweeps.report(second.folder)).get_by_text("share of examples kept")
+        opened(browser, sweeps.report(second.folder)).get_by_text("fraction of examples kept")
     ).to_be_visible()
     page = opened(browser, sweeps.report(first.folder, second.folder, out=tmp_path / "both.html"))
     assert (page.locator(".plot").count(), page.locator("h1").inner_text()) == (

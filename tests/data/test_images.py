@@ -181,10 +181,10 @@ def test_views_mirror_only_when_asked():
     torch.manual_seed(0)
     ramp = torch.linspace(-1, 1, 16).expand(200, 1, 16, 16)
     torch.testing.assert_close(image_view(ramp, 1e-9, flip=False), ramp, atol=1e-5, rtol=0)
-    for flip, share in ((False, 0), (True, 0.5)):
+    for flip, fraction in ((False, 0), (True, 0.5)):
         views = image_view(ramp, 1.0, flip)
         mirrored = views[..., :4].mean((1, 2, 3)) > views[..., -4:].mean((1, 2, 3))
-        assert mirrored.float().mean() == pytest.approx(share, abs=0.1 * flip)
+        assert mirrored.float().mean() == pytest.approx(fraction, abs=0.1 * flip)
 
 
 def test_tiff_opens_in_a_new_process(tmp_path):

@@ -157,7 +157,7 @@ def test_check_shows_splits_space_and_time(home):
     plan = json.loads(semisweep("check", "digits-meta-semi", "--json").stdout)
     assert plan["splits"] == {"labeled": 50, "unlabeled": 1288, "validation": 100, "test": 359}
     assert "beta" in plan["searched"]
-    assert plan["estimated_seconds"] > 0
+    assert plan["estimated_seconds"] > 8  # starting Ray is a fixed 8 s, and training comes on top
     assert not home.exists()
 
 
@@ -184,7 +184,7 @@ def test_no_usable_trial_exits_1_with_the_reason(tmp_path):
     result = semisweep("run", spec, "--out", tmp_path / "out", "--set", "search.trials=200")
     assert result.returncode == 1
     assert "all raised ValueError: Expected more than 1 value per channel" in result.stderr
-    assert summary_of(tmp_path / "out")["trials"]["failed"] < 100
+    assert summary_of(tmp_path / "out")["trials"]["failed"] <= 4 * 16  # a few packs
     assert mlflow_runs(tmp_path / "out")[1].info.status == "FAILED"
 
 
@@ -212,7 +212,7 @@ def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
     assert semisweep("resume", out).returncode == 0
     trials = table_of(out)
     assert [trial["state"] for trial in trials] == ["complete"] * 6
-    assert all(trial in trials for trial in before)
+    assert all(trial in trials for trial in before) and (before or ending == signal.SIGKILL)
     client, _, children = mlflow_runs(out)
     assert [run.info.status for run in children.values()] == ["FINISHED"] * 6
     for run in children.values():

@@ -17,6 +17,9 @@ import pyarrow.parquet
 import pytest
 import requests
 import torch
+import yaml
+from mlflow import MlflowClient, pyfunc
+from mlflow.models import Model
 from packaging.requirements import Requirement
 
 import sweeps
@@ -24,6 +27,7 @@ from tests.helpers import samples
 from tests.helpers.stack import answers, free_ports, kill_family
 from tests.helpers.sweeps import COMMAND, QUICK, semisweep, sweep_here, table_of, wait_until
 from trainables.data import delimited, sources
+from trainables.data.sources import read_sheet
 from trainables.serving import predictor
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -46,7 +50,7 @@ def flowers(path, count, seed):
 
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
-    """By kind of data: a finished sweep's summary, and its test rows."""
+    """Return a finished sweep's summary and its test rows, for each kind of data."""
     root, found = tmp_path_factory.mktemp("swept"), {}
     table = {"source": flowers(root / "train.csv", 400, 0), "target": "kind", "labeled": 30}
     image = {"source": samples.picture_folder(root / "pictures"), "labeled": 6}
@@ -57,7 +61,7 @@ def swept(tmp_path_factory):
         "audio": (
             audio | {"test": samples.manifest(root / "heard")},
             {"width": 16, "blocks": 1},
-            2,
+            4,
         ),
     }
     with pytest.MonkeyPatch.context() as patch:
@@ -93,6 +97,7 @@ def test_predicting_the_test_rows_gives_the_exported_score_and_train_repeats(
     swept, tmp_path, kind, target
 ):
     summary, rows = swept[kind]
+    assert 0 < summary.best.test_exported < 0.5  # so neither a constant nor the labels would pass
     assert error_of(summary.folder, rows, target) == pytest.approx(summary.best.test_exported)
     first, second = (sweeps.train(summary.folder, out=tmp_path / name, quiet=True) for name in "ab")
     assert (tmp_path / "a/weights.safetensors").read_bytes() == (
@@ -192,11 +197,23 @@ def test_a_registered_model_loads_from_the_registry(table, home):
     for _ in range(2):
         result = semisweep("export", table[0], "--register", "flowers")
     assert (result.stderr, "version 2 of flowers" in result.stdout) == ("", True)
-    from mlflow import MlflowClient, pyfunc
-
     source = MlflowClient(f"sqlite:///{home}/mlflow.db").get_model_version("flowers", "2").source
     found = pyfunc.load_model(source).predict(pyarrow.csv.read_csv(table[1]).to_pandas())
     assert list(found["prediction"]) == sweeps.predict(*table)["prediction"].to_pylist()
+
+
+@pytest.mark.filterwarnings("ignore:.*input example")
+def test_the_model_is_described_as_mlflows_own_writer_would(table, tmp_path):
+    folder = table[0] / "best/model"
+    ours = Model.load(folder)
+    given = {"signature": ours.signature, "metadata": ours.metadata, "data_path": folder / "data"}
+    given["pip_requirements"] = str(folder / "requirements.txt")
+    pyfunc.save_model(tmp_path, "semisweep_model", code_paths=[str(folder / "code")], **given)
+    theirs, own = Model.load(tmp_path).to_dict(), yaml.safe_load((folder / "MLmodel").read_text())
+    flavor = theirs["flavors"]["python_function"] | {"data": "data"}
+    assert own["flavors"]["python_function"].items() <= flavor.items()
+    assert own.keys() <= theirs.keys()
+    assert {path.name for path in folder.iterdir()} == {path.name for path in tmp_path.iterdir()}
 
 
 def test_refit_trains_on_the_validation_rows_and_no_sweep_may(table, tmp_path, capsys):
@@ -228,7 +245,7 @@ def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path):
 
 
 def environment_of(requirements, folder):
-    """A Python that has these packages and what they need, linked from ours, and nothing else."""
+    """Make a Python that has these packages and what they need, linked from ours, and nothing else."""
     venv.create(folder, symlinks=True)
     [packages], seen = folder.glob("lib/*/site-packages"), set()
     waiting = [Requirement(line) for line in requirements.read_text().split()]
@@ -318,7 +335,11 @@ def test_every_stored_format_still_opens(stored, tmp_path):
     found = sweeps.predict(sweeps.export(folder, out=tmp_path / "export"), "digits")
     expected = json.loads((folder / "expected.json").read_text())
     assert found["prediction"].to_pylist()[: len(expected)] == expected
-    assert sweeps.train(folder, out=tmp_path / "again", quiet=True).test < 0.9
+    again = sweeps.train(folder, out=tmp_path / "again", quiet=True)
+    assert again.test == pytest.approx(state["best"]["test_exported"], abs=0.01)
+    served = pyfunc.load_model(folder / "best/model")  # with today's code, not the copy in it
+    rows = read_sheet("digits", None).table[: len(expected)].to_pandas()
+    assert list(served.predict(rows)["prediction"]) == expected
     extended = sweeps.resume(folder, trials=3, quiet=True)
     assert (extended.trials["complete"], table_of(folder)[:2]) == (3, table_of(stored))
 

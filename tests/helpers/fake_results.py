@@ -25,7 +25,7 @@ def open_scheduler(folder, overrides=None, pack=4):
 
 
 def error_of(params, seed=0):
-    """Least at a rate of 0.001."""
+    """Invent an error that is least at a rate of 0.001."""
     return abs(math.log(params.get("alpha", params.get("lr", 0.001)) / 0.001)) / 10
 
 
@@ -49,7 +49,7 @@ def answer(job, folder, error_of=error_of):
 
 
 def drive(scheduler, folder, workers=1, error_of=error_of, after_each=lambda: None):
-    """To the end, the oldest running job ending first. Returns the jobs."""
+    """Run the scheduler to its end, ending the oldest job first, and return the jobs."""
     jobs, running = [], []
     while True:
         while len(running) < workers and (job := scheduler.next_job()):

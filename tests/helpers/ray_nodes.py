@@ -1,4 +1,4 @@
-"""A Ray cluster in a process of its own, steered by lines of JSON. See `tests.helpers.stack.RayCluster`."""
+"""Runs a Ray cluster for `stack.RayCluster`, which steers it with lines of JSON."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from ray.cluster_utils import Cluster
 def main(port):
     answers, sys.stdout = sys.stdout, sys.stderr
     head = {"num_cpus": 0, "dashboard_port": port, "dashboard_agent_listen_port": 0}
-    cluster = Cluster(initialize_head=True, head_node_args=head, enable_token_auth=True)
+    cluster = Cluster(initialize_head=True, head_node_args=head)
     nodes = {}
     try:
         print(json.dumps(cluster.address), file=answers, flush=True)

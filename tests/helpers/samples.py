@@ -15,7 +15,7 @@ RATE = 8000
 
 
 def pictures(count=60, size=16):
-    """Pairs of a class and its grey pixels, sorted by class."""
+    """Yield pairs of a class and its grey pixels, sorted by class."""
     rng, ramp = np.random.default_rng(0), np.arange(size)
     for index in range(count):
         name = SHAPES[index * len(SHAPES) // count]
@@ -62,7 +62,7 @@ def encoded(samples, rate=RATE, kind="WAV"):
 
 
 def manifest(folder):
-    """NeMo's form."""
+    """Write clips with a manifest in NeMo's form."""
     (folder / "clips").mkdir(parents=True)
     lines = []
     for index, (text, samples) in enumerate(clips()):

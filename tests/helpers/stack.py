@@ -55,7 +55,7 @@ def answers(url):
 
 
 def kill_family(process):
-    """A process that we started, and all that it started."""
+    """Kill a process that we started, and all that it started."""
     with suppress(psutil.NoSuchProcess):
         for member in [*psutil.Process(process.pid).children(recursive=True), process]:
             with suppress(psutil.NoSuchProcess):
@@ -85,7 +85,7 @@ class Servers:
         return (self.folder / "secrets" / name).read_text().strip()
 
     def variables(self, service):
-        """What start.sh gives a service."""
+        """Return the variables that start.sh gives a service."""
         shown = self._command(
             service, [sys.executable, "-c", "import json, os; print(json.dumps({**os.environ}))"]
         )
@@ -97,7 +97,7 @@ class Servers:
         }
 
     def run(self, service, line):
-        """A shell line, as ``docker compose exec`` would run it."""
+        """Run a shell line, as ``docker compose exec`` would run it."""
         options = {"env": self._environment(service), "cwd": self.folder, "check": True}
         subprocess.run(self._renamed(line), shell=True, **options)
 
@@ -219,7 +219,7 @@ class RayCluster:
         self.kill()
 
     def kill(self):
-        """All at once, as when the machines are lost."""
+        """Kill every node at once, as when the machines are lost."""
         kill_family(self.process)
         self.process.communicate()
         self._scratch.cleanup()

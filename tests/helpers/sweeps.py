@@ -41,7 +41,7 @@ def table_of(folder, name="trials"):
 
 
 def mlflow_runs(folder, uri=None):
-    """The client, the sweep's parent run, and its children by trial."""
+    """Return the client, the sweep's parent run, and its children by trial."""
     from mlflow import MlflowClient
 
     client = MlflowClient(uri or tracking_uri())
@@ -54,7 +54,7 @@ def mlflow_runs(folder, uri=None):
 
 
 def sweep_here(out, spec, overrides=None):
-    """A whole sweep's folder, trained in this process: no Ray, and nothing sent to MLflow."""
+    """Run a whole sweep in this process, without Ray or MLflow."""
     from sweeps.exports.writer import write_best
     from sweeps.results.summarise import write_summary
     from sweeps.results.tables import write_tables

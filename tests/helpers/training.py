@@ -21,14 +21,14 @@ def pack_of(job, task):
 
 
 def plain_copy(pack, member=0):
-    """One member as an ordinary module."""
+    """Copy one member into an ordinary module."""
     network = copy.deepcopy(pack.network)
     network.load_state_dict(pack.state_dict(member))
     return network.train()
 
 
 def train(job, task, folder):
-    """Each trial's last report, and its whole curve."""
+    """Return each trial's last report, and its whole curve."""
     folder.mkdir(exist_ok=True)
     last, curves = {}, {trial: {} for trial in job.members}
     for reports in run_job(job, task, folder):
@@ -53,7 +53,7 @@ def train_here(scheduler, task, folder, workers=1):
 
 
 def saved(folder, trial):
-    """A checkpoint's tensors, less its history, which holds wall times."""
+    """Load a checkpoint's tensors without its history, which holds wall times."""
     return {k: v for k, v in load_file(checkpoint_path(folder, trial)).items() if k != "history"}
 
 

@@ -101,7 +101,7 @@ def test_a_cosine_schedule_lowers_rho_and_alpha_by_epoch_and_tau_by_step(digits,
     pack = pack_of(job_of("bl-just", params), digits)
     for k in range(1, K + 2):
         method.train_epoch(pack, digits, k)
-    by_epoch = [RATES[rate] * share for share in (1, 0.75, 0.25) for rate in ("rho", "alpha")]
+    by_epoch = [RATES[rate] * fraction for fraction in (1, 0.75, 0.25) for rate in ("rho", "alpha")]
     assert rates == pytest.approx([*by_epoch, RATES["tau"], RATES["tau"] / 2])
 
 

@@ -21,7 +21,7 @@ def own(name, params):
 
 
 def varied(name, **shared):
-    """Four members that differ in every per-member parameter, zeros included."""
+    """Return four members that differ in every per-member parameter, zeros included."""
     params = get_method(name).params
     members = []
     for index in range(4):

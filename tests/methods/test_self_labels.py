@@ -1,4 +1,4 @@
-"""The self-labelling lower loss, and the shares of labels that it aims for."""
+"""The self-labelling lower loss, and the label prior that it aims for."""
 
 import dataclasses
 
@@ -124,7 +124,7 @@ def test_it_beats_the_same_training_without_the_pool(digits, tmp_path):
     assert own < 0.75 * without
 
 
-def test_a_pool_with_other_shares_is_bent_less_by_a_lower_balance(digits, tmp_path):
+def test_a_pool_with_another_prior_is_bent_less_by_a_lower_balance(digits, tmp_path):
     pool = digits.dataset.unlabeled
     skewed = pool[(load_digits().target[pool] < 3) | (pool % 8 == 0)]
     task = Task(dataclasses.replace(digits.dataset, unlabeled=skewed), CPU)
@@ -145,16 +145,16 @@ def test_it_learns_to_transcribe(speech, tmp_path):
     ("counts", "expected"),
     [([5, 5], [0.5, 0.5]), ([11, 9], [0.5, 0.5]), ([90, 10], [0.89375, 0.10625])],
 )
-def test_shares_follow_the_labels_only_beyond_chance(speech, counts, expected):
-    labels, shares = label_prior(labelled_with(speech["transcribe"], np.repeat(["a", "b"], counts)))
-    assert (labels.tolist(), shares.tolist()) == (["a", "b"], pytest.approx(expected))
+def test_the_prior_follows_the_labels_only_beyond_chance(speech, counts, expected):
+    labels, prior = label_prior(labelled_with(speech["transcribe"], np.repeat(["a", "b"], counts)))
+    assert (labels.tolist(), prior.tolist()) == (["a", "b"], pytest.approx(expected))
 
 
 @given(labels=st.lists(st.integers(0, 9), min_size=1, max_size=300))
-def test_every_class_has_a_share_and_the_commonest_the_largest(digits, labels):
-    _, shares = label_prior(labelled_with(digits, labels))
-    assert (len(shares), shares.sum()) == (10, pytest.approx(1))
-    assert shares.min() > 0 and shares[np.bincount(labels).argmax()] == shares.max()
+def test_every_class_has_some_prior_and_the_commonest_the_largest(digits, labels):
+    _, prior = label_prior(labelled_with(digits, labels))
+    assert (len(prior), prior.sum()) == (10, pytest.approx(1))
+    assert prior.min() > 0 and prior[np.bincount(labels).argmax()] == prior.max()
 
 
 @pytest.mark.parametrize(
@@ -181,8 +181,8 @@ def test_offsets_settle_among_many_uneven_classes(digits):
     )
     task = Task(dataset, CPU)
     pack = pack_of(job_of("bl-just", OWN | {"balance": 10, "unlabeled_batch": 2}), task)
-    offsets, shares = pack.state["buffer/unsupervised.offsets"], []
+    offsets, prior = pack.state["buffer/unsupervised.offsets"], []
     for keyed in pack.phase("test", 1, [600]):
         pack.shared.lower_loss().batch(keyed, task)
-        shares.append(offsets.softmax(1)[0, 0].item())
-    assert 0.1 < min(shares[-100:]) <= max(shares[-100:]) < 0.3
+        prior.append(offsets.softmax(1)[0, 0].item())
+    assert 0.1 < min(prior[-100:]) <= max(prior[-100:]) < 0.3

@@ -88,12 +88,12 @@ def test_meta_semis_weights_equal_the_oracles(tasks, name):
     METHOD.train_epoch(pack, tasks[data], 1)  # while teacher and student agree, rounding decides
     decisions = []
     for live in pack.phase("test", 1, [4]):
-        labeled, everything, _ = METHOD.mix(live, tasks[data])
+        labeled, mixed, _ = METHOD.mix(live, tasks[data])
         network, state = plain_copy(pack), torch.get_rng_state()
-        decisions.append(METHOD.weigh(live, tasks[data], labeled, everything)[0])
+        decisions.append(METHOD.example_weights(live, tasks[data], labeled, mixed)[0])
         live.take_gradient()
         torch.set_rng_state(state)
-        assert torch.equal(decisions[-1], oracle(network, labeled, everything)[0])
+        assert torch.equal(decisions[-1], oracle(network, labeled, mixed)[0])
     assert 0 < torch.cat(decisions).mean() < 1
 
 

@@ -10,7 +10,7 @@ from benchmarks.peers import plain_conformer
 from tests.helpers.training import assert_close
 from trainables.models.conformer import Conformer
 from trainables.models.convolutional import Halve
-from trainables.models.layers import Dropout, log_softmax, within
+from trainables.models.layers import Dropout, length_mask, log_softmax
 
 
 @given(st.lists(st.integers(1, 120) | st.just(450), min_size=1, max_size=4))
@@ -23,7 +23,7 @@ def test_the_conformer_equals_one_that_computes_its_padding(lengths):
     results = []
     for network in (ours, plain):
         frames, kept = network(*given)
-        real = frames[within(kept, frames.shape[1])]
+        real = frames[length_mask(kept, frames.shape[1])]
         real.sin().mean().backward()
         results.append([real, kept, {name: w.grad for name, w in network.named_parameters()}])
     assert_close(*results, 1e-4)  # the positions are float32
@@ -36,12 +36,12 @@ def test_halving_without_a_gradient_is_max_pooling(height, width):
         assert torch.equal(Halve()(maps), max_pool2d(maps, 2))
 
 
-@pytest.mark.parametrize("share", [0.01, 0.1, 0.5, 0.9])
-def test_dropout_drops_its_share_at_random_and_keeps_the_mean(share):
+@pytest.mark.parametrize("fraction", [0.01, 0.1, 0.5, 0.9])
+def test_dropout_drops_its_fraction_at_random_and_keeps_the_mean(fraction):
     torch.manual_seed(0)
-    outputs = Dropout(share)(torch.ones(100_001, 7))
+    outputs = Dropout(fraction)(torch.ones(100_001, 7))
     dropped = (outputs == 0).double()
-    assert dropped.mean(0).tolist() == pytest.approx([share] * 7, abs=0.006)
+    assert dropped.mean(0).tolist() == pytest.approx([fraction] * 7, abs=0.006)
     assert outputs.mean() == pytest.approx(1, abs=0.02)
     assert_close(dropped.T.corrcoef(), torch.eye(7).double(), 0.02)
 

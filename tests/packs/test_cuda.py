@@ -31,7 +31,7 @@ MEMBERS = {
 @pytest.fixture
 def on_gpu(digits, pictures, speech, monkeypatch):
     GRAPHS.reset()
-    monkeypatch.setattr(cuda, "_PLAIN_CALLS", 3)
+    monkeypatch.setattr(cuda, "_EAGER_CALLS", 3)
     tasks = {"digits": digits, "pictures": pictures} | speech
     return lambda name: Task(tasks[name].dataset, torch.device("cuda"))
 
@@ -49,7 +49,7 @@ def test_replayed_passes_equal_plain_ones(on_gpu, tmp_path, name, method):
         assert [progress.state for progress in last.values()] == ["done"] * 2, last[0].traceback
     assert {(2, "predict"), (2, "supervised")} <= {key[1:3] for key in GRAPHS.kept}
     assert any(callable(key[0]) for key in GRAPHS.kept) == (data != "digits")  # the views
-    GRAPHS.give_up()
+    GRAPHS.disable()
     train(job, task, tmp_path / "plain")
     for folder in ("recorded", "replayed"):
         for trial in (0, 1):
@@ -134,7 +134,7 @@ def test_each_lower_loss_in_pieces_equals_plain_passes(on_gpu, tmp_path, loss):
     for folder in ("replayed", "plain"):
         last, _ = train(job, on_gpu("transcribe"), tmp_path / folder)
         assert [progress.state for progress in last.values()] == ["done"] * 2, last[0].traceback
-        assert GRAPHS.give_up() == (folder == "replayed")
+        assert GRAPHS.disable() == (folder == "replayed")
     assert_close(saved(tmp_path / "replayed", 1), saved(tmp_path / "plain", 1), 1e-7)
 
 

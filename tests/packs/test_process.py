@@ -1,17 +1,26 @@
-import subprocess
+import resource
 import sys
 
-PROGRAM = """
+import pytest
 import torch
-from trainables.process import configure_torch
 
-configure_torch(1)
-a, b = torch.randn(2, 8, 256, 256)
-print(((a @ b).double() - a.double() @ b.double()).abs().max().item())
-"""
+from trainables.process import configured_torch
 
 
 def test_a_workers_matmul_keeps_float32_precision():
     """Rounding the factors to bfloat16 would be out by about 0.2."""
-    error = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, check=True).stdout
-    assert float(error) < 1e-3
+    a, b = torch.randn(2, 8, 256, 256)
+    with configured_torch(1):
+        assert ((a @ b).double() - a.double() @ b.double()).abs().max() < 1e-3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU OpenMP")
+def test_threads_sleep_between_operations_though_pytorch_is_already_imported():
+    """A thread that spins never gives up its core, and one that sleeps does so each time."""
+    values = torch.ones(1 << 17)
+    with configured_torch(2):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+        for _ in range(500):
+            values.add_(sum(range(5000)))
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before > 250
+    assert torch.get_num_threads() == 1

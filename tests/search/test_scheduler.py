@@ -85,7 +85,7 @@ def test_trials_of_a_dying_worker_are_retried_then_split_then_failed(tmp_path):
     while job := scheduler.next_job():
         if 2 in job.members:
             sizes.append(len(job.members))
-            scheduler.lose(job, "killed")
+            scheduler.report_lost(job, "killed")
         else:
             scheduler.report(job, answer(job, tmp_path))
     assert sizes == [4, 4, 1]
@@ -133,7 +133,7 @@ def test_a_death_frees_only_the_trials_that_the_job_still_has(tmp_path):
     first = scheduler.next_job()
     scheduler.report(first, answer(first, tmp_path)[:2])
     second = scheduler.next_job()
-    scheduler.lose(first, "killed")
+    scheduler.report_lost(first, "killed")
     assert (list(second.members), list(scheduler.next_job().members)) == ([0, 1], [2, 3])
     assert scheduler.next_job() is None
 
@@ -164,3 +164,11 @@ def test_any_value_of_a_factorys_setting_reaches_the_table(tmp_path):
     drive(scheduler, tmp_path)
     write_tables(record, Folder(tmp_path))
     assert json.dumps(layers[0]) in {trial["model.layers"] for trial in table_of(tmp_path)}
+
+
+def test_asking_whether_a_sweep_has_finished_creates_no_trial(tmp_path):
+    drive(open_scheduler(tmp_path)[0], tmp_path)
+    scheduler, record = open_scheduler(tmp_path, {"search.confirm": True})
+    assert (scheduler.finished, len(record.trials)) == (False, 8)
+    scheduler.advance_stages()
+    assert (scheduler.finished, len(record.trials)) == (False, 8 + 9)

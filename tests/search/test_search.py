@@ -261,12 +261,12 @@ def whole_journal(tmp_path_factory):
     return (folder / "journal.log").read_bytes()
 
 
-@given(share=st.floats(0, 1))
+@given(fraction=st.floats(0, 1))
 def test_a_journal_cut_at_any_byte_resumes_to_the_exact_count(
-    tmp_path_factory, whole_journal, share
+    tmp_path_factory, whole_journal, fraction
 ):
     folder = tmp_path_factory.mktemp("cut")
-    (folder / "journal.log").write_bytes(whole_journal[: int(share * len(whole_journal))])
+    (folder / "journal.log").write_bytes(whole_journal[: int(fraction * len(whole_journal))])
     scheduler, record = open_scheduler(folder, DEFAULT_SEARCH | {"search.trials": 16})
     ended = {n: trial for n, trial in record.trials.items() if trial.state != "running"}
     trained = {n for job in drive(scheduler, folder) if not job.test for n in job.members}

@@ -86,7 +86,7 @@ def test_a_lease_that_is_being_renewed_is_refused(tmp_path):
 
 
 def test_a_node_that_sees_other_files_fails_the_probe(tmp_path):
-    probe = NodeProbe.lay(StoragePath.of(tmp_path / "mount"))
+    probe = NodeProbe.create(StoragePath.of(tmp_path / "mount"))
     probe.check()
     (tmp_path / "mount").rename(tmp_path / "only the head's")
     with pytest.raises(OSError, match="every node can read and write"):
@@ -129,19 +129,19 @@ def test_a_worker_must_fit_on_one_node():
     prepared = prepare(load_spec(QUICK, {"search.trials": 64}))
     found = allocate(prepared, [Node(0, 0), Node(32, 0), Node(4, 2), Node(16, 1)], shared=True)
     assert (found.workers, found.cpus, found.gpus) == (3, 2, 1)
-    assert found.room([Node(8, 8), Node(1, 1)]) == 4
+    assert found.workers_that_fit([Node(8, 8), Node(1, 1)]) == 4
 
 
 def test_only_an_autoscaling_cluster_is_waited_for(monkeypatch, capsys):
-    """Ray's answers are given here, for its simulated autoscaler stops every Ray on the machine."""
+    """Ray's answers are given here, since its fake autoscaler stops every Ray on the machine."""
     nodes = {"head": Node(2, 0)}
-    monkeypatch.setattr(capacity, "_present", lambda: nodes)
+    monkeypatch.setattr(capacity, "_live_nodes", lambda: nodes)
     monkeypatch.setattr(capacity.ClusterCapacity, "_exchange", lambda _, own: {"sweep": own})
     prepared = prepare(load_spec(QUICK, {"id": "sweep", "resources.gpus_per_worker": 1}))
-    monkeypatch.setattr(capacity, "_possible", list)
+    monkeypatch.setattr(capacity, "_possible_nodes", list)
     with pytest.raises(InputError, match=r"1 GPU, but 2 core\(s\) and 0 GPU"):
         capacity.ClusterCapacity(prepared, PlainView())
-    monkeypatch.setattr(capacity, "_possible", lambda: [Node(4, 1)] * 3)
+    monkeypatch.setattr(capacity, "_possible_nodes", lambda: [Node(4, 1)] * 3)
     growing = capacity.ClusterCapacity(prepared, PlainView())
     growing.refresh()
     assert growing.workers == 3

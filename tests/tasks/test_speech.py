@@ -19,7 +19,7 @@ sentences = st.lists(st.text("abc", min_size=1, max_size=3), min_size=1, max_siz
 
 
 def spelling(texts):
-    """Outputs that spell each text, with blanks, repeats and rubbish in the padding."""
+    """Make outputs that spell each text, with blanks, repeats and rubbish in the padding."""
     rows = [[n for c in text for n in (0, *[CHARACTERS.index(c) + 1] * 2)] for text in texts]
     padded = torch.tensor([row + [2] * (60 - len(row)) for row in rows])
     return one_hot(padded, 5).float()[None], torch.tensor([len(row) for row in rows])
@@ -32,7 +32,7 @@ def test_wer_and_cer_agree_with_jiwer(pairs):
     objective, labels = Transcription(CHARACTERS), np.array(references, dtype=object)
     assert objective.decode(spelling(guesses)) == [guesses]
     for metric, expected in (("wer", jiwer.wer), ("cer", jiwer.cer)):
-        _, sizes = objective.weigh(Split(np.arange(len(labels)), labels), metric)
+        _, sizes = objective.metric_weights(Split(np.arange(len(labels)), labels), metric)
         rate = objective.mistakes(spelling(guesses), labels, metric).sum() / sizes.sum()
         assert rate == pytest.approx(expected(references, guesses))
 

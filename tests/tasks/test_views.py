@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers.training import assert_close, job_of, pack_of
-from trainables.models.layers import within
+from trainables.models.layers import length_mask
 from trainables.tasks.augment import clip_view, image_view, table_view
 
 lengths_of_clips = st.lists(st.integers(1, 300), min_size=1, max_size=6).map(torch.tensor)
@@ -30,18 +30,18 @@ def test_a_clips_view_fits_its_length_and_ignores_padding(lengths, strength):
     frames, views = torch.ones(len(lengths), int(lengths.max()), 8), []
     for filler in (0, 9):
         torch.manual_seed(0)
-        padded = frames.masked_fill(~within(lengths, frames.shape[1])[..., None], filler)
+        padded = frames.masked_fill(~length_mask(lengths, frames.shape[1])[..., None], filler)
         views.append(clip_view(padded, lengths, strength))
     view, new = views[0]
     assert_close(*views)
     assert 1 <= new.min() <= new.max() <= view.shape[1] <= 2.1 * frames.shape[1] + 1
-    assert not view[~within(new, view.shape[1])].any()
+    assert not view[~length_mask(new, view.shape[1])].any()
 
 
 def test_the_faintest_view_of_a_clip_is_the_clip():
     torch.manual_seed(0)
     lengths = torch.tensor([30, 17])
-    frames = torch.randn(2, 30, 8) * within(lengths, 30)[..., None]
+    frames = torch.randn(2, 30, 8) * length_mask(lengths, 30)[..., None]
     view, new = clip_view(frames, lengths, 1e-9)
     assert_close((view, new), (frames, lengths), 1e-4)
 

@@ -50,13 +50,13 @@ def load_dataset(settings: DataSettings, cache: Cache, stride: Stride = lambda _
     if not contents or dataset.kind != "table":
         return dataset
     # Stored specs and exports hold the settled settings, so those must find the same entry.
-    key = _table_key(contents, settled(settings, dataset))
+    key = _table_key(contents, resolved_settings(settings, dataset))
     entry = cache.get(key) or cache.add(key, lambda entry: save_table(dataset, entry))
     cache.alias(_table_key(contents, settings), key)
     return open_table(entry)
 
 
-def settled(settings: DataSettings, dataset: Dataset) -> DataSettings:
+def resolved_settings(settings: DataSettings, dataset: Dataset) -> DataSettings:
     """Return equivalent settings with the inferred target and validation size filled in."""
     validation = settings.validation or len(dataset.validation)
     return settings.model_copy(

@@ -28,7 +28,7 @@ def _held_out(value: Any) -> int | float | str:
     is_whole_float = type(value) is float and value > 1 and value.is_integer()
     if is_whole_float or (type(value) is int and value >= 1):
         return int(value)
-    raise ValueError("should be a count of rows, a share between 0 and 1, or a path")
+    raise ValueError("should be a count of rows, a fraction between 0 and 1, or a path")
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(no_credentials)]

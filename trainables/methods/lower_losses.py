@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.models.layers import frames_at, log_softmax, within
+from trainables.models.layers import frames_at, length_mask, log_softmax
 from trainables.models.network import ExampleHead, FrameHead, LastFrameHead
 from trainables.packs.batch import Batch
 from trainables.packs.descent import Term
@@ -63,7 +63,7 @@ class SelfLabels(LowerLoss):
         plain, known = task.unlabeled(pack), task.known_labels
         scores = [
             task.objective.likelihoods(pack.predict(piece), known.targets)
-            for piece in plain.pieces(pack.shared.micro_batch)
+            for piece in plain.micro_batches(pack.shared.micro_batch)
         ]
         offsets = pack.buffer("unsupervised", "offsets")
         probabilities = log_softmax(torch.cat(scores, 1) + offsets[:, None]).exp()
@@ -112,7 +112,7 @@ class BestRq(LowerLoss):
         starts = torch.rand(frames.shape[:2], device=frames.device) < params.mask_start
         begun = functional.pad(starts.cumsum(1), (params.mask_span, 0))
         masked = begun[:, params.mask_span :] > begun[:, : -params.mask_span]
-        masked &= within(lengths, frames.shape[1])
+        masked &= length_mask(lengths, frames.shape[1])
         noise = 0.1 * torch.randn(frames.shape[2], device=frames.device).to(frames.dtype)
         corrupted = batch.with_inputs(torch.where(masked[..., None], noise, frames))
         logits, out_lengths = pack.forward(corrupted, head="unsupervised")
@@ -121,7 +121,7 @@ class BestRq(LowerLoss):
         positions = torch.arange(logits.shape[2], device=frames.device)
         middles = (2 * positions + 1) * lengths[:, None] // (2 * out_lengths[:, None])
         middles = middles.minimum(lengths[:, None] - 1)
-        scored = masked.gather(1, middles) & within(out_lengths, logits.shape[2])
+        scored = masked.gather(1, middles) & length_mask(out_lengths, logits.shape[2])
         around = middles[..., None] + torch.arange(self._STACKED, device=frames.device) - 1
         codes = self._codes(frames_at(frames, lengths, around).flatten(2), params.codes)
         index = codes.expand(len(logits), -1, -1)[..., None]
@@ -158,7 +158,7 @@ class Cpc(LowerLoss):
         past = frames_at(frames, batch.lengths, starts + torch.arange(self._CONTEXT, device=device))
         ahead = starts + context[..., None] + torch.arange(self._AHEAD, device=device)
         future = frames_at(frames, batch.lengths, ahead).flatten(0, 1)
-        past = past.flatten(0, 1) * within(context.flatten(), self._CONTEXT)[..., None]
+        past = past.flatten(0, 1) * length_mask(context.flatten(), self._CONTEXT)[..., None]
 
         guesses = pack.forward(Batch(past, lengths=context.flatten()), head="unsupervised")
         guesses = guesses.unflatten(2, future.shape[1:]) * future.shape[2] ** -0.5

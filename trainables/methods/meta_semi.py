@@ -65,21 +65,21 @@ class MetaSemi(Method):
     def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:
         length = pack.shared.steps_per_epoch
         for step, live in enumerate(pack.phase("meta", epoch, [length] * len(pack))):
-            labeled, everything, unlabeled = self.mix(live, task)
-            kept = self.weigh(live, task, labeled, everything).sum(1)
+            labeled, mixed, unlabeled = self.mix(live, task)
+            kept = self.example_weights(live, task, labeled, mixed).sum(1)
             live.scale_gradient(1 / kept.clamp(min=1))
             if any(params.consistency for params in live.params):
                 live.accumulate(_consistency_loss, unlabeled, live.scalar("consistency"))
             live.step(live.scalar("lr") * pack.shared.decay(epoch, step), only=kept > 0)
             live.update_average(live.scalar("teacher_decay"))
-            live.record("kept", kept / len(everything))
+            live.record("kept", kept / len(mixed))
 
     def mix(self, pack: Pack, task: Task) -> tuple[Batch, Batch, Batch]:
         """Return X̃ (the MixUp of X), Ũ (the MixUp of X ∪ U), and U with the teacher's labels."""
         labeled = task.labeled(pack)
         labeled = labeled.with_targets(labeled.labels.expand(len(pack), -1, -1))
         plain = task.unlabeled(pack)
-        unlabeled = task.view(pack, plain).with_targets(self.teach(pack, task, plain))
+        unlabeled = task.view(pack, plain).with_targets(self.teacher_labels(pack, task, plain))
         lambdas = pack.sample(lambda rng, params: rng.beta(params.beta, params.beta, 2)).T
         first, second = (
             batch.mixup(pack.rng.permutation(len(batch)), lam)
@@ -87,19 +87,19 @@ class MetaSemi(Method):
         )
         return first, second, unlabeled
 
-    def teach(self, pack: Pack, task: Task, plain: Batch) -> Tensor:
+    def teacher_labels(self, pack: Pack, task: Task, plain: Batch) -> Tensor:
         """Return the teacher's class probabilities ``[P, B, C]`` for unaugmented examples."""
         temperature = pack.scalar("teacher_temperature")[:, None, None]
         return task.log_softmax(pack.predict(plain, averaged=True) / temperature).exp()
 
-    def weigh(self, pack: Pack, task: Task, labeled: Batch, everything: Batch) -> Tensor:
+    def example_weights(self, pack: Pack, task: Task, labeled: Batch, mixed: Batch) -> Tensor:
         """Return Ũ's 0/1 weights w ``[P, B]``, and leave the gradient of Σ w_j·ℓ_j in the pack."""
         with pack.frozen_batch_norm():
             pack.record("supervised_loss", pack.accumulate(task.supervised_loss, labeled))
         direction = pack.take_gradient()
-        weights = pack.tensor(np.zeros((len(pack), len(everything))))
+        weights = pack.tensor(np.zeros((len(pack), len(mixed))))
         total, start = weights.sum(1), 0
-        for piece in everything.pieces(pack.shared.micro_batch):
+        for piece in mixed.micro_batches(pack.shared.micro_batch):
             logits, jvp = pack.forward_with_jvp(direction, piece)
             log_probabilities = task.log_softmax(logits)
             alignment = ((log_probabilities.detach().exp() - piece.labels) * jvp).sum(-1)

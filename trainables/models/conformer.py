@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.models.layers import SOFTMAX_LANES, Dropout, within
+from trainables.models.layers import SOFTMAX_LANES, Dropout, length_mask
 
 _SHORT_CLIP_FRAMES = 128
 _ROWS_MULTIPLE = 32
@@ -61,13 +61,13 @@ class Conformer(nn.Module):
 
     def forward(self, frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Map ``[B, T, mels]`` to ``[B, ceil(T / stride), width]``, and return the new lengths."""
-        frames = frames * within(lengths, frames.shape[1])[..., None]
+        frames = frames * length_mask(lengths, frames.shape[1])[..., None]
         frames = functional.pad(frames, (0, 0, 0, -frames.shape[1] % self.stride))
         hidden = self.embed(frames.reshape(len(frames), -1, frames.shape[2] * self.stride))
         lengths = (lengths + self.stride - 1) // self.stride
         positions = _positions(hidden.shape[1], hidden.shape[2], frames.device)
         hidden = hidden + positions.to(hidden.dtype)
-        layout = _Frames(within(lengths, hidden.shape[1]))
+        layout = _Frames(length_mask(lengths, hidden.shape[1]))
         rows = layout.rows(hidden)
         for block in self.blocks:
             rows = block(rows, layout)

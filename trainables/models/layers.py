@@ -47,7 +47,7 @@ def log_softmax(scores: Tensor) -> Tensor:
     return scores.log_softmax(-1)
 
 
-def within(lengths: Tensor, frames: int) -> Tensor:
+def length_mask(lengths: Tensor, frames: int) -> Tensor:
     """Return a mask ``[B, frames]`` that is true on a clip's frames and false on its padding."""
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
 

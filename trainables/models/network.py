@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainables.models.layers import Linear, within
+from trainables.models.layers import Linear, length_mask
 
 
 class Network(nn.Module):
@@ -30,7 +30,7 @@ class ExampleHead(Linear):
     def forward(self, features: Any) -> Tensor:
         if not isinstance(features, Tensor):
             frames, lengths = features
-            mask = within(lengths.to(frames.device), frames.shape[1])[..., None]
+            mask = length_mask(lengths.to(frames.device), frames.shape[1])[..., None]
             features = (frames * mask).sum(1) / mask.sum(1)
         return super().forward(features)
 

@@ -46,7 +46,7 @@ class Batch:
     def with_targets(self, targets: Tensor) -> Batch:
         return Batch(self.inputs, targets, self.lengths, self.per_member)
 
-    def pieces(self, size: int | None) -> Iterator[Batch]:
+    def micro_batches(self, size: int | None) -> Iterator[Batch]:
         """Yield micro-batches of nearly equal size, each of at most ``size`` examples."""
         if size is None or len(self) <= size:
             yield self

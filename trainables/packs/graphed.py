@@ -68,8 +68,8 @@ class GraphedNetwork(StackedNetwork):
             for part, gradient in recorded.gradients.items():
                 self._add_gradient(part, [(self._gradient[f"gradient/{part}"], gradient)])
 
-    def forget_gradient(self) -> None:
-        super().forget_gradient()
+    def zero_grad(self) -> None:
+        super().zero_grad()
         _pending.pop(self, None)
 
     def _pass(
@@ -111,14 +111,14 @@ class GraphedNetwork(StackedNetwork):
         if (first := forward()[0]).requires_grad:
             recorded.grad_output = first.new_zeros(first.shape)
             stand_in._backpropagate(first, recorded.grad_output)
-            stand_in.forget_gradient()
+            stand_in.zero_grad()
         with captured(recorded.forward, pool):
             outputs = forward()
         if recorded.grad_output is not None:
             with captured(recorded.backward, recorded.forward.pool()):
                 stand_in._backpropagate(outputs[0], recorded.grad_output)
             recorded.gradients = stand_in.gradients()
-            stand_in.forget_gradient()
+            stand_in.zero_grad()
         recorded.outputs = tuple(output.detach() for output in outputs)
         return recorded
 

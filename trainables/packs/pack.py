@@ -142,7 +142,7 @@ class Pack(GraphedNetwork):
     ) -> Tensor:
         """Accumulate the gradient of ``weight`` times a batch-mean loss, and return that loss."""
         total: Any = 0
-        for piece in batch.pieces(self.shared.micro_batch):
+        for piece in batch.micro_batches(self.shared.micro_batch):
             part = loss(self, piece)
             if piece is not batch:
                 part = part * (len(piece) / len(batch))
@@ -170,7 +170,7 @@ class Pack(GraphedNetwork):
         for part, gradient in gradients.items():
             slots = {slot: self.state[f"{slot}/{part}"] for slot in optimizer.slots}
             optimizer.update(self.state[f"weights/{part}"], gradient, slots, step)
-        self.forget_gradient()
+        self.zero_grad()
 
     def record(self, name: str, values: Tensor) -> None:
         """Record each member's value of a curve. An epoch's point is the mean of its records."""

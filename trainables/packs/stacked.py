@@ -84,7 +84,7 @@ class StackedNetwork:
     def _try_forward_mode(self, direction: Tensors, batch: Batch) -> bool:
         devices = [self.device] * (self.device.type == "cuda")
         with self.frozen_batch_norm(), torch.random.fork_rng(devices):
-            sample = next(batch.pieces(4))
+            sample = next(batch.micro_batches(4))
             try:
                 forward_mode(
                     lambda weights: self._logits(weights, sample), self._weights, direction
@@ -124,7 +124,7 @@ class StackedNetwork:
             elif gradient is not None:
                 view.add_(gradient)
 
-    def forget_gradient(self) -> None:
+    def zero_grad(self) -> None:
         self._touched.clear()
 
     def gradients(self) -> Tensors:
@@ -141,7 +141,7 @@ class StackedNetwork:
             key: gradient.clone() if part in self._touched else torch.zeros_like(gradient)
             for part, (key, gradient) in zip(self.layout.sizes, self._gradient.items(), strict=True)
         }
-        self.forget_gradient()
+        self.zero_grad()
         return taken
 
     @contextmanager

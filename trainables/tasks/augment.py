@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from trainables.models.layers import frames_at, within
+from trainables.models.layers import frames_at, length_mask
 
 # These magnitudes apply at strength 1. Light and timbre are in standard deviations, and the rest
 # are fractions or logs of ratios.
@@ -84,7 +84,7 @@ def clip_view(frames: Tensor, lengths: Tensor, strength: float) -> tuple[Tensor,
     cosines = torch.cos(orders * (centres + 1) * math.pi / 2)
     frames += torch.randn(count, 1, 4, device=frames.device) @ cosines * (_TIMBRE * strength)
     bands = _span_mask(torch.full_like(lengths, mels), mels, 2, _BAND * strength)
-    kept = within(lengths, longest) & ~_span_mask(lengths, longest, 2, _STRETCH * strength)
+    kept = length_mask(lengths, longest) & ~_span_mask(lengths, longest, 2, _STRETCH * strength)
     return frames * kept[..., None] * ~bands[:, None], lengths
 
 

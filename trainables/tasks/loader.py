@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trainables.data.mapped import MappedArray
-from trainables.models.layers import within
+from trainables.models.layers import length_mask
 from trainables.packs.batch import Batch, to_device
 
 _FRACTION_OF_FREE_MEMORY = 0.25
@@ -67,7 +67,7 @@ class BatchLoader:
             longest = _padded_length(longest)
         index = np.minimum(starts[:, None] + np.arange(longest), ends[:, None] - 1)
         frames, lengths = self._gather(index, dtype), to_device(ends - starts, self._device)
-        return Batch(frames.mul_(within(lengths, frames.shape[1])[..., None]), lengths=lengths)
+        return Batch(frames.mul_(length_mask(lengths, frames.shape[1])[..., None]), lengths=lengths)
 
     def _gather(self, index: NDArray[Any], dtype: torch.dtype) -> Tensor:
         if self._resident is None:

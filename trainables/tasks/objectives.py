@@ -26,7 +26,7 @@ class Objective(Protocol):
     def mistakes(self, outputs: Any, labels: NDArray[Any], metric: str) -> NDArray[Any]:
         """Return each member's number of errors on each example, ``[P, B]``."""
 
-    def weigh(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    def metric_weights(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return each example's weight for errors, and its size in the metric's denominator."""
 
 
@@ -51,7 +51,7 @@ class Classification:
     def mistakes(self, outputs: Tensor, labels: NDArray[Any], metric: str) -> NDArray[Any]:
         return np.asarray(outputs.argmax(-1).cpu().numpy() != labels)
 
-    def weigh(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    def metric_weights(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
         weights = np.ones(len(split))
         if metric == "balanced_error":
             counts = np.bincount(split.labels)

@@ -107,7 +107,7 @@ class Task:
             outputs = pack.predict(batch, averaged=params.scores_average())
             totals.append(self.objective.losses(outputs, batch.labels).sum(1))
             mistakes.append(self.objective.mistakes(outputs, labels, metric))
-        weights, sizes = self.objective.weigh(split, metric)
+        weights, sizes = self.objective.metric_weights(split, metric)
         losses = (torch.stack(totals).sum(0) / len(split)).tolist()
         weighted = np.concatenate(mistakes, 1) * weights
         return [Score(row, sizes, loss) for row, loss in zip(weighted, losses, strict=True)]

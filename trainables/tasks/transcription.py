@@ -64,7 +64,7 @@ class Transcription:
             distances.append([Levenshtein.distance(r, _tokens(t, metric)) for r, t in pairs])
         return np.array(distances)
 
-    def weigh(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    def metric_weights(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
         return np.ones(len(split)), np.array([len(_tokens(t, metric)) for t in split.labels], float)
 
 
