@@ -127,7 +127,7 @@ def contend(case):
 
 def report(paths, seeds, sets):
     print(
-        "| Data | Method | Search | Steps, fraction of TPE's | Test error, % | Against TPE, points |"
+        "| Data | Method | Search | Steps over TPE's | Test error, % | Against TPE, points |"
     )
     print("| --- | --- | --- | --- | --- | --- |")
     for name, method in product(sets, METHODS):

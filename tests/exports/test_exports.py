@@ -245,7 +245,7 @@ def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path):
 
 
 def environment_of(requirements, folder):
-    """Make a Python that has these packages and what they need, linked from ours, and nothing else."""
+    """Make a Python with only these packages and their dependencies, linked from ours."""
     venv.create(folder, symlinks=True)
     [packages], seen = folder.glob("lib/*/site-packages"), set()
     waiting = [Requirement(line) for line in requirements.read_text().split()]
