@@ -14,7 +14,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: setup
 	$(BIN)/semisweep run digits-bl-just
 
+# The tests start hundreds of processes, and each would otherwise compile what it imports.
 test: setup
+	$(BIN)/python -m compileall -q sweeps trainables dashboards
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: setup

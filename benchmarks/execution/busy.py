@@ -33,5 +33,7 @@ def seconds(data, variables, rivals):
 
 if __name__ == "__main__":
     for name, variables in THREADS.items():
-        quiet, busy = (seconds(Path(sys.argv[1]).absolute(), variables, n) for n in (0, os.cpu_count()))
+        quiet, busy = (
+            seconds(Path(sys.argv[1]).absolute(), variables, n) for n in (0, os.cpu_count())
+        )
         print(f"| {name} | {quiet:.1f} | {busy:.1f} | {busy / quiet:.1f}x |", flush=True)

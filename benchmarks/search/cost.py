@@ -126,9 +126,7 @@ def contend(case):
 
 
 def report(paths, seeds, sets):
-    print(
-        "| Data | Method | Search | Steps over TPE's | Test error, % | Against TPE, points |"
-    )
+    print("| Data | Method | Search | Steps over TPE's | Test error, % | Against TPE, points |")
     print("| --- | --- | --- | --- | --- | --- |")
     for name, method in product(sets, METHODS):
         runs = [{} for _ in seeds]

@@ -152,6 +152,7 @@ class _JobSearcher(Searcher):
                 self._idle.add(trial_id)
                 return {"rest": min(_REST_SECONDS * workers, 1.0)}
         if not self._jobs:
+            self._idle_since = None  # which releases the idle workers
             return Searcher.FINISHED
         return {"retire": True} if self._has_spare else None
 

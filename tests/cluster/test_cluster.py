@@ -210,7 +210,12 @@ def test_a_gpu_is_shared_in_fractions(cluster):
 def test_a_sweep_whose_head_is_lost_resumes_on_a_new_cluster(stack, cluster, tmp_path):
     servers, variables = stack[0], stack[0].variables("head") | {"RAY_AUTH_TOKEN": cluster.token}
     resources = {"pack": 2, "gpus_per_worker": 0}  # Ray may still list a node that has gone
-    spec = spec_file(tmp_path, params={"epochs": 40}, search={"trials": 6}, resources=resources)
+    spec = spec_file(
+        tmp_path,
+        params={"epochs": 40, "n1": 2, "n2": 20},
+        search={"trials": 6},
+        resources=resources,
+    )
     sweep = succeeds("submit", spec, "--address", cluster.address).strip()
     wait_until(lambda: '"state":1' in journal(cluster, sweep))
     cluster.kill()

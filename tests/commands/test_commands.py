@@ -23,7 +23,11 @@ from tests.helpers.sweeps import (
     wait_until,
 )
 
-SLOW = {"params": {"epochs": 40}, "search": {"trials": 6}, "resources": {"pack": 2}}
+SLOW = {
+    "params": {"epochs": 40, "n1": 2, "n2": 20},
+    "search": {"trials": 6},
+    "resources": {"pack": 2},
+}
 
 
 def has_a_complete_trial(folder):

@@ -161,7 +161,9 @@ def test_check_shows_splits_space_and_time(home):
     assert not home.exists()
 
 
-def test_python_callers_run_and_extend_in_one_process(capsys):
+def test_python_callers_run_and_extend_in_one_process(capsys, monkeypatch):
+    # An idle worker must be released when the last job ends, and not by this timeout.
+    monkeypatch.setattr("sweeps.execution.tune_bridge._WARM_SECONDS", 1e9)
     environment, handler = dict(os.environ), signal.getsignal(signal.SIGTERM)
     wild = {"method": "meta-semi", "params": {"epochs": 2, "lr": [0.1, 1e30]}}
     first = sweeps.run(QUICK | wild, overrides={"search.sampler": "random"}, quiet=True)
@@ -191,7 +193,12 @@ def test_no_usable_trial_exits_1_with_the_reason(tmp_path):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
     out, journal = tmp_path / "out", tmp_path / "out/journal.log"
-    spec = spec_file(tmp_path, params={"epochs": 40}, search={"trials": 6}, resources={"pack": 2})
+    spec = spec_file(
+        tmp_path,
+        params={"epochs": 40, "n1": 2, "n2": 20},
+        search={"trials": 6},
+        resources={"pack": 2},
+    )
     with psutil.Popen([*COMMAND, "run", spec, "--out", out], start_new_session=True) as driver:
         wait_until(lambda: journal.exists() and b'"state":1' in journal.read_bytes())
         family = driver.children(recursive=True)
