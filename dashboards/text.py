@@ -1,8 +1,19 @@
 """Formats a sweep's plan, state and outcome as lines of plain text."""
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+_MAX_LISTED = 80
+_ROLES = {
+    "input": "Input",
+    "segment": "Segments",
+    "group": "Group",
+    "number": "Numbers",
+    "category": "Categories",
+    "left out": "Left out",
+}
 
 
 def duration(seconds: float) -> str:
@@ -41,10 +52,38 @@ def describe_data(sizes: Mapping[str, int], content: str) -> str:
     )
 
 
+def listed(items: Sequence[str], separator: str = ", ") -> str:
+    more = len(items) - _MAX_LISTED
+    return separator.join(items[:_MAX_LISTED]) + f" and {more:,} more" * (more > 0)
+
+
+def describe_reading(reading: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a line for the classes, and one for each role that a column has."""
+    counts = [f"{_name(name)} ({count:,})" for name, count in reading["classes"].items()]
+    target = f"Classes, with their rows: {listed(counts)}" if counts else "It holds transcripts."
+    yield f"Target: {_name(reading['target'])}. {target}"
+    if reading["no_label"]:
+        yield f"No label: {listed(list(map(_name, reading['no_label'])))}"
+    for role, title in _ROLES.items():
+        by_detail = defaultdict(list)
+        for column in (column for column in reading["columns"] if column["role"] == role):
+            by_detail[column["detail"]].append(_name(column["name"]))
+        groups = [listed(names) + f" ({why})" * bool(why) for why, names in by_detail.items()]
+        if groups:
+            yield f"{title}: {listed(groups, '; ')}"
+
+
+def _name(text: str) -> str:
+    """Quote a user's name if it could be misread in a list, or holds a terminal's codes."""
+    return text if text.isprintable() and "," not in text and len(text) <= 60 else repr(text[:60])
+
+
 def describe_plan(plan: Mapping[str, Any]) -> Iterator[str]:
     yield f"{plan['name']}: {describe_budgets(plan['trials'])}. The spec and data are valid."
     yield describe_data(plan["splits"], plan["content"])
+    yield from describe_reading(plan["reading"])
     yield from plan["notes"]
+    yield from (f"warning: {warning}" for warning in plan["warnings"])
     yield f"Model: {assignments(plan['model'])}"
     yield "Searched:" if plan["searched"] else "Searched: nothing"
     width = max(map(len, plan["searched"]), default=0)

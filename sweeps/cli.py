@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -221,6 +222,7 @@ def predict(
     assignments: SetOption = None,
 ) -> None:
     """Write a prediction for each row, image or clip, in input order."""
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     print(sweeps.predict(export, data, out=out, overrides=_overrides(assignments)))
 
 

@@ -2,7 +2,9 @@
 
 import difflib
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+MAX_LISTED = 8
 
 
 class InputError(ValueError):
@@ -28,3 +30,10 @@ def choices(found: object, allowed: Iterable[str]) -> str:
     hint = f"Did you mean {by_lower[near[0]]!r}? " if near else ""
     more = f" and {len(names) - 40} more" if len(names) > 40 else ""
     return f"{hint}Allowed: {', '.join(names[:40])}{more}."
+
+
+def several(problems: Sequence[str], count: int, noun: str) -> InputError:
+    """Return one error that lists the first few of ``count`` problems."""
+    more = count - min(len(problems), MAX_LISTED)
+    total = [f"{count:,} {noun} in all{f', {more:,} of them not listed' * bool(more)}."]
+    return InputError("\n".join([*problems[:MAX_LISTED], *total * (count > 1)]))

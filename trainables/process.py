@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
@@ -50,7 +51,19 @@ def _stop_openmp_spinning() -> None:
     torch.ones(1 << 16)
 
 
+@cache
 def _onednn_keeps_float32() -> bool:
-    """The switch permits rounding to bfloat16, which x86 does only with AMX."""
+    """The switch permits rounding to bfloat16. oneDNN is known to do that only with AMX, and
+    since that could change, a few products are checked too."""
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return has_avx512 and not torch.cpu._is_amx_tile_supported()
+    if not has_avx512 or torch.cpu._is_amx_tile_supported():
+        return False
+    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+    try:
+        # Only the full 24 bits of float32 can tell this number from 1.
+        shapes, value = ((64, 64), (256, 256), (8, 128, 128)), 1 + 2**-20
+        factors = [(torch.full(s, value), torch.eye(s[-1]).expand(s).contiguous()) for s in shapes]
+        return all(torch.equal(a @ identity, a) for a, identity in factors)
+    finally:
+        matmul.fp32_precision = before

@@ -7,6 +7,7 @@ from typing import Any
 
 from ray import tune
 
+from trainables.data.cache import UnwritableCache
 from trainables.garbage import gc_frozen_imports
 from trainables.jobs import Progress
 from trainables.worker_context import WorkerContext
@@ -27,7 +28,7 @@ class PackTrainable(tune.Trainable):
         self._checkpoints, self._max_pack_sizes = context.probe.checkpoints, dict[str, int]()
         try:
             self._load_task(context, threads, gpus)
-        except OSError as error:
+        except (OSError, UnwritableCache) as error:
             self._notes["storage_error"] = f"The node {socket.gethostname()} {error}"
         self.reset_config(config)
 

@@ -14,6 +14,7 @@ import torch
 
 from trainables import checkpoints
 from trainables.cuda import GRAPHS
+from trainables.errors import TrainingFailed
 from trainables.jobs import Job, Progress, checkpoint_path
 from trainables.methods import get_method
 from trainables.models import Factory, parse_model
@@ -27,6 +28,10 @@ Reports = Generator[list[Progress], None, None]
 
 class StorageError(OSError):
     """A checkpoint could not be written. That is no fault of the trial, which can be resumed."""
+
+
+class BrokenDevice(TrainingFailed):
+    """Every later CUDA call in this process would fail too, so its worker must be replaced."""
 
 
 def start_pack(
@@ -78,6 +83,8 @@ def run_job(
         except StorageError:
             raise
         except Exception as error:
+            if _has_broken_the_device(error, task.device):
+                raise BrokenDevice(f"The GPU failed: {_reason(error).splitlines()[0]}") from error
             left = list(training.histories)
             if _is_out_of_memory(error) and GRAPHS.disable():
                 waiting.append(left)
@@ -101,6 +108,19 @@ def _memory_key(job: Job) -> str:
 def _is_out_of_memory(error: Exception) -> bool:
     on_cpu = "can't allocate memory" in str(error)
     return on_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
+def _has_broken_the_device(error: Exception, device: torch.device) -> bool:
+    """A library may report a sticky error in words of its own, so the device is tried as well."""
+    if _is_out_of_memory(error):
+        return False
+    if isinstance(error, torch.AcceleratorError) or "CUDA error" in str(error):
+        return True
+    try:
+        torch.ones(1, device=device).item()
+    except RuntimeError as second:
+        return not _is_out_of_memory(second)
+    return False
 
 
 def _reason(error: Exception) -> str:

@@ -2,18 +2,18 @@
 
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
 
-from trainables.data.bundles import unzipped
+from trainables.data.bundles import extracted, unzipped
 from trainables.data.cache import Cache
 from trainables.data.dataset import Dataset
 from trainables.data.mapped import MappedArray
-from trainables.plugins import extend_import_path
+from trainables.plugins import CodeScope, extend_import_path
 from trainables.storage import StoragePath
 
 _PROBE = ".probe"
@@ -61,7 +61,9 @@ class WorkerContext:
     cache_folder: Callable[[], Path]
     """This is called on the worker's own node, to find that node's cache."""
     code: bytes | None = None
-    """This is the archive of users' modules and pretrained weights that `zip_files` made."""
+    """This is the zipped snapshot of the user's modules."""
+    weights: bytes | None = None
+    """This is the file of ``model.init``, as `zip_files` packed it."""
     shared_cache: StoragePath | None = None
     """This holds the decoded images or clips, for nodes whose own cache lacks them."""
 
@@ -82,8 +84,9 @@ class WorkerContext:
         if isinstance(dataset.inputs, MappedArray):
             paths = tuple(map(self._fetch, dataset.inputs.paths))
             dataset = replace(dataset, inputs=replace(dataset.inputs, paths=paths))
-        with unzipped(self.code, self.cache_folder()):
-            extend_import_path(self.python_path)
+        extend_import_path(self.python_path)
+        scope = CodeScope(extracted(self.code, self.cache_folder())) if self.code else nullcontext()
+        with scope, unzipped(self.weights, self.cache_folder()):
             yield dataset
 
     def _fetch(self, path: Path) -> Path:

@@ -51,6 +51,9 @@ class Sweep:
     source: str
     fingerprint: str
     model: Mapping[str, Any]
+    reading: Sequence[str]
+    """These lines say how the data was read."""
+    notes: Sequence[str]
     axes: Sequence[Axis]
     trials: Sequence[Row]
     ranked: Sequence[Row]

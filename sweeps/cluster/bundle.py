@@ -5,19 +5,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sweeps.exports.user_code import worker_files
 from sweeps.search.warm_start import earlier_winners
-from sweeps.spec.preparing import prepare
+from sweeps.spec.preparing import pinned
 from sweeps.spec.schema import Spec
+from sweeps.spec.user_code import Snapshot, init_files
 from sweeps.store import folder as folders
 from trainables.data.bundles import zip_files
+from trainables.data.corpora import KALDI_FILES
 from trainables.data.files import File
+from trainables.data.folders import METADATA_FILES
 from trainables.data.settings import DIGITS
 from trainables.data.sources import read_sheet, require_file
 from trainables.errors import InputError
 
 MAX_BYTES = 95_000_000
 """Ray's server accepts uploads of up to 100 MiB."""
+_LISTS = (".parquet", ".trans.txt", *(f"/{name}" for name in (*KALDI_FILES, *METADATA_FILES)))
 
 
 def bundle(spec: Spec, quiet: bool) -> tuple[dict[str, Any], bytes | None]:
@@ -37,7 +40,8 @@ def bundle(spec: Spec, quiet: bool) -> tuple[dict[str, Any], bytes | None]:
             )
     locations = [location for _, location in spec.data.locations()] + [spec.model.get("init")]
     if not any("://" in str(location) for location in locations):
-        prepare(spec, quiet)
+        with pinned(spec, quiet):
+            pass
     request: dict[str, Any] = {"spec": spec.as_given()}
     if _is_local(spec.search.warm_start):
         request["starts"] = earlier_winners(spec)
@@ -45,16 +49,16 @@ def bundle(spec: Spec, quiet: bool) -> tuple[dict[str, Any], bytes | None]:
 
 
 def _files(spec: Spec) -> Iterator[File]:
-    yield from map(require_file, worker_files(spec))
+    yield from map(require_file, (*Snapshot.take(spec).paths, *init_files(spec)))
     for key, location in spec.data.locations():
         if location != DIGITS and "://" not in location:
+            location = location.removesuffix("/wav.scp")
             if not (file := require_file(location)).is_folder:
                 yield file  # its size is checked first, so that a huge file is never read
             sheet = read_sheet(location, spec.data, key != "unlabeled")
             yield from sheet.media.files if sheet.media else ()
             if file.is_folder:
-                tables = (".parquet", ".trans.txt")
-                yield from (f for f in file.contents().values() if f.path.lower().endswith(tables))
+                yield from (f for f in file.contents().values() if f.path.lower().endswith(_LISTS))
 
 
 def _is_local(warm_start: str | None) -> bool:

@@ -12,7 +12,8 @@ from pydantic import BaseModel
 from sweeps.execution.resources import Allocation, Node, allocate
 from sweeps.search.warm_start import earlier_winners
 from sweeps.spec.loading import SpecSource, load_spec
-from sweeps.spec.preparing import Prepared, prepare
+from sweeps.spec.preparing import Prepared, pinned
+from trainables.data.reading import Reading
 from trainables.errors import InputError
 from trainables.jobs import Job
 
@@ -28,7 +29,9 @@ class Plan(BaseModel):
     splits: dict[str, int]
     content: str
     classes: list[str]
+    reading: Reading
     notes: list[str]
+    warnings: list[str]
     model: dict[str, Any]
     searched: dict[str, Any]
     fixed: dict[str, Any]
@@ -38,7 +41,11 @@ class Plan(BaseModel):
 
 def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
     """Validate a spec and its data, and time a few training steps here, without starting Ray."""
-    prepared = prepare(load_spec(spec, overrides), quiet=False)
+    with pinned(load_spec(spec, overrides), quiet=False) as prepared:
+        return _plan(prepared)
+
+
+def _plan(prepared: Prepared) -> Plan:
     earlier_winners(prepared.spec)
     import torch
 
@@ -53,7 +60,9 @@ def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Pl
         splits=dataset.sizes(),
         content=dataset.describe(),
         classes=list(dataset.classes),
+        reading=dataset.reading,
         notes=list(dataset.notes),
+        warnings=list(dataset.warnings),
         model=filled.model,
         searched={name: space.plain_entry(name) for name in space.searched},
         fixed=space.fixed,

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dashboards.text import describe_data
 from sweeps.spec.loading import load_spec, to_yaml
 from sweeps.spec.preparing import prepare
 from trainables.data.load import Outline, read_outline
@@ -37,7 +36,7 @@ def init(
     }
     hides_labels = not len(splits.unlabeled)
     if hides_labels:
-        least = 1 if outline.transcribe else len(outline.classes)
+        least = len(outline.classes.names) if outline.classes else 1
         fitted["data.labeled"] = max(least, min(len(splits.labeled) // 4, max(100, 20 * least)))
     asked = {"method": "bl-just", "data": {"source": data}}
     prepared = prepare(load_spec(asked, fitted | dict(overrides or {})), quiet=False)
@@ -48,7 +47,7 @@ def init(
     ranges = {name: space.plain_entry(name) for name in space.searched}
 
     def lines() -> Iterator[str]:
-        for note in (describe_data(dataset.sizes(), dataset.describe()), *dataset.notes):
+        for note in (*prepared.describe_data(), *(f"Warning: {each}" for each in dataset.warnings)):
             yield from _comment(note)
         yield from _comment("Save this, then: semisweep check FILE, and semisweep run FILE")
         yield _entry("name", spec.name)
@@ -83,7 +82,7 @@ def init(
             if key in {"trials", "metric", "baselines"} | stated_keys:
                 yield _entry(key, value, "  ")
         for key, value in spec.model_dump(mode="json", exclude_defaults=True).items():
-            if key in ("seed", "resources", "python_path"):
+            if key in ("seed", "resources", "python_path", "include"):
                 yield _entry(key, value)
 
     return "\n".join(lines()) + "\n"

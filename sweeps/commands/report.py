@@ -6,6 +6,7 @@ from pathlib import Path
 from dashboards.live import View
 from sweeps.commands.lookup import SweepName, find_sweep
 from sweeps.results.report import open_source, write_report
+from sweeps.spec.loading import read_stored
 from sweeps.store.folder import Folder
 from trainables.errors import InputError
 
@@ -20,7 +21,9 @@ def report(
 
     path = Path(out).expanduser() if out else Path("comparison.html")
     if not out and len(found) == 1:
-        path = found[0].report if isinstance(found[0], Folder) else Path(f"{found[0].id}.html")
+        path = (
+            _default_path(found[0]) if isinstance(found[0], Folder) else Path(f"{found[0].id}.html")
+        )
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out: should be an .html file; found {path}")
     sources = []
@@ -34,3 +37,8 @@ def report(
     path.parent.mkdir(parents=True, exist_ok=True)
     write_report(sources, path)
     return path.absolute()
+
+
+def _default_path(folder: Folder) -> Path:
+    is_writable = os.access(folder.path, os.W_OK, effective_ids=True)
+    return folder.report if is_writable else Path(f"{read_stored(folder.spec).id}.html")

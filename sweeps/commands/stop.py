@@ -21,7 +21,8 @@ def stop(sweep: SweepName, *, address: str | None = None) -> SweepState:
             raise OSError(f"{sweep}: was asked to stop, and has not yet.")
         found.stop_request.touch()
         time.sleep(0.1)
-    found.stop_request.unlink(missing_ok=True)
+    if found.stop_request.exists():
+        found.stop_request.unlink(missing_ok=True)
     state = local_state(found.path.name, found, ask_storage=True)
     if state["status"] == "running":
         raise InputError(f"{sweep}: is running on another machine. Stop it there, or by --address.")

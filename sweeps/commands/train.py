@@ -9,14 +9,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dashboards.live import open_view
-from dashboards.text import describe_data
+from dashboards.live import View, open_view
 from sweeps.exports.training import train_config
 from sweeps.exports.writer import FILES, fixed_config, write_export
 from sweeps.spec.loading import SpecSource, load_spec
-from sweeps.spec.preparing import Prepared, prepare
+from sweeps.spec.preparing import Prepared, open_cache, pinned
+from sweeps.spec.schema import Spec
 from sweeps.spec.space import Space
 from sweeps.store.folder import Folder, is_occupied, write_text
+from trainables.data.load import load_dataset
 from trainables.errors import InputError
 from trainables.plugins import extend_import_path
 
@@ -47,15 +48,32 @@ def train(
     Raises `InputError`, `TrainingFailed`, or KeyboardInterrupt with the training resumable.
     """
     overrides = {**(overrides or {}), **({"data.refit": True} if refit else {})}
-    prepared = _prepare(config, overrides, quiet)
+    view = open_view(quiet)
+    given = _load(config, overrides, view)
+    with pinned(given, quiet) as prepared:
+        if ranges := Space(given.method, prepared.spec.model, given.params).searched:
+            raise InputError(
+                f"params: train needs one value of each; found several for {', '.join(ranges)}. "
+                "`semisweep run` searches them."
+            )
+        if given.code_fingerprint not in (None, prepared.spec.code_fingerprint):
+            view.warn(
+                "The model's or the method's code has changed since this config was exported."
+            )
+        return _train(prepared, out, view)
+
+
+def _train(prepared: Prepared, out: str | os.PathLike[str], view: View) -> Trained:
     spec, folder = prepared.spec, Folder(Path(out).expanduser().absolute())
     values = prepared.spaces[spec.method].nearest({})
     fixed = fixed_config(prepared, spec.method, values, spec.seed)
     scratch = folder.path / _UNFINISHED
     _claim(folder.path, fixed)
-    view = open_view(quiet)
     with Folder(scratch).locked():
-        view.say(describe_data(prepared.dataset.sizes(), prepared.dataset.describe()))
+        for line in prepared.describe_data():
+            view.say(line)
+        for warning in prepared.dataset.warnings:
+            view.warn(warning)
         last, weights = train_config(prepared, fixed, scratch, view, test=True)
         assert last.test is not None
         trained = Trained(
@@ -73,11 +91,11 @@ def train(
     return trained
 
 
-def _prepare(config: SpecSource, overrides: dict[str, Any], quiet: bool) -> Prepared:
+def _load(config: SpecSource, overrides: dict[str, Any], view: View) -> Spec:
     if not isinstance(config, Mapping):
         found = (Path(config).expanduser() / name for name in ("config.yaml", "best/config.yaml"))
         config = next((path for path in found if path.is_file()), config)
-    spec = load_spec(config, overrides | _NO_SEARCH)
+    spec = load_spec(config, overrides | _NO_SEARCH, resuming=True)
     if (
         not isinstance(config, Mapping)
         and (code := Path(config).parent / "model/data/code").is_dir()
@@ -85,13 +103,17 @@ def _prepare(config: SpecSource, overrides: dict[str, Any], quiet: bool) -> Prep
         # On another machine, the export's copy of the factory is the only one.
         spec = spec.model_copy(update={"python_path": (*spec.python_path, str(code.absolute()))})
         extend_import_path(spec.python_path)
-    prepared = prepare(spec, quiet)
-    if ranges := Space(spec.method, prepared.spec.model, spec.params).searched:
-        raise InputError(
-            f"params: train needs one value of each; found several for {', '.join(ranges)}. "
-            "`semisweep run` searches them."
+    if not spec.data_fingerprint:
+        return spec
+    if not any(key.partition(".")[0] == "data" and key != "data.refit" for key in overrides):
+        exported = load_spec(config, _NO_SEARCH, resuming=True).data
+        if load_dataset(exported, open_cache(view.is_quiet)).fingerprint == spec.data_fingerprint:
+            return spec
+        view.warn(
+            f"{spec.data.source} has changed since this config was exported. The splits differ, so "
+            "scores can't be compared, and rows that chose the config may now be test rows."
         )
-    return prepared
+    return spec.model_copy(update={"data": spec.data.model_copy(update={"format_1": False})})
 
 
 def _claim(folder: Path, config: dict[str, Any]) -> None:

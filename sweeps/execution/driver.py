@@ -7,11 +7,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from dashboards.live import Logged, View
-from dashboards.text import describe_budgets, describe_data, describe_outcome
+from dashboards.text import describe_budgets, describe_outcome
 from sweeps.environment import cache_folder, in_ray_job
 from sweeps.execution.embedded_ray import ray_session
 from sweeps.execution.progress import ProgressMeter
-from sweeps.exports.user_code import worker_files
 from sweeps.exports.writer import write_best
 from sweeps.interrupts import Interrupts
 from sweeps.results.report import write_report
@@ -20,6 +19,7 @@ from sweeps.results.summary import Status, Summary, SweepFailed
 from sweeps.results.tables import write_tables
 from sweeps.search.scheduler import Scheduler
 from sweeps.spec.preparing import Prepared
+from sweeps.spec.user_code import init_files
 from sweeps.store import remote_storage
 from sweeps.store.folder import TRAINED, Folder
 from sweeps.store.ranking import leaders
@@ -64,8 +64,12 @@ class Driver:
         with self._interrupts, self._view:
             self._view.reached("started")
             self._view.say(f"Sweep {spec.id}: {describe_budgets(self._prepared.budgets)}")
-            for line in (describe_data(dataset.sizes(), dataset.describe()), *dataset.notes):
+            for line in self._prepared.describe_data():
                 self._view.say(line)
+            for warning in dataset.warnings:
+                self._view.warn(warning)
+            record.put("reading", dataset.reading.model_dump())
+            record.put("notes", [*dataset.warnings, *dataset.notes])
             self._set_status("running")
             self._tracker = tracker = Tracker(self._folder, self._view)
             try:
@@ -133,8 +137,10 @@ class Driver:
         try:
             capacity.check_nodes(probe)
             context = WorkerContext(self._prepared.dataset, probe, spec.python_path, cache_folder)
-            if (not is_private or self._folder.bundle.exists()) and (files := worker_files(spec)):
-                context = replace(context, code=zip_files(files))
+            if self._prepared.code.files:
+                context = replace(context, code=self._prepared.code.zipped())
+            if files := init_files(spec):
+                context = replace(context, weights=zip_files(files))
             if not is_private and (storage := remote_storage.storage_of(spec)):
                 context = replace(context, shared_cache=storage / "decoded")
                 context.fill_shared_cache()

@@ -4,18 +4,23 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from dashboards.live import View
+from dashboards.text import listed
 from sweeps.environment import default_storage
 from sweeps.execution.driver import Driver
 from sweeps.results.summary import Summary
 from sweeps.search.warm_start import Starts, earlier_winners
 from sweeps.spec.loading import load_spec, read_stored, to_yaml
-from sweeps.spec.preparing import Prepared, open_cache, prepare
+from sweeps.spec.preparing import Prepared, open_cache, pinned, prepare
 from sweeps.spec.schema import Spec
+from sweeps.spec.user_code import Snapshot, references
 from sweeps.store import folder as folders
 from sweeps.store import remote_storage
+from sweeps.store.code import save_code, stored_code
 from sweeps.store.folder import Folder, write_text
 from sweeps.store.record import Record
 from sweeps.store.submissions import forget
@@ -37,58 +42,96 @@ def start_sweep(
         given = load_spec(given.as_given(), {"storage": default_storage()})
     if given.storage:
         remote_storage.require_writable(given.storage)
-    prepared = prepare(given, view.is_quiet)
-    starts = starts or earlier_winners(prepared.spec)
-    folders.create(str(given.id), folder)
-    with folder.locked():
-        folder.require_vacant()
-        if bundle:
-            folder.bundle.write_bytes(bundle)
-        write_text(folder.spec, to_yaml(prepared.spec.plain()))
-        folder.journal.touch()
-        with remote_storage.mirrored(given, folder, view.say, is_new=True) as mirror:
-            record = Record(folder.journal, mirror)
-            record.put("warm_start", starts)
-            return _drive(prepared, record, folder, view)
+    with pinned(given, view.is_quiet) as prepared:
+        starts = starts or earlier_winners(prepared.spec)
+        folders.create(str(given.id), folder)
+        with folder.locked():
+            folder.require_vacant()
+            if bundle:
+                folder.bundle.write_bytes(bundle)
+            save_code(folder, prepared.code)
+            write_text(folder.spec, to_yaml(prepared.spec.plain()))
+            folder.journal.touch()
+            with remote_storage.mirrored(given, folder, view.say, is_new=True) as mirror:
+                record = Record(folder.journal, mirror)
+                record.put("warm_start", starts)
+                return _drive(prepared, record, folder, view)
 
 
 def resume_sweep(folder: Folder, changes: Mapping[str, Any], view: View) -> Summary:
+    if "id" in changes:
+        raise InputError("id: can't change.")
     if "storage" in changes:
         raise InputError("storage: can't change. If it has moved, resume NEW-STORAGE/ID.")
+    stored = read_stored(folder.spec)
     with (
         folder.locked(),
         folder.with_bundle(),
-        remote_storage.mirrored(read_stored(folder.spec), folder, view.say, is_new=False) as mirror,
+        remote_storage.mirrored(stored, folder, view.say, is_new=False) as mirror,
+        _code_to_resume(folder, stored, changes, view).imported() as code,
     ):
         folder.stop_request.unlink(missing_ok=True)
-        prepared = prepare(load_spec(folder.spec, changes, resuming=True), view.is_quiet)
+        prepared = prepare(load_spec(folder.spec, changes, resuming=True), view.is_quiet, code)
         record = Record(folder.journal, mirror)
         _require_same(record.get("identity"), _identity(prepared), folder)
+        if stored.code_fingerprint not in (None, prepared.spec.code_fingerprint):
+            raise InputError(
+                f"{folder.path}: can't be resumed, as an installed module that it names has "
+                f"changed: {', '.join(references(stored))}. Undo that, or run a new sweep."
+            )
         asked = Counter(trial.method for trial in record.trials.values() if trial.role == "search")
         if prepared.spec.search.trials < (most := max(asked.values(), default=0)):
             raise InputError(
                 f"--trials: counts all of a sweep's trials, and this one already has "
                 f"{most}; found {prepared.spec.search.trials}"
             )
+        if not stored.storage and (original := folders.original_of(str(stored.id), folder)):
+            # Under one id, the two folders' different trials would mix in MLflow.
+            spec = prepared.spec.model_copy(update={"id": folders.new_id(stored.name)})
+            prepared = replace(prepared, spec=spec)
+            view.say(f"This is a copy of {original}, so it goes on as the new sweep {spec.id}")
+            for key in ("mlflow_run_id", "mlflow_experiment_id"):
+                record.put(key, None)
+        save_code(folder, code)
         write_text(folder.spec, to_yaml(prepared.spec.plain()))
         forget(str(prepared.spec.id))  # if it was on a cluster, its id now leads here
         return _drive(prepared, record, folder, view)
 
 
+def _code_to_resume(
+    folder: Folder, stored: Spec, changes: Mapping[str, Any], view: View
+) -> Snapshot:
+    if not folder.code.exists() and "python_path" in changes:
+        stored = load_spec(folder.spec, changes, resuming=True)
+    code = stored_code(folder, stored)
+    with suppress(InputError, OSError):
+        now = Snapshot.take(stored).files
+        if edited := [
+            name for name in code.files if now.get(name, code.files[name]) != code.files[name]
+        ]:
+            view.warn(
+                f"{listed(edited)} changed after this sweep began. It goes on with its own copy, "
+                "so that its trials stay comparable. Run a new sweep to use the change."
+            )
+    return code
+
+
 def _drive(prepared: Prepared, record: Record, folder: Folder, view: View) -> Summary:
+    if not folders.original_of(str(prepared.spec.id), folder):
+        folders.adopt(str(prepared.spec.id), folder)
     if record.get("identity") is None:
         record.put("created", time.time())
         record.put("identity", _identity(prepared))
         remote_storage.send(prepared.spec, folder, folder.bundle.name)
     record.flush()
-    remote_storage.send(prepared.spec, folder, folder.spec.name)
+    remote_storage.send(prepared.spec, folder, folder.code.name, folder.spec.name)
     return Driver(prepared, record, folder, view).run()
 
 
 def _identity(prepared: Prepared) -> dict[str, Any]:
     """Return everything that must stay the same for old and new trials to be comparable."""
     spec = prepared.spec.plain()
-    identity = {key: spec[key] for key in ("id", "name", "method", "seed", "data_fingerprint")}
+    identity = {key: spec[key] for key in ("name", "method", "seed", "data_fingerprint")}
     if init := spec["model"]["init"]:
         identity["model.init's content"] = open_cache().content_key([require_file(init)])[:16]
     for key in ("metric", "early_stopping", "confirm"):
@@ -107,7 +150,7 @@ def _require_same(before: Mapping[str, Any] | None, now: Mapping[str, Any], fold
     differences = "".join(
         f"  {key}: was {shown(before.get(key))}, is now {shown(now.get(key))}\n"
         for key in {**before, **now}
-        if before.get(key) != now.get(key)
+        if before.get(key) != now.get(key) and key != "id"
     )
     if differences:
         raise InputError(

@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from ray import tune
+from ray.tune.execution import class_cache
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
@@ -111,9 +113,7 @@ class _JobSearcher(Searcher):
                 f"A worker was lost, and its trials go on from their checkpoints. {cause}"
             )
             is_suspect = has_started and not _NODE_DIED.search(error)
-            self._scheduler.report_lost(
-                job, f"Its worker kept dying. {cause}" if is_suspect else None
-            )
+            self._scheduler.report_lost(job, cause if is_suspect else None)
             self._failed_starts = 0 if has_started else self._failed_starts + 1
             if self._failed_starts > _FAILED_STARTS + self._capacity.workers:
                 raise OSError(f"No worker can start: {cause}")
@@ -212,7 +212,13 @@ def tune_all(
     )
     logger = logging.getLogger("ray.tune")
     level = logger.level
-    with tempfile.TemporaryDirectory() as scratch, environment(_TUNE_SETTINGS):
+    # Tune would copy the driver's AWS keys into workers' environments, and so into Ray's state.
+    copied = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if not name.startswith("AWS_")}
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        environment(_TUNE_SETTINGS),
+        patch.object(class_cache, "ENV_VARS_TO_PROPAGATE", copied),
+    ):
         logger.setLevel(logging.CRITICAL)
         try:
             tune.Tuner(

@@ -12,9 +12,8 @@ from importlib.metadata import packages_distributions, version
 from pathlib import Path
 
 import trainables
-from sweeps.exports.user_code import UserCode
 from sweeps.spec.loading import to_yaml
-from trainables.data.overlay import local_path
+from sweeps.spec.user_code import Snapshot
 from trainables.serving.card import ModelCard
 
 _NEEDED = (
@@ -41,7 +40,7 @@ def _load_pyfunc(data):
 """
 
 
-def write_model(folder: Path, card: ModelCard, weights: bytes, code: UserCode) -> None:
+def write_model(folder: Path, card: ModelCard, weights: bytes, code: Snapshot) -> None:
     requirements = _requirements(card, code)
     python = platform.python_version()
     flavor = {"loader_module": "semisweep_model", "code": "code", "data": "data"}
@@ -74,10 +73,7 @@ def write_model(folder: Path, card: ModelCard, weights: bytes, code: UserCode) -
     files = {name: text.encode() for name, text in texts.items()} | {
         "data/weights.safetensors": weights
     }
-    files |= {
-        f"data/code/{name}": Path(local_path(path)).read_bytes()
-        for name, path in code.files.items()
-    }
+    files |= {f"data/code/{name}": content for name, content in code.files.items()}
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
@@ -87,7 +83,7 @@ def write_model(folder: Path, card: ModelCard, weights: bytes, code: UserCode) -
             archive.writestr(path.relative_to(library.parent).as_posix(), path.read_bytes())
 
 
-def _requirements(card: ModelCard, code: UserCode) -> list[str]:
+def _requirements(card: ModelCard, code: Snapshot) -> list[str]:
     names = {*_NEEDED, *_NEEDED_FOR[card.kind]}
     owners = packages_distributions() if code.installed else {}
     names |= {name.lower() for module in code.installed for name in owners.get(module, ())}
@@ -96,9 +92,15 @@ def _requirements(card: ModelCard, code: UserCode) -> list[str]:
 
 
 def _signature(card: ModelCard) -> dict[str, str]:
-    # MLflow would refuse whole numbers for a column of type double, and numbers for a string.
+    # MLflow would refuse whole numbers for a column of type double, and numbers for a string. But
+    # only as a string does 2.500 reach a model for which it is 2500.
+    columns = card.preprocessing.get("columns", [])
+    texts = {column["name"] for column in columns if column.get("thousands_points")}
     kind = "any" if card.kind == "table" else "binary"
-    inputs = [{"type": kind, "name": name, "required": True} for name in card.input_names()]
+    inputs = [
+        {"type": "string" if name in texts else kind, "name": name, "required": True}
+        for name in card.input_names()
+    ]
     outputs = [{"type": "string", "name": "prediction", "required": True}]
     switch = {"name": "probabilities", "type": "boolean", "default": False, "shape": None}
     parts = {"inputs": inputs, "outputs": outputs} | (

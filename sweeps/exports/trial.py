@@ -9,6 +9,8 @@ from sweeps.exports.training import train_config
 from sweeps.exports.writer import FILES, fixed_config, model_weights, write_export
 from sweeps.spec.loading import load_spec, read_stored
 from sweeps.spec.preparing import prepare
+from sweeps.spec.user_code import Snapshot
+from sweeps.store.code import stored_code
 from sweeps.store.folder import Folder
 from sweeps.store.ranking import find_winner
 from sweeps.store.record import Record, Trial
@@ -33,10 +35,12 @@ def export_trial(
     if number is None and not is_final:
         view.warn(f"{spec.id} has not finished, so this is only its best trial so far.")
     if best and trial is best.runs[0] and is_final and (folder.best / FILES[-1]).exists():
-        shutil.copytree(folder.best, out, dirs_exist_ok=True)
+        for file in Folder(folder.best).files(*FILES):  # without a read-only folder's modes
+            (copy := out / file.relative_to(folder.best)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
     else:
-        with folder.with_bundle():
-            _build(folder, trial, out, view)
+        with folder.with_bundle(), stored_code(folder, spec).imported() as code:
+            _build(folder, code, trial, out, view)
     confirms = f", which confirms trial {trial.parent}" * (trial.role == "confirm")
     view.say(f"Exported trial {trial.number} of {trial.method}{confirms}")
     if register:
@@ -46,11 +50,13 @@ def export_trial(
         view.say(f"Registered as version {version} of {register}")
 
 
-def _build(folder: Folder, trial: Trial, out: Path, view: View) -> None:
+def _build(folder: Folder, code: Snapshot, trial: Trial, out: Path, view: View) -> None:
     stored = load_spec(folder.spec, resuming=True)
-    prepared = prepare(stored)
+    prepared = prepare(stored, code=code)
     if prepared.spec.data_fingerprint != stored.data_fingerprint:
         raise InputError(f"{stored.data.source}: has changed since {stored.id} was trained on it.")
+    if stored.code_fingerprint not in (None, prepared.spec.code_fingerprint):
+        raise InputError(f"{stored.id}: an installed module that it names has changed since.")
     config = fixed_config(prepared, trial.method, trial.params, trial.seed)
     try:
         checkpoint = checkpoint_path(checkpoints_of(stored, folder), trial.number).read()

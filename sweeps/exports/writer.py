@@ -9,9 +9,9 @@ from typing import Any
 import safetensors.numpy
 
 from sweeps.exports.mlflow_model import write_model
-from sweeps.exports.user_code import find_code
 from sweeps.spec.loading import to_yaml
 from sweeps.spec.preparing import Prepared
+from sweeps.spec.user_code import Snapshot
 from sweeps.store.folder import Folder
 from sweeps.store.ranking import find_winner
 from sweeps.store.record import Record
@@ -33,7 +33,8 @@ def fixed_config(
     search = {"trials": 1, "metric": config["search"]["metric"]}
     search |= {"early_stopping": "none", "confirm": False, "baselines": []}
     config.update(method=method, seed=seed, model=model, params=params, search=search)
-    return config
+    entries = [entry for entry in (method, model.get("factory", "")) if ":" in entry]
+    return config | {"code_fingerprint": prepared.code.fingerprint(entries, prepared.spec.include)}
 
 
 def model_weights(checkpoint: bytes) -> bytes | None:
@@ -55,9 +56,12 @@ def write_export(
         preprocessing=dict(dataset.preprocessing),
         model=config["model"] | {"init": None},
         precision=config["params"]["precision"],
+        reading=dataset.reading,
     )
-    code = find_code([factory] if factory else [], prepared.spec.python_path)
+    code = prepared.code.only([factory], prepared.spec.include) if factory else Snapshot()
     folder.mkdir(parents=True, exist_ok=True)
+    for killed in folder.glob(".partial-*"):
+        shutil.rmtree(killed)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         write_model(Path(scratch, "model"), card, weights, code)
         Path(scratch, "weights.safetensors").write_bytes(weights)

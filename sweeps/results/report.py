@@ -12,6 +12,7 @@ from optuna.trial import create_trial
 
 from dashboards.report.page import render
 from dashboards.report.tables import Axis, Row, Sweep
+from dashboards.text import describe_reading
 from sweeps.results.summary import Summary
 from sweeps.spec.loading import read_stored
 from sweeps.spec.schema import Spec
@@ -45,6 +46,8 @@ def _sweep(spec: Spec, record: Record, summary: Summary) -> Sweep:
         source=spec.data.source,
         fingerprint=spec.data_fingerprint or "",
         model={name: value for name, value in spec.model.items() if value is not None},
+        reading=list(describe_reading(reading)) if (reading := record.get("reading")) else [],
+        notes=record.get("notes", []),
         axes=axes,
         trials=list(rows.values()),
         ranked=[rows[trial.number] for trial in own if not trial.diverged],

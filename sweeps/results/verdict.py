@@ -70,10 +70,10 @@ def _sentences(summary: Summary, uses_unlabeled: bool) -> Iterator[str]:
     if any(gap.seeds < 2 for gap in summary.comparisons.values()):
         yield "That rests on a single seed, and leaves out the luck of training."
     winners = {summary.method: best, **summary.baselines}
-    counts = {name: sum(winner.trials.values()) for name, winner in winners.items()}
+    counts = {name: w.trials["complete"] + w.trials["pruned"] for name, w in winners.items()}
     if len(counts) > 1 and min(counts.values()) < max(_FEW_TRIALS, max(counts.values()) / 2):
         had = " and ".join(f"{name} {count}" for name, count in counts.items())
-        yield f"The tuning was slight or unequal: trials were {had}."
+        yield f"The tuning was slight or unequal: trials that didn't fail were {had}."
     labels = summary.labels
     yield (
         f"It took {labels['training'] + labels['validation']:,} labels ({labels['training']:,} to "

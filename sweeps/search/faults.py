@@ -14,6 +14,7 @@ class FaultTracker:
         self.failure: str | None = None
         self._trained = trained
         self._deaths: Counter[int] = Counter()
+        self._blamed_in_a_row = 0
         self._raised: dict[str, list[tuple[int, str]]] = defaultdict(list)
         """This lists the pack and error of each trial that raised before its method had trained."""
 
@@ -30,15 +31,21 @@ class FaultTracker:
                     f"The first {len(raised)} trials of {job.method} all raised {progress.reason}"
                 )
 
-    def count_death(self, trials: Sequence[int]) -> None:
+    def count_death(self, trials: Sequence[int], reason: str) -> None:
+        """If one trial after another is to blame and none makes progress, the machine is."""
         self._deaths.update(trials)
+        if len(trials) == 1 and self._deaths[trials[0]] >= _MAX_DEATHS:
+            self._blamed_in_a_row += 1
+            if self._blamed_in_a_row > 1:
+                self.failure = f"Workers keep dying, whichever trial they have. {reason}"
 
     def is_to_blame(self, trial: int) -> bool:
-        return self._deaths[trial] >= _MAX_DEATHS
+        return self._deaths[trial] >= _MAX_DEATHS and not self.failure
 
     def reset_deaths(self, trial: int) -> None:
         """Clear the worker deaths of a trial that reached a new epoch, as it did not cause them."""
         self._deaths.pop(trial, None)
+        self._blamed_in_a_row = 0
 
     def is_suspect(self, trial: int) -> bool:
         """Return whether a trial should train alone, in case its pack's size kills the worker."""

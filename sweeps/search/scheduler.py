@@ -87,9 +87,12 @@ class Scheduler:
         ``reason`` is None if the trials can't be the cause, as when a whole node is lost.
         """
         lost = [number for number in job.members if self._assigned.get(number) is job]
-        self._faults.count_death(lost if reason else [])
+        if reason:
+            self._faults.count_death(lost, reason)
         if reason and len(lost) == 1 and self._faults.is_to_blame(lost[0]):
-            self.report(job, [Progress(lost[0], "raised", reason=reason)])
+            self.report(
+                job, [Progress(lost[0], "raised", reason=f"Its worker kept dying. {reason}")]
+            )
         for number in lost:
             self._assigned.pop(number, None)
 

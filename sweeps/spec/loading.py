@@ -12,6 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from sweeps.spec.paths import PRESETS, anchor, complete
 from sweeps.spec.schema import Spec
 from sweeps.spec.space import check_space
+from sweeps.spec.user_code import Snapshot
 from trainables.errors import InputError, choices, shown
 from trainables.plugins import extend_import_path
 from trainables.serving.card import FORMAT_VERSION
@@ -46,11 +47,13 @@ def load_spec(
             _assign(given, key, plain_values(value))
         anchor(given, Path.cwd())
         complete(given, base)
-        if not resuming:  # a stored spec that is run anew must derive its baselines' spaces again
-            given.pop("baseline_spaces", None)
         spec = _validated(given)
+        if not resuming:  # a stored spec that is run anew derives all of this again
+            data = spec.data.model_copy(update={"format_1": False})
+            spec = spec.model_copy(update={"baseline_spaces": {}, "data": data})
         extend_import_path(spec.python_path)
-        check_space(spec)
+        with (Snapshot() if resuming else Snapshot.take(spec)).imported():
+            check_space(spec)
     except InputError as error:
         lines = (f"{where}: {line}" for line in str(error).splitlines())
         raise InputError("\n".join(lines)) from None
@@ -69,6 +72,8 @@ def _validated(given: dict[str, Any]) -> Spec:
     version = given.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"has format {version}, from a newer release. Upgrade semisweep.")
+    if version == 1 and isinstance(data := given.get("data"), dict):
+        given = given | {"format_version": 2, "data": data | {"format_1": True}}
     return Spec.parse(given)
 
 

@@ -1,14 +1,18 @@
 """Loads a spec's data, checks the spec against it, and fills in every default."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from dashboards.live import track
+from dashboards.text import describe_data, describe_reading, listed
 from sweeps.environment import cache_folder
 from sweeps.spec.baselines import baseline_params
 from sweeps.spec.grid import grid_points
 from sweeps.spec.schema import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Spec
 from sweeps.spec.space import Space
+from sweeps.spec.user_code import Snapshot, references
 from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset
 from trainables.data.load import load_dataset, resolved_settings
@@ -34,13 +38,24 @@ class Prepared:
     """This lists the points of each method's space, or holds None if there are too many."""
     budgets: dict[str, int]
     """Each method gets this many trials, fewer than requested only if its space is that small."""
+    code: Snapshot
+
+    def describe_data(self) -> list[str]:
+        """Return the lines that show users how their data was read, without the warnings."""
+        data = self.dataset
+        lines = [describe_data(data.sizes(), data.describe())]
+        lines += [*describe_reading(data.reading.model_dump()), *data.notes]
+        return lines + [f"Your code: {listed(sorted(self.code.files))}"] * bool(self.code.files)
 
 
 def open_cache(quiet: bool = True) -> Cache:
     return Cache(cache_folder(), untracked if quiet else track)
 
 
-def prepare(spec: Spec, quiet: bool = True) -> Prepared:
+def prepare(spec: Spec, quiet: bool = True, code: Snapshot | None = None) -> Prepared:
+    """Read the data and fill in the defaults. ``code`` is the snapshot that is being imported."""
+    code = code or Snapshot.take(spec)
+
     def stride(shape: Shape) -> float:
         space = Space(spec.method, with_default_name(spec.model, "audio"), spec.params)
         strides = [_probe(model, shape, "audio") for model in space.models()]
@@ -72,13 +87,14 @@ def prepare(spec: Spec, quiet: bool = True) -> Prepared:
         "params": space.plain(),
         "search": spec.search.model_copy(update=search),
         "data_fingerprint": dataset.fingerprint,
+        "code_fingerprint": code.fingerprint(references(spec), spec.include),
         "baseline_spaces": baselines,
     }
     budgets = {
         name: min(search["trials"], len(grid) if grid else MAX_TRIALS)
         for name, grid in grids.items()
     }
-    return Prepared(spec.model_copy(update=filled), dataset, spaces, grids, budgets)
+    return Prepared(spec.model_copy(update=filled), dataset, spaces, grids, budgets, code)
 
 
 def _own_params(spec: Spec, model: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
@@ -157,3 +173,10 @@ def _metric(spec: Spec, dataset: Dataset) -> str:
             f"{' or '.join(allowed)}; found {spec.search.metric!r}"
         )
     return allowed[0] if spec.search.metric == "auto" else spec.search.metric
+
+
+@contextmanager
+def pinned(spec: Spec, quiet: bool) -> Iterator[Prepared]:
+    """Prepare a spec. Inside, its users' code is as it was on entry, whatever is edited."""
+    with Snapshot.take(spec).imported() as code:
+        yield prepare(spec, quiet, code)

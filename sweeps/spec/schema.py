@@ -4,11 +4,12 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
-from trainables.data.settings import DataSettings, Location
+from trainables.data.settings import DataSettings, Location, Names
 from trainables.errors import InputError, choices, shown
 from trainables.methods import get_method
 from trainables.serving.card import FORMAT_VERSION
@@ -60,6 +61,13 @@ def _auto_or_fraction(value: Any) -> Any:
     if value != "auto" and not (type(value) in (int, float) and 0 <= value <= 1):
         raise ValueError("should be auto or from 0 to 1, because a trial uses at most one GPU")
     return value
+
+
+def _relative(paths: tuple[str, ...]) -> tuple[str, ...]:
+    parsed = [PurePosixPath(path) for path in paths]
+    if any(path.is_absolute() or ".." in path.parts or not path.parts for path in parsed):
+        raise ValueError("should name files or folders within a folder of python_path")
+    return tuple(map(str, parsed))
 
 
 def _model(value: Any) -> Any:
@@ -152,11 +160,13 @@ class Spec(Settings):
     resources: Annotated[Resources, _BLANK_IS_DEFAULT] = Field(default_factory=Resources)
     storage: Location | None = None
     python_path: tuple[str, ...] = ()
+    include: Annotated[Names, AfterValidator(_relative)] = ()
 
     # The fields below are filled in for the copy of the spec that a sweep stores.
     id: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
     format_version: PositiveCount = FORMAT_VERSION
     data_fingerprint: str | None = None
+    code_fingerprint: str | None = None
     baseline_spaces: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """These spaces were derived from ``params``. Only a resumed sweep reuses them."""
 

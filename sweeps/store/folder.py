@@ -38,6 +38,9 @@ class Folder:
         self.best = path / "best"
         self.bundle = path / "carried.zip"
         """The bundle holds the code and local data of a submitted sweep."""
+        self.code = path / "code.zip"
+        self.origin = path / ".origin"
+        """This file holds the folder's inode number, which a move keeps and a copy doesn't."""
         self.stop_request = path / ".stop"
         self.lock = path / ".driver.lock"
         self.tracking_lock = path / ".tracking.lock"
@@ -66,7 +69,12 @@ class Folder:
     def files(self, *names: str) -> Iterator[Path]:
         """Yield the named files that exist, and all files within the named folders."""
         for path in (self.path / name for name in names):
-            yield from filter(Path.is_file, sorted(path.rglob("*")) if path.is_dir() else [path])
+            for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+                parts = file.relative_to(self.path).parts
+                if file.is_file() and not any(
+                    p.startswith((".partial-", "__pycache__")) for p in parts
+                ):
+                    yield file
 
     def is_sweep(self) -> bool:
         return self.spec.is_file() and self.journal.is_file()
@@ -78,6 +86,8 @@ class Folder:
                 return False
         except Timeout:
             return True
+        except OSError:  # FileLock opens its file for writing, which a read-only folder refuses.
+            return self.lock.exists() and _is_locked(self.lock)
 
     def require_vacant(self) -> None:
         if self.is_sweep():
@@ -89,6 +99,17 @@ class Folder:
             raise InputError(
                 f"{self.path}: holds something else. --out takes a new or empty folder."
             )
+
+
+def _is_locked(path: Path) -> bool:
+    import fcntl
+
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def is_occupied(path: Path, but_for: str | None = None) -> bool:
@@ -113,6 +134,28 @@ def create(sweep_id: str, folder: Folder) -> None:
             (index() / sweep_id).symlink_to(folder.path, target_is_directory=True)
     except OSError as error:
         raise InputError(f"{error.filename}: can't be created: {error.strerror}.") from None
+
+
+def original_of(sweep_id: str, folder: Folder) -> Path | None:
+    """Return the other folder that this machine knows as the sweep, if ``folder`` isn't that."""
+    entry = known().get(sweep_id)
+    return entry.path if entry and not entry.path.samefile(folder.path) else None
+
+
+def is_original(sweep_id: str, folder: Folder) -> bool:
+    """Return whether this is the sweep's own folder, perhaps moved, and not a copy of it."""
+    if sweep_id in known():
+        return not original_of(sweep_id, folder)
+    return folder.origin.exists() and folder.origin.read_text() == str(folder.path.stat().st_ino)
+
+
+def adopt(sweep_id: str, folder: Folder) -> None:
+    """Make this the folder that the sweep's id leads to, as after it has been moved."""
+    if sweep_id not in known():
+        if (link := index() / sweep_id).is_symlink():
+            link.unlink()
+        create(sweep_id, folder)
+    write_text(folder.origin, str(folder.path.stat().st_ino))
 
 
 def known() -> dict[str, Folder]:

@@ -158,7 +158,7 @@ def _fetch_into(storage: StoragePath, folder: Folder) -> None:
         # The summary comes last, so that a fetch that was cut short is repeated.
         StoragePath.of(folder.journal).write(read_journal(storage))
         _fetch_spec(storage, folder)
-        wanted = (folder.bundle.name, *RESULTS)
+        wanted = (folder.bundle.name, folder.code.name, *RESULTS)
         for name in sorted(storage.names(), key=lambda name: name == folder.summary.name):
             if name.partition("/")[0] in wanted and ".." not in name.split("/"):
                 (StoragePath.of(folder.path) / name).write((storage / name).read())

@@ -1,6 +1,7 @@
 """The commands that manage local sweeps, and sweeps with a storage."""
 
 import json
+import os
 import resource
 import shutil
 import subprocess
@@ -11,6 +12,11 @@ import psutil
 import pytest
 
 import sweeps
+from sweeps.exports.writer import FILES
+from sweeps.spec.loading import read_stored
+from sweeps.store import folder as folders
+from sweeps.store.folder import Folder
+from sweeps.store.remote_storage import send
 from sweeps.store.submissions import Submission, remembered
 from tests.helpers.sweeps import (
     COMMAND,
@@ -96,6 +102,38 @@ def test_a_journal_that_cannot_grow_fails_the_sweep_and_loses_nothing(tmp_path):
     assert sweeps.resume(out, quiet=True).trials == {"complete": 6, "pruned": 0, "failed": 0}
     assert (out / "journal.log").read_bytes().startswith(before)
     assert [run.info.status for run in mlflow_runs(out)[2].values()] == ["FINISHED"] * 6
+
+
+def test_a_copy_is_deleted_alone_and_a_moved_sweep_whole(tmp_path, capsys):
+    summary = sweep_here(
+        tmp_path / "a", QUICK | {"storage": str(tmp_path / "mount")}, {"search.trials": 1}
+    )
+    folder, place = Folder(summary.folder), tmp_path / "mount" / summary.id
+    folders.adopt(summary.id, folder)
+    send(read_stored(folder.spec), folder, "spec.yaml")
+    sweeps.delete(shutil.copytree(folder.path, tmp_path / "b"))
+    assert "is a copy" in capsys.readouterr().err and not (tmp_path / "b").exists()
+    assert ([state["id"] for state in sweeps.list_sweeps()], place.exists()) == ([summary.id], True)
+    moved = folder.path.rename(tmp_path / "moved")
+    sweeps.delete(shutil.copytree(moved, tmp_path / "c"))
+    assert place.exists()
+    sweeps.delete(moved)
+    assert not place.exists() and not moved.exists()
+
+
+def test_a_read_only_sweep_can_be_read_and_a_killed_exports_files_are_not_copied(tmp_path):
+    summary = sweep_here(tmp_path / "out", QUICK, {"search.trials": 1})
+    (summary.folder / "best/.partial-x").mkdir()
+    (summary.folder / "best/.partial-x/config.yaml").write_text("half")
+    (summary.folder / "log.txt").write_text("a line\n")
+    subprocess.run(["chmod", "-R", "a-w", summary.folder], check=True)
+    # Without this capability, root obeys modes too.
+    obey = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
+    for command in ("status out", "logs -f out", "stop out", "report out", "export out --out copy"):
+        subprocess.run([*obey, *COMMAND, *command.split()], cwd=tmp_path, check=True)
+    assert summary.id in (tmp_path / f"{summary.id}.html").read_text()
+    assert sorted(path.name for path in (tmp_path / "copy").iterdir()) == sorted(FILES)
+    subprocess.run(["chmod", "-R", "u+w", summary.folder], check=True)
 
 
 LOADED = """

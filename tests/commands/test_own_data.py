@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import sweeps
+from dashboards.text import describe_plan
 from sweeps.spec.loading import load_spec
 from sweeps.spec.preparing import prepare
 from tests.data.test_tables import HEADER, ROWS, text
@@ -37,6 +38,13 @@ def test_init_prints_a_spec_that_passes_check(sources, tmp_path, kind, model, me
     plan = sweeps.check(tmp_path / "spec.yaml")
     assert (plan.model["name"], load_spec(tmp_path / "spec.yaml").search.metric) == (model, metric)
     assert plan.splits["unlabeled"] > 0
+    shown = {
+        "table": "rare (6), usual (64)",
+        "image": "blob (20)",
+        "audio": "Input: audio_filepath",
+    }
+    for output in (result.stdout, "\n".join(describe_plan(plan.model_dump()))):
+        assert shown[kind] in output
 
 
 @pytest.mark.parametrize(
@@ -89,7 +97,12 @@ def test_a_method_and_a_model_beside_the_spec_run_and_resume_from_elsewhere(tmp_
     arguments = ("--set", "model={factory: 'mine:dense'}", "--out", tmp_path / "out")
     result = semisweep("run", spec, *arguments, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
-    assert semisweep("resume", tmp_path / "out", "--trials", 10, cwd="/").returncode == 0
+    original = (tmp_path / "project/mine.py").read_text()
+    (tmp_path / "project/mine.py").write_text("raise SystemExit('the edited file was imported')")
+    result = semisweep("resume", tmp_path / "out", "--trials", 10, cwd="/")
+    assert (result.returncode, "mine.py changed after" in result.stderr) == (0, True), result.stderr
+    assert (tmp_path / "out/best/model/data/code/mine.py").read_text() == original
+    (tmp_path / "project/mine.py").write_text(original)
     assert {trial["model.width"] for trial in table_of(tmp_path / "out")} == {24, 48}
     best = summary_of(tmp_path / "out")["best"]
     assert best["test"] < 0.3

@@ -71,7 +71,52 @@ def as_offsets(root):
     return root / "parts.jsonl"
 
 
-@pytest.mark.parametrize("layout", [as_csv, as_parquet, as_librispeech, as_offsets])
+def as_common_voice(root):
+    rows = [f"u{index}\t{index}.wav\t{text}\t2" for index, text in enumerate(TEXTS)]
+    (root / "validated.tsv").write_text("\n".join(["client_id\tpath\tsentence\tup_votes", *rows]))
+    return root / "validated.tsv"
+
+
+def segments(root, per_second):
+    as_offsets(root)
+    ends = np.cumsum([0, *map(len, SAMPLES)]) * per_second / samples.RATE
+    return zip(ends, ends[1:], TEXTS, strict=False)
+
+
+def as_speechbrain(root):
+    rows = [
+        f"{(b - a) / samples.RATE},$data_root/long.wav,{a:.0f},{b:.0f},{text}"
+        for a, b, text in segments(root, samples.RATE)
+    ]
+    (root / "train.csv").write_text("\n".join(["duration,wav,start,stop,text", *rows]))
+    return root / "train.csv"
+
+
+def as_milliseconds(root):
+    rows = [f"long.wav,{a},{b},{text}" for a, b, text in segments(root, 1000)]
+    (root / "parts.csv").write_text("\n".join(["audio,start_ms,end_ms,text", *rows]))
+    return root / "parts.csv"
+
+
+def with_durations_alone(root):
+    for index, clip in enumerate(SAMPLES):
+        (root / f"clips/{index}.wav").write_bytes(samples.encoded(np.tile(clip, 3)))
+    return root / "manifest.json"
+
+
+def as_kaldi(root):
+    (folder := root / "data/train").mkdir(parents=True)
+    parts = list(enumerate(segments(root, 1)))
+    (folder / "wav.scp").write_text("all long.wav\n")
+    (folder / "segments").write_text("".join(f"u{i} all {a} {b}\n" for i, (a, b, _) in parts))
+    (folder / "text").write_text("".join(f"u{i} {text}\n" for i, (*_, text) in parts[::-1]))
+    return folder
+
+
+LAYOUTS = [as_csv, as_parquet, as_librispeech, as_offsets, as_common_voice, as_speechbrain]
+
+
+@pytest.mark.parametrize("layout", [*LAYOUTS, as_milliseconds, with_durations_alone, as_kaldi])
 def test_every_layout_gives_the_manifests_frames_and_texts(load_data, tmp_path, layout):
     expected, data = load_data(samples.manifest(tmp_path)), load_data(layout(tmp_path))
     assert (data.transcribe, data.classes) == (True, (" ", "a", "b", "c"))
@@ -79,6 +124,17 @@ def test_every_layout_gives_the_manifests_frames_and_texts(load_data, tmp_path, 
     frames = np.arange(data.offsets[-1])
     assert np.array_equal(data.inputs[frames], expected.inputs[frames])
     assert list(data.test.labels) == [TEXTS[row] for row in data.test.rows]
+
+
+def test_a_command_in_wav_scp_and_times_in_an_unknown_unit_are_refused(load_data, tmp_path):
+    (as_kaldi(tmp_path) / "wav.scp").write_text(f"all touch {tmp_path}/ran |\n")
+    with pytest.raises(InputError, match="is a command, and reading data runs none"):
+        load_data(tmp_path / "data/train")
+    rows = [f"long.wav,{a:.0f},{b:.0f},{text}" for a, b, text in segments(tmp_path, samples.RATE)]
+    (tmp_path / "parts.csv").write_text("\n".join(["wav,start,stop,text", *rows]))
+    with pytest.raises(InputError, match=r"Set data\.time_unit"):
+        load_data(tmp_path / "parts.csv")
+    assert len(load_data(tmp_path / "parts.csv", time_unit="samples").offsets) == 46
 
 
 def test_a_folder_a_class_is_audio_classification(load_data, tmp_path):
@@ -105,7 +161,10 @@ def rewrite(path, row, **changes):
             "row 3: .* no sound",
         ),
         (
-            lambda m: (m.parent / "clips/2.wav").write_bytes(samples.encoded(np.zeros(10**6))),
+            lambda m: (
+                (m.parent / "clips/2.wav").write_bytes(samples.encoded(np.zeros(10**6))),
+                rewrite(m, 3, duration=125),
+            ),
             "row 3: .* limit is 120 s",
         ),
         (

@@ -53,6 +53,22 @@ def as_manifest(folder):
     return folder / "list.csv"
 
 
+def with_metadata(folder):
+    rows = [f"day{index % 2}/{index:02}.png,{name}" for index, name in enumerate(NAMES)]
+    (days := folder.parent / "days").mkdir()
+    (days / "metadata.csv").write_text("\n".join(["file_name,label", *rows[::-1]]))
+    for row, pixels in zip(rows, PIXELS, strict=True):
+        (path := days / row.partition(",")[0]).parent.mkdir(exist_ok=True)
+        path.write_bytes(samples.png(pixels))
+    return days
+
+
+def beside_its_images(folder):
+    rows = [f"{name}/{index:02}.png,north,{name}" for index, name in enumerate(NAMES)]
+    (folder.parent / "train.csv").write_text("\n".join(["img,site,label", *rows]))
+    return folder.parent / "train.csv"
+
+
 def with_litter(folder):
     for name in ("blob/._03.png", ".DS_Store", "down/Thumbs.db", "README.md"):
         (folder / name).write_text("litter")
@@ -67,6 +83,8 @@ LAYOUTS = {
     "parquet": as_parquet,
     "shards": as_shards,
     "manifest": as_manifest,
+    "manifest-in-the-folder": lambda folder: as_manifest(folder).parent,
+    "manifest-beside-the-folder": beside_its_images,
     "npz": lambda folder: as_npz(folder, np.stack(PIXELS)),
     "npz-float-channels-first": lambda folder: as_npz(folder, np.stack(PIXELS)[:, None] / 255),
 }
@@ -89,11 +107,11 @@ def test_unlabelled_images_join_the_pool_at_the_sources_size(load_data, folder, 
     (tmp_path / "more/deep").mkdir(parents=True)
     Image.new("RGB", (50, 31), (90, 90, 90)).save(tmp_path / "more/deep/a.jpg")
     (tmp_path / "more/b.heic").write_text("?")
-    (folder / "loose.png").write_bytes(samples.png(PIXELS[0]))
+    (folder / "loose.png").write_bytes(samples.png(255 - PIXELS[0]))
     data = load_data(folder, unlabeled=tmp_path / "more")
     assert data.unlabeled.tolist() == [60, 61]
     assert (data.inputs[np.array([61])] == 90).all()
-    assert "passed over 1 other file(s), such as 'b.heic'" in data.notes[0]
+    assert "passed over 1 other file(s), such as 'b.heic'" in data.warnings[0]
 
 
 def test_one_colour_image_makes_the_set_colour(load_data, folder):
@@ -142,11 +160,68 @@ def test_decoding_on_threads_keeps_the_order(load_data, folder, tmp_path, monkey
         load_data(folder)
 
 
-def test_folders_of_splits_are_not_taken_for_classes(load_data, tmp_path):
-    for split in ("train", "test"):
-        samples.picture_folder(tmp_path / "set" / split)
-    with pytest.raises(InputError, match="are splits, not classes"):
+@pytest.mark.parametrize(
+    "splits", [("train", "test"), ("training_set", "test_set"), ("a", "b"), ("a",)]
+)
+def test_folders_of_splits_are_not_taken_for_classes(load_data, tmp_path, splits):
+    for seed, split in enumerate(splits):
+        samples.picture_folder(tmp_path / "set" / split, seed)
+    with pytest.raises(InputError, match=r"look like splits, not classes.* data\.class_folder"):
         load_data(tmp_path / "set")
+    assert load_data(tmp_path / "set", class_folder="parent").classes == samples.SHAPES
+
+
+def test_metadata_gives_the_labels_and_no_other_list_is_passed_over(load_data, folder):
+    days = with_metadata(folder)
+    data = load_data(days)
+    expected = {pixels.tobytes(): label for pixels, label in zip(PIXELS, LABELS, strict=True)}
+    assert [expected[row.tobytes()] for row in data.inputs[data.test.rows]] == list(
+        data.test.labels
+    )
+    (days / "metadata.csv").rename(days / "labels.csv")
+    with pytest.raises(InputError, match=r"'labels\.csv' lists these files"):
+        load_data(days)
+    assert load_data(days, class_folder="top").classes == ("day0", "day1")
+
+
+def test_a_table_becomes_a_manifest_once_its_files_arrive(load_data, folder, tmp_path):
+    manifest, away = beside_its_images(folder), tmp_path / "far/away/shapes"
+    away.parent.mkdir(parents=True)
+    folder.rename(away)
+    assert "is read as a table" in load_data(manifest).warnings[0]
+    assert load_data(manifest, media_folder="far/away/shapes").kind == "image"
+    shutil.copytree(away, folder)
+    assert load_data(manifest).kind == "image"
+    shutil.copytree(away, tmp_path / "others")
+    with pytest.raises(InputError, match=r"'others' or 'shapes'\. Set data\.media_folder"):
+        load_data(manifest)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-5, 0), (1e-3, -5), (1, 30_000)])
+def test_float_images_are_scaled_by_the_sets_range(load_data, tmp_path, scale, shift):
+    for index, (name, pixels) in enumerate(zip(NAMES, PIXELS, strict=True)):
+        (tmp_path / "set" / name).mkdir(parents=True, exist_ok=True)
+        values = (pixels.astype(np.float32) * scale + shift).astype(np.float32)
+        values[0, 0] = 1e9 if index == 59 else values[0, 0]
+        Image.fromarray(values).save(tmp_path / "set" / name / f"{index:02}.tif")
+    found = everything(load_data(tmp_path / "set"))[:59]
+    assert np.corrcoef(found.ravel(), np.ravel(PIXELS[:59]))[0, 1] > 0.999
+    with pytest.raises(InputError, match="Scale pixels"):
+        load_data(as_npz(tmp_path / "set", np.stack(PIXELS) * 1e-5))
+
+
+def test_many_unreadable_or_missing_files_are_reported_at_once(load_data, folder):
+    manifest = as_manifest(folder)
+    for index in range(20, 30):  # Some fail when they are opened, and some only when decoded.
+        (folder / f"blob/{index}.png").write_bytes(samples.png(PIXELS[0])[: 90 * (index % 2)])
+    with pytest.raises(
+        InputError, match=r"(?s)20\.png.*21\.png.*\n10 unreadable images in all, 2 of"
+    ):
+        load_data(folder)
+    for index in range(3):
+        (folder / f"across/0{index}.png").unlink()
+    with pytest.raises(InputError, match=r"(?s)row 2: .*row 4: .*\n3 missing files in all\."):
+        load_data(manifest)
 
 
 def test_an_npz_runs_no_code(load_data, tmp_path):

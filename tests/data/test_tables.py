@@ -5,12 +5,17 @@ import io
 import shutil
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
+from tests.helpers import samples
 from trainables.data import delimited, features
+from trainables.data.cache import Cache
+from trainables.data.load import load_dataset
+from trainables.data.settings import DataSettings
 from trainables.errors import InputError
 
 RNG = np.random.default_rng(0)
@@ -89,7 +94,7 @@ SAME = {
         ],
         separator=";",
     ),
-    "spelt-out-no-label": text(mapped(3, lambda x: x or "N/A")),
+    "long-cell": with_column("id", lambda i, _: "x" * 200_000 * (i == 3)),
     "row-numbers": with_column("n", lambda i, _: str(i)),
     "pandas-index": with_column("", lambda i, _: str(i)),
     "file-names": with_column("picture", lambda i, row: f"{row[3]}/{i % 5}.jpg"),
@@ -138,7 +143,11 @@ REFUSED = {
     "twin-columns": (text(header=["a", "a", "b", "Kind"]), "2 columns are named 'a'"),
     "header-only": (text([]), "has no rows"),
     "empty": ("", "no table found"),
-    "latin-1": (text(changed(0, 2, "grün")).encode("latin-1"), "Save it as 'CSV UTF-8'"),
+    "latin-1": (text(changed(0, 2, "grün")).encode("latin-1"), "not text in utf-8.* data.encoding"),
+    "utf-16": (text().encode("utf-16"), "not text in utf-8.* data.encoding"),
+    "utf-16-unmarked": (text().encode("utf-16-le"), "not text in utf-8.* data.encoding"),
+    "huge-cell": (with_column("id", lambda i, _: "x" * 9_000_000 * (i == 3)), "row of over 4 MiB"),
+    "headerless": (text(ROWS[1:], ROWS[0]), "row 1: looks like data.* data.header"),
 }
 
 
@@ -174,14 +183,18 @@ def test_test_rows_shape_no_statistic_or_vocabulary(load):
     rows = [list(row) for row in ROWS]
     for row in (*clean.test.rows, *clean.validation.rows):
         rows[row][:3] = ["1e9", "", "mauve"]
-    other = load(text(rows))
+    other = load(text(rows), copies="keep")
     assert other.preprocessing == clean.preprocessing
     assert np.array_equal(other.inputs[other.labeled.rows], clean.inputs[clean.labeled.rows])
 
 
 def test_columns_can_be_ignored_kept_or_made_categorical(load):
     content = with_column("store_id", lambda i, _: str(i % 4))
-    assert "'store_id'" in load(content).notes[0]
+    assert load(content).reading.columns[1].model_dump() == {
+        "name": "store_id",
+        "role": "left out",
+        "detail": "named like an id",
+    }
     assert load(content, ignore=["Colour"]).input_shape == (2,)
     assert load(content, keep=["store_id"]).input_shape == (6,)
     assert load(content, categorical=["store_id"]).input_shape == (9,)
@@ -190,10 +203,11 @@ def test_columns_can_be_ignored_kept_or_made_categorical(load):
 def test_other_files_may_order_their_columns_otherwise(load, tmp_path):
     (tmp_path / "test.csv").write_text(text([row[::-1] for row in ROWS[:8]], HEADER[::-1]))
     (tmp_path / "more.csv").write_text(text([row[:3] for row in ROWS[:5]], HEADER[:3]))
-    data = load(text(), test=str(tmp_path / "test.csv"), unlabeled=str(tmp_path / "more.csv"))
+    files = {"test": str(tmp_path / "test.csv"), "unlabeled": str(tmp_path / "more.csv")}
+    data = load(text(), copies="keep", **files)
     assert data.sizes() == {"labeled": 48, "unlabeled": 15, "validation": 12, "test": 8}
     assert np.array_equal(data.inputs[data.test.rows], data.inputs[:8])
-    assert data.notes[0].startswith(f"{(data.labeled.rows < 8).sum()} of 8 test rows repeat")
+    assert data.notes[0].startswith("8 of 8 test rows have a copy")
 
 
 def test_the_group_column_splits_and_is_no_feature(load):
@@ -205,7 +219,7 @@ def test_the_group_column_splits_and_is_no_feature(load):
 def test_whole_numbers_match_however_another_file_writes_them(load, tmp_path):
     (tmp_path / "test.csv").write_text(with_column("z", lambda i, _: f"{i % 3}.0"))
     content, test = with_column("z", lambda i, _: str(i % 3)), str(tmp_path / "test.csv")
-    data = load(content, categorical=["z"], test=test)
+    data = load(content, categorical=["z"], test=test, copies="keep")
     assert np.array_equal(data.inputs[:70], data.inputs[70:])
     with pytest.raises(InputError, match=r"test\.csv, row 2: has the same data\.group as"):
         load(content, group="z", test=test)
@@ -236,3 +250,90 @@ def test_a_table_is_encoded_once_for_a_spec_and_its_stored_copy(load, tmp_path):
     assert len(list(tmp_path.glob("cache/*/inputs.npy"))) == 1
     shutil.rmtree(next(tmp_path.glob("cache/*/inputs.npy")).parent)
     assert load(text(), validation=len(given.validation)).fingerprint == stored.fingerprint
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "UTF-8-sig"])
+def test_another_encoding_is_read_when_it_is_named(load, encoding):
+    content = text(mapped(2, lambda x: x.replace("green", "grün")))
+    data = load(content.encode(encoding), encoding=encoding)
+    assert data.fingerprint == load(text()).fingerprint
+    assert "grün" in data.preprocessing["columns"][2]["categories"]
+
+
+def test_a_workbook_gives_the_csvs_data_and_its_sheet_must_be_clear(load):
+    def saved(book):
+        book.save(content := io.BytesIO())
+        return content.getvalue()
+
+    book = openpyxl.Workbook()
+    typed = [[float(row[0]), float(row[1]), row[2], row[3] or None] for row in ROWS]
+    for row in [["Pets"], [], HEADER, *typed[:5], [], *typed[5:], ["Total", 1e9]]:
+        book.active.append(row)
+    book.create_sheet("empty")
+    assert load(saved(book), "pets.xlsx").fingerprint == load(text()).fingerprint
+    book.create_sheet("notes").append(["a note"])
+    with pytest.raises(InputError, match=r"data\.sheet should name a worksheet.* Sheet, notes"):
+        load(saved(book), "pets.xlsx")
+    book.active["A9"] = "wide"
+    with pytest.raises(InputError, match="row 9: column 'width'"):
+        book.active["B9"], book.active["D9"] = 1, "cat"
+        load(saved(book), "pets.xlsx", sheet="Sheet")
+    with pytest.raises(InputError, match="can't be read as a workbook"):
+        load(text(), "pets.xlsx")
+
+
+def test_a_table_without_a_header_loses_no_row_and_numbers_may_be_names(load):
+    clean, content = load(text()).fingerprint, text(ROWS[1:], ROWS[0])
+    assert load(content, header=False, target="column 4").fingerprint == clean
+    assert load(text(header=["0", "1", "2", "3"]), target="3").fingerprint == clean
+    assert load(text(header=["2020", "2021", "colour", "Kind"])).fingerprint == clean
+
+
+def test_a_last_row_with_a_label_is_no_row_of_totals(load):
+    rows = [[row[2], *row] for row in ROWS] + [["average", *ROWS[0][:1], "7", "red", "cat"]]
+    assert len(load(text(rows, ["quality", *HEADER])).inputs) == 71
+    assert "row 72: is left out, as a row of totals" in load(SAME["totals"]).notes[0]
+
+
+@pytest.mark.parametrize("separator", [",", "\t", ";"])
+def test_one_columns_decimal_commas_make_anothers_points_thousands(load, tmp_path, separator):
+    amounts = [f"{1 + i % 9}.{101 + 7 * i}" for i in range(70)]
+    rows = [[f'"{r[0].replace(".", ",")}"', a, *r[2:]] for r, a in zip(ROWS, amounts, strict=True)]
+    (tmp_path / "test.csv").write_text(text([["1", "2.500", "red", "cat"]]))
+    data = load(text(rows, separator=separator), test=str(tmp_path / "test.csv"))
+    column = data.preprocessing["columns"][1]
+    assert data.inputs[70, 1] * column["scale"] + column["mean"] == pytest.approx(2500)
+    assert column["mean"] > 4000
+
+
+@pytest.mark.parametrize("wild", ["999999999", "-1e30", "400000"])
+@pytest.mark.parametrize("count", [1, 10])
+def test_wild_values_leave_the_other_rows_scale_alone(load, wild, count):
+    rows = [[r[0], wild if i >= 70 - count else r[1], *r[2:]] for i, r in enumerate(ROWS)]
+    assert load(text(rows)).inputs[:60, 1].std() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("count", [200, 3000])
+def test_every_category_seen_in_training_has_a_code_of_its_own(load, count):
+    rows = [[f"s{i % count}", "ab"[i % count % 2]] for i in range(5 * count)]
+    data = load(text(rows, ["shop", "Kind"]))
+    seen = data.labeled.rows[np.unique(data.labeled.rows % count, return_index=True)[1]]
+    assert len({row.tobytes() for row in data.inputs[seen]}) == len(seen) > 0.9 * count
+    assert data.inputs[seen].any(1).all() and data.input_shape[0] <= 2048 + 64
+
+
+def test_a_sorted_column_is_used_and_thousands_stay_apart_among_categories(load):
+    ages = np.sort(np.random.default_rng(0).integers(18, 80, 70))
+    assert load(with_column("age", lambda i, _: str(ages[i]))).input_shape == (6,)
+    content = with_column("band", lambda i, _: ["5", '"5,000"', "5.0"][i % 3])
+    categories = load(content, categorical="band").preprocessing["columns"][0]["categories"]
+    assert sorted(categories) == ["5", "5,000"]
+
+
+def test_a_table_needs_no_cache_and_images_name_the_one_that_cannot_be_written(tmp_path):
+    (tmp_path / "pets.csv").write_text(text())
+    cache = Cache(tmp_path / "pets.csv/cache")
+    settings = DataSettings(source=str(tmp_path / "pets.csv"), target="Kind")
+    assert len(load_dataset(settings, cache).test) == 12
+    with pytest.raises(InputError, match=r"cache: can't be written.* SEMISWEEP_HOME"):
+        load_dataset(DataSettings(source=str(samples.picture_folder(tmp_path / "a"))), cache)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -51,6 +52,8 @@ def test_the_output_names_the_winner_and_has_none_of_rays_noise(finished):
     assert result.stderr == ""
     assert f"Winner: trial {summary_of(folder)['best']['trial']}\n" in result.stdout
     assert "semisweep ui" in result.stdout
+    for text in (result.stdout, (folder / "report.html").read_text()):
+        assert "0 (178), 1 (182)" in text and "pixel_0, pixel_1" in text
     assert not any(noise in result.stdout for noise in ("\x1b", "INFO", "Trainable", "Tune"))
 
 
@@ -120,6 +123,16 @@ def test_ui_serves_the_sweeps_runs(folder):
             assert len(mlflow_runs(folder, url)[2]) == 8
         finally:
             os.killpg(server.pid, signal.SIGTERM)
+
+
+def test_a_copy_goes_on_as_a_new_sweep_and_leaves_the_originals_runs_alone(folder, tmp_path):
+    copy = sweeps.resume(shutil.copytree(folder, tmp_path / "copy"), quiet=True)
+    assert copy.id != summary_of(folder)["id"]
+    assert copy.mlflow_run_id not in (None, summary_of(folder)["mlflow_run_id"])
+    sweeps.delete(copy.folder)
+    sweeps.delete(shutil.copytree(folder, tmp_path / "another"))
+    _, parent, children = mlflow_runs(folder)
+    assert (parent.info.lifecycle_stage, len(children)) == ("active", 8)
 
 
 def test_an_occupied_out_is_refused_and_untouched(folder, tmp_path):
@@ -270,6 +283,36 @@ def test_a_killed_workers_trials_go_on(tmp_path):
     assert "its worker process has died" in (out / "log.txt").read_text()
     assert [trial["state"] for trial in table_of(out)] == ["complete"] * 2
     assert sum(point["name"] == "validation" for point in table_of(out, "metrics")) == 2 * 81
+
+
+STICKY = """
+import os, pathlib, ray
+from trainables.methods.bl_just import BlJust
+
+broken = False
+
+
+class Sticky(BlJust):
+    def train_epoch(self, pack, task, epoch):
+        global broken
+        assert "hunter2" not in str(ray.get_runtime_context().runtime_env)
+        mark = pathlib.Path(os.environ["SEMISWEEP_HOME"], "struck")
+        if epoch == 2 and not mark.exists():
+            mark.touch()
+            broken = True
+        if broken:
+            raise RuntimeError("CUDA error: device-side assert triggered")
+        super().train_epoch(pack, task, epoch)
+"""
+
+
+def test_a_worker_with_a_broken_gpu_is_replaced_and_none_is_sent_aws_keys(tmp_path):
+    (tmp_path / "sticky.py").write_text(STICKY)
+    spec = spec_file(tmp_path, method="sticky:Sticky", resources={"workers": 1, "pack": 4})
+    variables = os.environ | {"AWS_SECRET_ACCESS_KEY": "hunter2"}
+    result = semisweep("run", spec, "--out", tmp_path / "out", env=variables)
+    assert summary_of(tmp_path / "out")["trials"] == {"complete": 8, "pruned": 0, "failed": 0}
+    assert "The GPU failed: RuntimeError: CUDA error" in result.stderr
 
 
 def test_workers_that_cannot_start_fail_the_sweep_and_no_trial(tmp_path):

@@ -57,9 +57,9 @@ def swept(tmp_path_factory):
     audio = {"source": samples.manifest(root / "speech"), "labeled": 18}
     cases = {
         "table": (table | {"test": flowers(root / "test.csv", 200, 1)}, {"hidden": [16]}, 6),
-        "image": (image | {"test": samples.picture_folder(root / "more")}, {"channels": [4]}, 1),
+        "image": (image | {"test": samples.picture_folder(root / "more", 1)}, {"channels": [4]}, 1),
         "audio": (
-            audio | {"test": samples.manifest(root / "heard")},
+            audio | {"test": samples.manifest(root / "heard", 1)},
             {"width": 16, "blocks": 1},
             4,
         ),
@@ -117,7 +117,8 @@ def test_columns_may_move_and_categories_be_new_but_none_may_be_missing(table, t
         == clean["probability_iris"]
     )
     (tmp_path / "new.csv").write_text("petals,height,soil\n3,0,chalk\n\n3,0,\n")
-    new = sweeps.predict(export, tmp_path / "new.csv").to_pydict()
+    with pytest.warns(UserWarning, match="1 cell.* never saw.* 1 in 'soil'.* 'chalk' at .*row 2"):
+        new = sweeps.predict(export, tmp_path / "new.csv").to_pydict()
     assert (new["row"], new["probability_iris"][0]) == ([2, 4], new["probability_iris"][1])
     pyarrow.csv.write_csv(original.drop_columns("height"), tmp_path / "short.csv")
     (tmp_path / "out.csv").write_text("kept")
@@ -142,7 +143,7 @@ def test_streaming_in_small_parts_changes_nothing(table, tmp_path, monkeypatch, 
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 512)
     monkeypatch.setattr(sources, "_CELLS_AT_ONCE", 200)
     parts = sweeps.predict(export, path)
-    assert (len(parts), parts["row"].num_chunks > 2) == (200, True)
+    assert (len(parts), parts["row"].num_chunks > 2) == (200 + (suffix == "csv"), True)
     assert parts.select(["row", "id", "prediction"]) == whole.select(["row", "id", "prediction"])
 
 
@@ -349,9 +350,9 @@ def test_a_newer_format_is_refused(table, tmp_path):
     for path in (folder / "spec.yaml", folder / "best/model/data/model.json"):
         path.write_text(
             path.read_text()
-            .replace("version: 1", "version: 2")
-            .replace('version": 1', 'version": 2')
+            .replace("version: 2", "version: 3")
+            .replace('version": 2', 'version": 3')
         )
     for opening in (lambda: sweeps.report(folder), lambda: sweeps.predict(folder, table[1])):
-        with pytest.raises(sweeps.InputError, match="format 2, from a newer release"):
+        with pytest.raises(sweeps.InputError, match="format 3, from a newer release"):
             opening()

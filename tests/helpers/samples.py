@@ -14,9 +14,9 @@ WORDS = ("ab", "ca", "bc a")
 RATE = 8000
 
 
-def pictures(count=60, size=16):
+def pictures(count=60, size=16, seed=0):
     """Yield pairs of a class and its grey pixels, sorted by class."""
-    rng, ramp = np.random.default_rng(0), np.arange(size)
+    rng, ramp = np.random.default_rng(seed), np.arange(size)
     for index in range(count):
         name = SHAPES[index * len(SHAPES) // count]
         wave = np.sin(ramp * 1.3 + rng.uniform(0, 6)) * np.ones((size, 1))
@@ -33,8 +33,8 @@ def png(pixels, **options):
     return content.getvalue()
 
 
-def picture_folder(folder):
-    for index, (name, pixels) in enumerate(pictures()):
+def picture_folder(folder, seed=0):
+    for index, (name, pixels) in enumerate(pictures(seed=seed)):
         (folder / name).mkdir(parents=True, exist_ok=True)
         (folder / name / f"{index:02}.png").write_bytes(png(pixels))
     return folder
@@ -47,8 +47,8 @@ def say(text, seconds=0.09, rate=RATE):
     return np.concatenate([0.5 * tone * np.hanning(len(time)) for tone in tones])
 
 
-def clips(count=45):
-    rng = np.random.default_rng(0)
+def clips(count=45, seed=0):
+    rng = np.random.default_rng(seed)
     for index in range(count):
         text = WORDS[index % len(WORDS)]
         samples = say(text, rng.uniform(0.08, 0.14))
@@ -61,11 +61,11 @@ def encoded(samples, rate=RATE, kind="WAV"):
     return content.getvalue()
 
 
-def manifest(folder):
+def manifest(folder, seed=0):
     """Write clips with a manifest in NeMo's form."""
     (folder / "clips").mkdir(parents=True)
     lines = []
-    for index, (text, samples) in enumerate(clips()):
+    for index, (text, samples) in enumerate(clips(seed=seed)):
         (folder / f"clips/{index}.wav").write_bytes(encoded(samples))
         row = {
             "audio_filepath": f"clips/{index}.wav",

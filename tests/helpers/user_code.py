@@ -73,6 +73,12 @@ class Recurrent(nn.Module):
         return pad_packed_sequence(self.lstm(packed)[0], batch_first=True)
 
 
+def frozen_below(input_shape):
+    frozen = nn.Sequential(nn.Linear(input_shape[0], 8), nn.BatchNorm1d(8, affine=False))
+    parts = frozen.requires_grad_(False), nn.BatchNorm1d(8).requires_grad_(False)
+    return nn.Sequential(*parts, nn.BatchNorm1d(8))
+
+
 def unflattened(input_shape):
     return nn.Unflatten(1, (2, -1))
 

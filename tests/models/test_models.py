@@ -135,3 +135,11 @@ def test_balanced_error_is_the_mean_of_the_classes_errors(digits):
     [plain], [balanced] = (digits.score(pack, split, m) for m in ("error", "balanced_error"))
     expected = sum(plain.mistakes[split.labels == c].mean() for c in range(10)) / 10
     assert plain.value != balanced.value == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("method", PAIRS)
+def test_batch_norm_keeps_its_statistics_where_the_weights_are_frozen(digits, tmp_path, method):
+    model = {"factory": "tests.helpers.user_code:frozen_below"}
+    train(job_of(method, *PAIRS[method], model=model), digits, tmp_path)
+    means = [saved(tmp_path, 0)[f"model/backbone.{n}.running_mean"] for n in ("0.1", "1", "2")]
+    assert [bool(mean.any()) for mean in means] == [False, False, True]

@@ -4,11 +4,16 @@ import sys
 import pytest
 import torch
 
+from trainables import process
 from trainables.process import configured_torch
 
 
-def test_a_workers_matmul_keeps_float32_precision():
-    """Rounding the factors to bfloat16 would be out by about 0.2."""
+@pytest.mark.parametrize("knows_of_amx", [True, False])
+def test_a_workers_matmul_keeps_float32_precision(monkeypatch, knows_of_amx):
+    """Rounding the factors to bfloat16, as a CPU with AMX may, would be out by about 0.2."""
+    if not knows_of_amx:
+        monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    monkeypatch.setattr(process, "_onednn_keeps_float32", process._onednn_keeps_float32.__wrapped__)
     a, b = torch.randn(2, 8, 256, 256)
     with configured_torch(1):
         assert ((a @ b).double() - a.double() @ b.double()).abs().max() < 1e-3

@@ -177,3 +177,16 @@ def test_a_sweeps_own_spec_run_anew_carries_changes_to_its_baseline(tmp_path):
     (tmp_path / "spec.yaml").write_text(to_yaml(prepare(load_spec("digits-bl-just")).spec.plain()))
     again = prepare(load_spec(tmp_path / "spec.yaml", {"params.epochs": 200}))
     assert again.spaces["supervised"].fixed["epochs"] == 200
+
+
+def test_failed_trials_do_not_count_as_tuning(tmp_path):
+    overrides = DEFAULT_SEARCH | {"id": "x", "search.trials": 16, "search.confirm": False}
+    scheduler, record = open_scheduler(tmp_path, overrides)
+    while job := scheduler.next_job():
+        reports = answer(job, tmp_path)
+        if job.method == "supervised" and min(job.members) > 7:
+            reports = [Progress(number, "raised", reason=str(number)) for number in job.members]
+        scheduler.report(job, reports)
+    record.put("status", "finished")
+    text = summarise(prepare(load_spec(QUICK, overrides)), record, Folder(tmp_path)).verdict
+    assert "trials that didn't fail were bl-just 16 and supervised 4." in text

@@ -172,3 +172,11 @@ def test_asking_whether_a_sweep_has_finished_creates_no_trial(tmp_path):
     assert (scheduler.finished, len(record.trials)) == (False, 8)
     scheduler.advance_stages()
     assert (scheduler.finished, len(record.trials)) == (False, 8 + 9)
+
+
+def test_a_machine_that_kills_every_worker_stops_the_sweep_and_spares_the_budget(tmp_path):
+    scheduler, record = open_scheduler(tmp_path, {"search.trials": 64})
+    while job := scheduler.next_job():
+        scheduler.report_lost(job, "The GPU failed")
+    assert scheduler.failure.endswith("whichever trial they have. The GPU failed")
+    assert count_states(record.trials.values())["failed"] == 1

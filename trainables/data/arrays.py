@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from trainables.data.files import File
 from trainables.data.media import Item, Media
+from trainables.data.reading import ColumnRole
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError, choices, shown
@@ -40,11 +41,12 @@ def read_npz(name: str, file: File, settings: DataSettings) -> Sheet:
             if len(columns) == 1 or k in (settings.target, settings.group, "y", "label", "labels")
         }
         return Sheet(name, pa.table({f"{key}_{i}": c for i, c in enumerate(inputs.T)} | kept), rows)
-    media = Media("image", [file], key, lambda: _images(name, key, inputs))
-    return Sheet(name, pa.table(columns), rows, media=media)
+    media = Media("image", [file], key, lambda: _images(name, key, inputs, settings))
+    roles = (ColumnRole(name=key, role="input"),)
+    return Sheet(name, pa.table(columns), rows, media=media, roles=roles)
 
 
-def _images(name: str, key: str, images: NDArray[Any]) -> Iterator[Item]:
+def _images(name: str, key: str, images: NDArray[Any], settings: DataSettings) -> Iterator[Item]:
     if images.ndim == 4 and images.shape[3] not in _CHANNELS:
         images = images.transpose(0, 2, 3, 1)
     if images.dtype.kind not in "biuf" or (images.ndim == 4 and images.shape[3] not in _CHANNELS):
@@ -58,7 +60,10 @@ def _images(name: str, key: str, images: NDArray[Any]) -> Iterator[Item]:
     # The pixel ranges are fixed, because one fitted to each file would differ between the splits.
     ranges = [(0, 1), (-1, 1), (0, 255)] if images.dtype.kind in "fb" else [(0, 255)]
     fitting = [(a, b) for a, b in ranges if a - (b - a) / 10 <= low and high <= b + (b - a) / 10]
-    if not fitting or (fitting[0][1] == 255 and low < 0):
+    # Fractions that span only a few of the 256 levels would be rounded away.
+    is_faint = bool(fitting) and 0 < high - low < (fitting[0][1] - fitting[0][0]) / 16
+    is_lossy = is_faint and not settings.format_1 and bool((images % 1).any())
+    if not fitting or is_lossy or (fitting[0][1] == 255 and low < 0):
         raise InputError(
             f"{name}: {shown(key)} runs from {low:g} to {high:g}. Scale pixels to 0..1, "
             "-1..1 or 0..255."

@@ -11,13 +11,12 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
-from trainables.data.media import Item
+from trainables.data.media import SLACK_SECONDS, Item
 from trainables.data.settings import DataSettings
 
 DTYPE = "float16"
 MAX_SECONDS = 120
 _HIGHEST_RATE = 16_000
-_SLACK_SECONDS = 0.1
 _LOG_EPSILON = 1e-6
 _UNKNOWN_BYTES = 0x7FFF0000
 """The header of a WAV that was written to a pipe claims at least this many bytes."""
@@ -39,15 +38,16 @@ def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
     with _open(item) as clip:
         if _is_truncated(clip):
             raise ValueError("it is cut short: its header promises more than the file holds")
-        rate, start = clip.samplerate, round(item.start * clip.samplerate)
+        rate, unit = clip.samplerate, clip.samplerate if item.in_samples else 1
+        start, seconds = round(item.start * rate / unit), item.seconds and item.seconds / unit
         count = clip.frames - start
-        if item.seconds and item.seconds > count / rate + _SLACK_SECONDS:
-            raise ValueError(
-                f"it ends {item.seconds - count / rate:.2f} s before its duration does"
-            )
-        count = count if item.seconds is None else min(count, round(item.seconds * rate))
+        if seconds and item.tolerance and count / rate < seconds + item.tolerance:
+            seconds = None
+        if seconds and seconds > count / rate + SLACK_SECONDS:
+            raise ValueError(f"it ends {seconds - count / rate:.2f} s before its segment does")
+        count = count if seconds is None else min(count, round(seconds * rate))
         if start < 0 or count <= 0:
-            raise ValueError(f"it has no sound from {item.start:g} s on")
+            raise ValueError(f"it has no sound from {start / rate:g} s on")
         if count > MAX_SECONDS * rate:
             raise ValueError(f"it lasts {count / rate:.0f} s, and the limit is {MAX_SECONDS} s")
         clip.seek(start)

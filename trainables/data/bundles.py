@@ -17,7 +17,8 @@ def zip_files(paths: Iterable[str]) -> bytes:
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for path in sorted({os.path.normpath(path) for path in paths}):
             entry = zipfile.ZipInfo(path.lstrip("/"))  # It is undated, so equal files zip alike.
-            archive.writestr(entry, Path(local_path(path)).read_bytes(), archive.compression, 1)
+            method = zipfile.ZIP_STORED if path.endswith(".safetensors") else archive.compression
+            archive.writestr(entry, Path(local_path(path)).read_bytes(), method, 1)
     return content.getvalue()
 
 
@@ -27,10 +28,15 @@ def unzipped(content: bytes | None, cache_folder: Path) -> Iterator[None]:
     if not content:
         yield
         return
-    cache, key = Cache(cache_folder), hashlib.sha256(content).hexdigest()[:32]
-    root = cache.get(key) or cache.add(key, zipfile.ZipFile(io.BytesIO(content)).extractall)
+    root = extracted(content, cache_folder)
     ROOTS.append(root)
     try:
         yield
     finally:
         ROOTS.remove(root)
+
+
+def extracted(content: bytes, cache_folder: Path) -> Path:
+    """Return a folder in the cache that holds a zip's files."""
+    cache, key = Cache(cache_folder), hashlib.sha256(content).hexdigest()[:32]
+    return cache.get(key) or cache.add(key, zipfile.ZipFile(io.BytesIO(content)).extractall)

@@ -11,10 +11,15 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from trainables.data.files import File
+from trainables.errors import InputError
 
-_VERSION = 2
+_VERSION = 3
 """Increase this whenever the same files and settings would be decoded differently."""
 T = TypeVar("T")
+
+
+class UnwritableCache(InputError):
+    pass
 
 
 class Track(Protocol):
@@ -39,8 +44,9 @@ class Cache:
         """Hash the files' contents, reusing the last hash if their sizes and times are the same."""
         stats = [(file.path, file.info.size, file.changed_ns()) for file in files]
         memo = self.root / "hashes" / digest(stats)
-        if memo.exists() and (key := memo.read_text()):
-            return key
+        with suppress(OSError):
+            if key := memo.read_text():
+                return key
         content = hashlib.sha256()
         for file in self.track(files, len(files), "Reading") if len(files) > 100 else files:
             content.update(file.info.size.to_bytes(8))
@@ -50,24 +56,33 @@ class Cache:
         key = content.hexdigest()
         # Don't save the hash of a new file, which could change again with the same timestamp.
         if all(changed and changed < time.time_ns() - 2e9 for _, _, changed in stats):
-            memo.parent.mkdir(parents=True, exist_ok=True)
-            memo.write_text(key)
+            with suppress(OSError):
+                memo.parent.mkdir(parents=True, exist_ok=True)
+                memo.write_text(key)
         return key
 
     def get(self, key: str) -> Path | None:
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             key = self._alias_path(key).read_text() or key
         return self._path(key) if self._path(key).exists() else None
 
     def alias(self, other: str, key: str) -> None:
         """Make ``other`` a second key for the entry stored under ``key``."""
         if other != key:
-            self._alias_path(other).write_text(key)
+            with suppress(OSError):
+                self._alias_path(other).write_text(key)
 
     def add(self, key: str, fill: Callable[[Path], None]) -> Path:
         """Create an entry with ``fill``. This is atomic, even if several processes try at once."""
-        self.root.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.root) as scratch:
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            temporary = tempfile.TemporaryDirectory(prefix=".partial-", dir=self.root)
+        except OSError as error:
+            raise UnwritableCache(
+                f"{self.root}: can't be written: {error.strerror}. Decoded data is kept there, so "
+                "set SEMISWEEP_HOME to a folder that can."
+            ) from None
+        with temporary as scratch:
             entry = Path(scratch) / "entry"
             entry.mkdir()
             fill(entry)

@@ -1,5 +1,8 @@
 """Turns a sheet's cells into numbers or text, whichever way they were written."""
 
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +18,7 @@ MISSING = ("nan", "null", "n/a", "#n/a", "<na>", "?")
 """These lower-case spellings stand for an empty cell."""
 _MISSING_NUMBER = (*MISSING, "na", "none", "-", "–", "—", ".", "--")
 """This is a tuple because creating the first Arrow array imports pandas."""
+_THOUSANDS_POINT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 _LIST_COLUMN_HINT = ", or list the column under data.categorical or data.ignore"
 _NUMBER = {
     ".": r"^[-+]?(([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?$",
@@ -38,11 +42,12 @@ def as_text(cells: pa.ChunkedArray) -> pa.Array:
     return _tidy(texts).take(codes)
 
 
-def as_names(cells: pa.ChunkedArray, lower: bool = False) -> pa.Array:
-    """Return the cells as text, without the ".0" that pandas or a spreadsheet adds to integers in a
-    column with missing values."""
+def as_names(cells: pa.ChunkedArray, format_1: bool, lower: bool = False) -> pa.Array:
+    """Return the cells as text, without the ".0" that pandas adds to integers in a column with
+    gaps. Three zeros stay, because ``5,000`` and ``5.000`` may be thousands."""
     texts, codes = _distinct(cells)
-    names = pc.replace_substring_regex(_tidy(texts), r"^(-?\d+)[.,]0+$", r"\1")
+    zeros = "0+" if format_1 else "(0|00|0000+)"
+    names = pc.replace_substring_regex(_tidy(texts), rf"^(-?\d+)[.,]{zeros}$", r"\1")
     return (pc.utf8_lower(names) if lower else names).take(codes)
 
 
@@ -52,11 +57,22 @@ def _tidy(texts: pa.Array) -> pa.Array:
 
 
 class Numbers:
-    """Reads one sheet's columns as numbers, inferring the decimal mark if none is given."""
+    """Reads one sheet's columns as numbers, and decides each one's decimal mark."""
 
-    def __init__(self, sheet: Sheet, decimal: str | None) -> None:
-        self._sheet, self._decimal = sheet, decimal
+    def __init__(
+        self,
+        sheet: Sheet,
+        decimal: str | None,
+        usual: Mapping[str, str] | None = None,
+        format_1: bool = False,
+    ) -> None:
+        """``usual`` has the marks that these columns had in training. They settle cells such as
+        ``2.500``, unless this sheet shows that it was written with other marks."""
+        self._sheet, self._decimal, self._format_1 = sheet, decimal, format_1
+        self._usual = usual or {}
         self._read: dict[str, tuple[NDArray[Any], NDArray[Any]]] = {}
+        self.marks: dict[str, str] = {}
+        """These are the marks of the columns whose values depend on one. Presets are obeyed."""
 
     def read(self, column: str) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the values (NaN where there is no number) and a mask of the non-numeric cells."""
@@ -69,40 +85,65 @@ class Numbers:
         bad = np.flatnonzero(non_numeric | (np.abs(values) > 1e150))
         if len(bad):
             cell = self._sheet.table[column][bad[0]].as_py()
+            mark = ", with decimal commas (see data.decimal)" * (self.marks.get(column) == ",")
             raise InputError(
-                f"{self._sheet.locate(bad[0])}: column {shown(column)} holds numbers, but this "
-                f"cell is {shown(cell)}. Mend or empty it{other_remedy}."
+                f"{self._sheet.locate(bad[0])}: column {shown(column)} holds numbers{mark}, but "
+                f"this cell is {shown(cell)}. Mend or empty it{other_remedy}."
             )
         return values
 
+    def has_thousands_points(self, column: str) -> bool:
+        """Return whether some cell is like ``2.500``, and was read as thousands."""
+        if self.marks.get(column) != ",":
+            return False
+        return bool(pc.any(pc.match_substring_regex(self._text(column), _THOUSANDS_POINT)).as_py())
+
+    def _text(self, column: str) -> pa.ChunkedArray:
+        return self._sheet.table[column].cast(pa.string())
+
     def _parse(self, column: str) -> tuple[NDArray[Any], NDArray[Any]]:
-        cells = self._sheet.table[column]
-        is_text = cells.type in (pa.string(), pa.large_string())
-        if not is_text or (self._decimal != "," and self._sheet.delimiter in (",", None)):
-            try:
+        cells, is_text = self._sheet.table[column], self._sheet.is_text(column)
+        mark = self._decimal or self.marks.get(column)
+        if not is_text or (mark != "," and self._sheet.delimiter in (",", None)):
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 # Try a few cells first, because Arrow is slow to fail on a whole column.
                 cells[:64].cast(pa.float64(), safe=False)
-                return cells.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(cells), bool)
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                pass
+                values = cells.cast(pa.float64(), safe=False).to_numpy()
+                if not is_text or mark or self._format_1 or self._settle_points(column):
+                    return values, np.zeros(len(cells), bool)
         text, codes = _unformatted(cells)
-        mark = self._decimal or self._decimal_mark(column, text, codes)
-        fits = pc.match_substring_regex(text, _NUMBER[mark])
+        if mark := mark or self._decimal_mark(column, text, codes):
+            self.marks[column] = mark
+        fits = pc.match_substring_regex(text, _NUMBER[mark or "."])
         plain = pc.replace_substring(pc.if_else(fits, text, None), ",."[mark == ","], "")
         values = pc.replace_substring(plain, ",", ".").cast(pa.float64())
         return np.asarray(values)[codes], ~np.asarray(fits.fill_null(True))[codes]
 
-    def _decimal_mark(self, column: str, text: pa.Array, codes: NDArray[Any]) -> str:
-        """Infer the decimal mark from the column's cells, or else from the rest of the sheet."""
+    def _settle_points(self, column: str) -> bool:
+        """Note a decimal point in a column of plain numbers. Return False if it is in doubt."""
+        for cells in (self._text(column)[:64], self._text(column)):
+            pointed = cells.filter(pc.match_substring(cells, "."))
+            if pc.all(pc.match_substring_regex(pointed, _THOUSANDS_POINT)).as_py() is False:
+                self.marks[column] = "."
+                return True
+        return not len(pointed)
+
+    def _decimal_mark(self, column: str, text: pa.Array, codes: NDArray[Any]) -> str | None:
+        """Infer the mark from the column, from training or from the rest of the sheet."""
         counts, ambiguous = _decimal_evidence(text, codes)
         if any(counts.values()):
             return max(counts, key=counts.__getitem__)
-        marks = ",." if self._sheet.delimiter == ";" else ","
-        doubtful = pc.and_(ambiguous, pc.match_substring_regex(text, f"[{marks}]"))
         if not pc.any(ambiguous).as_py():
-            return "."
-        if len(self._sheet_marks) == 1:
-            return self._sheet_marks[0]
+            return None
+        evident = self._evident_marks
+        if column in self._usual and all(evident.get(c, m) == m for c, m in self._usual.items()):
+            return self._usual[column]
+        if len(marks := set(evident.values())) == 1:
+            return marks.pop()
+        is_european = self._sheet.delimiter == ";" or (marks and not self._format_1)
+        doubtful = pc.and_(
+            ambiguous, pc.match_substring_regex(text, "[,.]" if is_european else ",")
+        )
         if not pc.any(doubtful).as_py():
             return "."
         row = pc.index(doubtful.take(codes), True).as_py()
@@ -113,10 +154,16 @@ class Numbers:
         )
 
     @cached_property
-    def _sheet_marks(self) -> list[str]:
-        columns = [c for c in self._sheet.table.columns if c.type == pa.string()]
-        counts = [_decimal_evidence(*_unformatted(cells))[0] for cells in columns]
-        return [mark for mark in _NUMBER if any(count[mark] for count in counts)]
+    def _evident_marks(self) -> dict[str, str]:
+        """Return the mark of each column that shows one. A stray number among words shows none."""
+        marks = {}
+        for column in filter(self._sheet.is_text, self._sheet.table.column_names):
+            text, codes = _unformatted(self._sheet.table[column])
+            counts, _ = _decimal_evidence(text, codes)
+            numeric = pc.match_substring_regex(text, "|".join(_NUMBER.values()))
+            if any(counts.values()) and (self._format_1 or pc.mean(numeric).as_py() > 0.5):
+                marks[column] = max(counts, key=counts.__getitem__)
+        return marks
 
 
 def _unformatted(cells: pa.ChunkedArray) -> tuple[pa.Array, NDArray[Any]]:
@@ -137,3 +184,12 @@ def _decimal_evidence(text: pa.Array, codes: NDArray[Any]) -> tuple[dict[str, in
     only = {".": pc.and_not(point, comma), ",": pc.and_not(comma, point)}
     ambiguous = pc.and_(pc.and_(point, comma), pc.match_substring_regex(text, "[.,]"))
     return {mark: pc.sum(mask.take(codes)).as_py() or 0 for mark, mask in only.items()}, ambiguous
+
+
+def as_number(text: str) -> float | None:
+    """Return the value of a plain decimal number, or None for any other text."""
+    return float(text) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text) else None
+
+
+def is_number(text: str) -> bool:
+    return any(re.match(pattern, text) for pattern in _NUMBER.values())

@@ -1,20 +1,32 @@
 """Defines a data set as training sees it: encoded inputs, and the rows of each split."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainables.data.mapped import MappedArray
+from trainables.data.reading import Reading
 
 Kind = Literal["table", "image", "audio"]
 
 
 def column_width(column: Mapping[str, Any]) -> int:
     """Return the number of features that a table's column is encoded as."""
-    return len(column["categories"]) if "categories" in column else 1 + column["flag_missing"]
+    if "categories" not in column:
+        return 1 + column["flag_missing"]
+    one_hot, base = category_layout(column)
+    return one_hot + 2 * base
+
+
+def category_layout(column: Mapping[str, Any]) -> tuple[int, int]:
+    """Return how many categories are one-hot, and the base in which the rest are two digits."""
+    count = len(column["categories"])
+    one_hot = min(column.get("one_hot", count), count)
+    return one_hot, math.ceil(math.sqrt(count - one_hot))
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,9 @@ class Dataset:
     offsets: NDArray[Any] | None = None
     """For audio, clip ``r`` consists of ``inputs[offsets[r] : offsets[r + 1]]``."""
     transcribe: bool = False
+    warnings: tuple[str, ...] = ()
+    """These name what may make the results mislead."""
+    reading: Reading = field(default_factory=Reading)
 
     def typical_frames(self) -> int:
         """Return the median length of the labelled clips, which are already sorted by length."""

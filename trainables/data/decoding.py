@@ -1,8 +1,9 @@
 """Decodes each sheet's images or clips once, into the cache."""
 
+import hashlib
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,7 +23,7 @@ from trainables.data.mapped import MappedArray
 from trainables.data.media import Item
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet
-from trainables.errors import InputError
+from trainables.errors import MAX_LISTED, several
 
 _SAMPLED_VALUES = 2_000_000
 """The mean and scale are estimated from about this many values."""
@@ -38,6 +39,8 @@ class Decoded:
     """For audio, clip ``r`` consists of the frames from ``offsets[r]`` up to ``offsets[r + 1]``."""
     form: dict[str, Any]
     keys: list[str]
+    hashes: NDArray[Any]
+    """Two rows have equal hashes if they decode to the same values."""
 
     def statistics(self, rows: NDArray[Any]) -> dict[str, list[float]]:
         """Estimate each channel's or mel band's mean and scale from an even sample of ``rows``."""
@@ -62,6 +65,7 @@ def decode_sheets(sheets: Sequence[Sheet], settings: DataSettings, cache: Cache)
         assert sheet.media is not None
         asked = form or [settings.image_size, settings.sample_rate]
         key = digest(cache.content_key(sheet.media.files), sheet.media.recipe, asked)
+        key = key if settings.format_1 else digest(key)  # Deep images were scaled otherwise.
         entry = cache.get(key) or cache.add(key, _filler(sheet, codec, form, settings, cache))
         form = json.loads((entry / "form.json").read_text())
         entries.append(entry)
@@ -72,7 +76,8 @@ def decode_sheets(sheets: Sequence[Sheet], settings: DataSettings, cache: Cache)
     offsets = None
     if kind == "audio":
         offsets = np.concatenate([[0], *(np.load(e / "lengths.npy") for e in entries)]).cumsum()
-    return Decoded(store, offsets, form, keys)
+    hashes = np.concatenate([np.fromfile(entry / "hashes", np.uint64) for entry in entries])
+    return Decoded(store, offsets, form, keys, hashes)
 
 
 def codec_for(kind: str) -> Any:
@@ -81,26 +86,39 @@ def codec_for(kind: str) -> Any:
 
 
 def read_each(sheet: Sheet, read: Callable[[Item], Any]) -> Iterator[Any]:
-    """Yield ``read(item)`` in row order, using threads if large or remote items prove slow."""
+    """Yield ``read(item)`` in row order. After a failure the rest are only tried, so that one
+    error can name them all."""
+    noun, problems, count = "image" if sheet.kind == "image" else "clip", list[str](), 0
+    for row, result in enumerate(_attempts(sheet, read)):
+        if isinstance(result, Exception):
+            count += 1
+            if count <= MAX_LISTED:
+                cause = str(result) or repr(result)
+                problems.append(f"{sheet.locate(row)}: the {noun} can't be read: {cause}")
+        elif not count:
+            yield result
+    if count:
+        raise several(problems, count, f"unreadable {noun}s")
+
+
+def _attempts(sheet: Sheet, read: Callable[[Item], Any]) -> Iterator[Any]:
+    """Yield each item's result or error, using threads if large or remote items prove slow."""
     assert sheet.media is not None
 
-    def read_row(row: int, item: Item) -> tuple[Any, float]:
+    def attempt(item: Item) -> tuple[Any, float]:
         started = time.perf_counter()
         try:
-            return read(item), time.perf_counter() - started
+            result = read(item)
         except Exception as error:  # Decoders raise many types of error for a damaged file.
-            noun = "image" if sheet.kind == "image" else "clip"
-            raise InputError(
-                f"{sheet.locate(row)}: the {noun} can't be read: {str(error) or repr(error)}"
-            ) from None
+            result = error
+        return result, time.perf_counter() - started
 
     items, are_slow = sheet.media.items(), False
     with ThreadPoolExecutor(min(pa.cpu_count(), _MAX_THREADS)) as pool:
-        for first in range(0, len(sheet), _ITEMS_AT_ONCE):
-            rows, chunk = range(first, len(sheet)), islice(items, _ITEMS_AT_ONCE)
+        while chunk := list(islice(items, _ITEMS_AT_ONCE)):
             # One clip's matrix product is too small for BLAS threads, which spin between clips.
             with _thread_pools().limit(limits=1, user_api="blas"):
-                timed = (pool.map if are_slow else map)(read_row, rows, chunk)
+                timed = (pool.map if are_slow else map)(attempt, chunk)
                 results, seconds = zip(*timed, strict=True)
             are_slow = median(seconds) > _SLOW_SECONDS
             yield from results
@@ -114,15 +132,19 @@ def _thread_pools() -> ThreadpoolController:
 def _filler(
     sheet: Sheet, codec: Any, form: dict[str, Any] | None, settings: DataSettings, cache: Cache
 ) -> Callable[[Path], None]:
-    def each(read: Callable[[Item], Any], description: str) -> Iterable[Any]:
-        return cache.track(read_each(sheet, read), len(sheet), f"{description} {sheet.name}")
+    def choose_format() -> Any:
+        """Pass over what can't be inspected, which decoding then reports with all the rest."""
+        found = cache.track(_attempts(sheet, codec.inspect), len(sheet), f"Inspecting {sheet.name}")
+        seen = [each for each in found if not isinstance(each, Exception)]
+        return codec.choose_format(seen or read_each(sheet, codec.inspect), settings)
 
     def fill(entry: Path) -> None:
-        chosen = form or codec.choose_format(each(codec.inspect, "Inspecting"), settings)
-        lengths = []
-        with (entry / "values").open("wb") as values:
-            for array in each(lambda item: codec.decode(item, chosen), "Decoding"):
-                values.write(array.tobytes())
+        chosen, lengths = form or choose_format(), []
+        arrays = read_each(sheet, lambda item: codec.decode(item, chosen))
+        with (entry / "values").open("wb") as values, (entry / "hashes").open("wb") as hashes:
+            for array in cache.track(arrays, len(sheet), f"Decoding {sheet.name}"):
+                values.write(content := array.tobytes())
+                hashes.write(hashlib.sha256(content).digest()[:8])
                 lengths.append(len(array))
         np.save(entry / "lengths.npy", lengths)
         (entry / "form.json").write_text(json.dumps(chosen))

@@ -15,12 +15,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from trainables.data.files import File
+from trainables.data.headers import SAMPLE_ROWS, Row, find_header
+from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
 
 # Commas come last, because a semicolon file with decimal commas splits evenly on them too.
 _DELIMITERS = "\t;|,"
-_SAMPLE_ROWS = 200
 BLOCK_BYTES = 1 << 22
 """CSV is parsed in blocks of this size, so no row may be longer."""
 _recent_options: deque[pyarrow.csv.ParseOptions] = deque(maxlen=8)
@@ -28,34 +29,44 @@ _recent_options: deque[pyarrow.csv.ParseOptions] = deque(maxlen=8)
 Arrow's threads frees a row handler while Python exits."""
 
 
-def read_delimited(name: str, file: File) -> Sheet:
+def read_delimited(name: str, file: File, settings: DataSettings) -> Sheet:
     """Read a whole CSV file, with every cell as trimmed text, or null where it is empty."""
-    with _as_csv(name):
-        header = _Header.of(name, file)
+    with _as_csv(name, settings):
+        header = _Header.of(name, file, settings)
         tables, numbers = zip(*_blocks(name, file, header), strict=True)
     body = pa.concat_tables(tables)
-    return _sheet(name, header, header.used(body), body, np.concatenate(numbers), is_last=True)
+    return _sheet(name, header, header.used(body), body, np.concatenate(numbers))
 
 
-def stream_delimited(name: str, file: File) -> Iterator[Sheet]:
+def stream_delimited(name: str, file: File, settings: DataSettings) -> Iterator[Sheet]:
     """Yield the rows that `read_delimited` would return, one block at a time."""
-    with _as_csv(name):
-        header = _Header.of(name, file)
-        blocks = _blocks(name, file, header)
-        block = next(blocks)
-        used = header.used(block[0])
-        for following in blocks:
-            yield _sheet(name, header, used, *block, is_last=False)
-            block = following
-        yield _sheet(name, header, used, *block, is_last=True)
+    with _as_csv(name, settings):
+        header, used = _Header.of(name, file, settings), None
+        for body, numbers in _blocks(name, file, header):
+            used = used or header.used(body)
+            yield _sheet(name, header, used, body, numbers)
 
 
 @contextmanager
-def _as_csv(name: str) -> Iterator[None]:
+def _as_csv(name: str, settings: DataSettings) -> Iterator[None]:
     try:
         yield
-    except (UnicodeDecodeError, pa.ArrowInvalid, csv.Error) as error:
-        raise InputError(f"{name}: not CSV in UTF-8 ({error}). Save it as 'CSV UTF-8'.") from None
+    except (UnicodeError, pa.ArrowInvalid, csv.Error) as error:
+        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            raise wrong_encoding(name, settings) from None
+        if isinstance(error, csv.Error) or "straddl" in str(error):
+            raise InputError(
+                f"{name}: has a row of over {BLOCK_BYTES >> 20} MiB, which is the limit, or a "
+                "quote that is never closed."
+            ) from None
+        raise InputError(f"{name}: can't be read as CSV: {error}") from None
+
+
+def wrong_encoding(name: str, settings: DataSettings) -> InputError:
+    return InputError(
+        f"{name}: is not text in {settings.encoding}. Set data.encoding to the one that it has: "
+        "cp1252 for Excel's plain 'CSV', utf-16 for its 'Unicode Text', or utf-8."
+    )
 
 
 @dataclass(frozen=True)
@@ -63,11 +74,17 @@ class _Header:
     delimiter: str
     row: int
     names: list[str]
+    encoding: str
 
     @classmethod
-    def of(cls, name: str, file: File) -> "_Header":
-        with io.TextIOWrapper(file.stream(), "utf-8-sig") as text:
-            return cls(*_find_header(name, list(islice(text, _SAMPLE_ROWS))))
+    def of(cls, name: str, file: File, settings: DataSettings) -> "_Header":
+        csv.field_size_limit(max(csv.field_size_limit(), BLOCK_BYTES))
+        with io.TextIOWrapper(file.stream(), settings.codec) as text:
+            lines = list(islice(text, SAMPLE_ROWS))
+        if any("\0" in line for line in lines[:1]):  # UTF-16 can pass for another encoding.
+            raise wrong_encoding(name, settings)
+        delimiter, width, rows = _find_layout(name, lines)
+        return cls(delimiter, *find_header(name, rows, width, settings), settings.encoding)
 
     def used(self, body: pa.Table) -> list[int]:
         """Return the indices of the columns that have a name or any content."""
@@ -77,26 +94,16 @@ class _Header:
 
 
 def _sheet(
-    name: str, header: _Header, used: list[int], body: pa.Table, numbers: np.ndarray, is_last: bool
+    name: str, header: _Header, used: list[int], body: pa.Table, numbers: np.ndarray
 ) -> Sheet:
     names = [header.names[i] or f"unnamed {i + 1}" for i in used]
     table = pa.table([_tidy(body[i]) for i in used], names)
     filled = functools.reduce(pc.or_, map(pc.is_valid, table.columns))
-    table, numbers = table.filter(filled), numbers[np.asarray(filled, bool)]
-    count = table.num_rows - (is_last and _ends_in_totals(table))
-    return Sheet(name, table.slice(0, count), numbers[:count], header.delimiter)
+    return Sheet(name, table.filter(filled), numbers[np.asarray(filled, bool)], header.delimiter)
 
 
-def _ends_in_totals(table: pa.Table) -> bool:
-    """Detect a final row of totals, which would pass for an unlabelled row and skew the scaling."""
-    first = table.column(0)
-    word = (first[-1].as_py() or "") if len(first) else ""
-    is_heading = word.lower().rstrip(":") in ("total", "totals", "grand total", "sum", "average")
-    return bool(is_heading and pc.index(first, word).as_py() == len(first) - 1)
-
-
-def _find_header(name: str, lines: list[str]) -> tuple[str, int, list[str]]:
-    """Return the separator, the header's row number and the header's cells."""
+def _find_layout(name: str, lines: list[str]) -> tuple[str, int, list[Row]]:
+    """Return the separator, the usual number of cells, and the rows that aren't blank."""
     layouts = []
     for delimiter in _DELIMITERS:
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -106,23 +113,16 @@ def _find_header(name: str, lines: list[str]) -> tuple[str, int, list[str]]:
         if widths:
             [(width, count)] = widths.most_common(1)
             layouts.append((count / len(rows), delimiter, width, rows))
-    if not layouts and len(names := [line.strip() for line in lines if line.strip()]) > 1:
-        return ",", [line.strip() for line in lines].index(names[0]) + 1, [names[0].strip('"')]
+    single = [(n, [line.strip().strip('"')]) for n, line in enumerate(lines, 1) if line.strip()]
+    if not layouts and len(single) > 1:
+        return ",", 1, single
     if not layouts:
         raise InputError(
             f"{name}: no table found. Expected a header row and columns separated by commas, "
             "semicolons, tabs or bars."
         )
     evenest = max(layout[0] for layout in layouts)
-    _, delimiter, width, rows = next(layout for layout in layouts if layout[0] >= 0.8 * evenest)
-    # A spreadsheet pads its title rows to the table's width, so count only non-empty cells.
-    used = len({index for _, row in rows for index, cell in enumerate(row[:width]) if cell})
-    for number, row in rows:
-        if sum(map(bool, row)) >= max(2, used - 1):
-            if len(row) > width and not any(row[width:]):
-                row = row[:width]
-            return delimiter, number, row + [""] * (width - len(row)) * (used <= len(row))
-    raise InputError(f"{name}: no header row found. Each column needs a name.")
+    return next(layout[1:] for layout in layouts if layout[0] >= 0.8 * evenest)
 
 
 def _blocks(name: str, file: File, header: _Header) -> Iterator[tuple[pa.Table, np.ndarray]]:
@@ -143,7 +143,7 @@ def _blocks(name: str, file: File, header: _Header) -> Iterator[tuple[pa.Table, 
     )
     _recent_options.append(parsing)
     with pyarrow.csv.open_csv(
-        file.stream(),
+        pa.transcoding_input_stream(file.stream(), header.encoding, "utf-8"),
         # Arrow reports the row numbers of invalid rows only when it reads on one thread.
         pyarrow.csv.ReadOptions(
             use_threads=False, skip_rows=header.row, column_names=columns, block_size=BLOCK_BYTES

@@ -1,6 +1,7 @@
-"""Encodes a table's columns as a numeric matrix, fitting the encodings on training rows only."""
+"""Turns a table's cells into a numeric matrix, by encodings that were fitted before."""
 
-import re
+import warnings
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -10,168 +11,115 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainables.data.cells import Numbers, as_names, as_text
-from trainables.data.dataset import column_width
-from trainables.data.settings import DataSettings
+from trainables.data.cells import Numbers, as_names, as_number
+from trainables.data.dataset import category_layout, column_width
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
 
-MAX_CATEGORIES = 64
-"""A column's rarer values are encoded as all zeros, like values never seen in training."""
 MAX_DEVIATIONS = 8.0
-_TYPICAL_DEPARTURE = 2.0
 _ROWS_AT_ONCE = 8192
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|guid|file_?name|file_?path)|id[\W_].*|index|idx|file|path|url"
-    r"|row([\W_]?(num|number|no))?|unnamed\W.*|__index_level_\d+__)|.*[a-z](Id|ID)"
-)
 
 Column = dict[str, Any]
-"""An encoding holds ``name``, and ``categories`` or ``mean``, ``scale`` and ``flag_missing``."""
+"""An encoding holds ``name``, and either ``categories`` and ``one_hot``, or ``mean``, ``scale``,
+``flag_missing``, ``decimal`` and ``thousands_points``."""
 
 
-def encode_tables(
-    sheets: Sequence[Sheet],
-    settings: DataSettings,
-    reserved: set[str | None],
-    training: NDArray[Any],
-) -> tuple[NDArray[Any], list[Column], list[str]]:
-    """Return one matrix of all the sheets' rows, the columns' encodings, and notes for the user."""
-    first = sheets[0]
-    listed = {
-        key: {first.require(name, f"data.{key}") for name in getattr(settings, key)}
-        for key in ("ignore", "keep", "categorical")
-    }
-    readers = [Numbers(sheet, settings.decimal) for sheet in sheets]
-    source_rows = training[training < len(first)]
-    columns: list[Column] = []
-    cells: list[Any] = []
-    dropped: list[str] = []
-    mixed: list[str] = []
-    for name in first.table.column_names:
-        if name in reserved | listed["ignore"]:
-            continue
-        if pa.types.is_nested(kind := first.table[name].type):
-            raise InputError(
-                f"{first.name}: column {shown(name)} holds {kind}, not numbers or text. List it "
-                "under data.ignore."
+class UnseenCategories(UserWarning):
+    pass
+
+
+class RowEncoder:
+    """Encodes the blocks of one new input as training did, and counts unseen categories."""
+
+    def __init__(self, columns: Sequence[Column], decimal: str | None, format_1: bool) -> None:
+        self._columns, self._decimal, self._format_1 = columns, decimal, format_1
+        self._marks: dict[str, str] = {}
+        self._unseen: Counter[str] = Counter()
+        self._example = ""
+
+    def encode(self, sheet: Sheet) -> NDArray[Any]:
+        names = [sheet.require(column["name"], "the model") for column in self._columns]
+        reader = Numbers(sheet, self._decimal, usual_marks(self._columns, names), self._format_1)
+        reader.marks, cells = self._marks, []  # so later blocks are read as the first was
+        for column, name in zip(self._columns, names, strict=True):
+            if "categories" not in column:
+                cells.append(reader.require(name, ""))
+                continue
+            text = category_names(sheet, name, column["categories"], self._format_1)
+            cells.append(category_codes(column, text))
+            if len(unseen := np.flatnonzero((cells[-1] < 0) & np.asarray(text.is_valid()))):
+                self._unseen[name] += len(unseen)
+                example = f"{shown(text[unseen[0]].as_py())} at {sheet.locate(unseen[0])}"
+                self._example = self._example or example
+        return build_matrix(self._columns, cells)
+
+    def warn_of_unseen(self) -> None:
+        if self._unseen:
+            where = ", ".join(f"{n:,} in {shown(name)}" for name, n in self._unseen.most_common(8))
+            message = (
+                f"{self._unseen.total():,} cell(s) held a category that training never saw, and "
+                f"were taken as empty: {where}. The first is {self._example}."
             )
-        forced = name in listed["categorical"]
-        numbers = None if forced else _numbers_if_numeric(readers[0], name, source_rows)
-        if not forced and name not in listed["keep"] and _is_id(first, name, numbers, source_rows):
-            dropped.append(name)
+            warnings.warn(message, UnseenCategories, stacklevel=2)
+
+
+def usual_marks(columns: Sequence[Column], names: Sequence[str]) -> dict[str, str]:
+    return {n: c["decimal"] for c, n in zip(columns, names, strict=True) if c.get("decimal")}
+
+
+def category_names(sheet: Sheet, name: str, known: Sequence[str], format_1: bool) -> pa.Array:
+    """Return a column's categories in lower case, restoring codes that became numbers.
+
+    pandas, JSON and spreadsheets turn the code ``01`` into 1, and ``1.10`` into 1.1.
+    """
+    text = as_names(sheet.table[name], format_1, lower=True)
+    by_value = defaultdict(list)
+    for category in () if format_1 else known:
+        if (value := as_number(category)) is not None:
+            by_value[value].append(category)
+    if not by_value:
+        return text
+    encoded, is_text = text.dictionary_encode(), sheet.is_text(name)
+    spellings = encoded.dictionary.to_pylist()
+    for index, spelling in enumerate(spellings):
+        value = as_number(spelling)
+        matches = [] if value is None else by_value.get(value, [])
+        if not matches or (is_text and (spelling in matches or spelling != f"{value:.0f}")):
             continue
-        spellings = [sheet.require(name, first.name) for sheet in sheets]
-        if numbers is None:
-            text = _categories([s.table[n] for s, n in zip(sheets, spellings, strict=True)])
-            column = _fit_categories(name, text.take(training))
-            if not forced and len(np.unique(readers[0].read(name)[0][source_rows])) > 10:
-                mixed.append(name)
-            cells.append(text)
-        else:
-            values = np.concatenate([r.require(n) for r, n in zip(readers, spellings, strict=True)])
-            column = _fit_numbers(name, values[training])
-            cells.append(values)
-        columns.append(column)
-    notes = []
-    if dropped:
-        notes.append(
-            f"Left out as ids, dates, file names or free text: {', '.join(map(shown, dropped))}. "
-            "List one under data.keep to use it, or as data.input to learn from the files it names."
-        )
-    if mixed:
-        notes.append(
-            f"Taken as categories, being numbers and text: {', '.join(map(shown, mixed))}."
-        )
-    if not sum(map(column_width, columns)):
-        raise InputError(" ".join([f"{first.name}: no column is left to learn from.", *notes]))
-    return _matrix(columns, cells), columns, notes
+        if len(matches) > 1:
+            raise InputError(
+                f"{sheet.locate(pc.index(text, spelling).as_py())}: {spelling} in column "
+                f"{shown(name)} could be the code {' or '.join(map(shown, matches))}. Give the "
+                "column as text, spelt as in training."
+            )
+        spellings[index] = matches[0]
+    return pa.array(spellings, pa.string()).take(encoded.indices)
 
 
-def encode_rows(sheet: Sheet, columns: Sequence[Column], decimal: str | None) -> NDArray[Any]:
-    """Encode new rows with the encodings in ``columns``, which were fitted on the training rows."""
-    reader, cells = Numbers(sheet, decimal), []
-    for column in columns:
-        name = sheet.require(column["name"], "the model")
-        is_text = "categories" in column
-        cells.append(_categories([sheet.table[name]]) if is_text else reader.require(name, ""))
-    return _matrix(columns, cells)
+def category_codes(column: Column, text: pa.Array) -> NDArray[Any]:
+    """Return each cell's index among the column's categories, or -1 if it isn't one of them."""
+    return pc.index_in(text, pa.array(column["categories"], pa.string())).fill_null(-1).to_numpy()
 
 
-def _matrix(columns: Sequence[Column], cells: Sequence[Any]) -> NDArray[Any]:
+def build_matrix(columns: Sequence[Column], cells: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """Build the matrix in blocks of rows, so that a block stays in the CPU cache across columns."""
     *starts, width = accumulate(map(column_width, columns), initial=0)
     matrix = np.zeros((len(cells[0]), width), np.float32)
-    values = [
-        _codes(column, raw) if "categories" in column else raw
-        for column, raw in zip(columns, cells, strict=True)
-    ]
     for first in range(0, len(matrix), _ROWS_AT_ONCE):
         rows = slice(first, first + _ROWS_AT_ONCE)
-        for column, start, column_values in zip(columns, starts, values, strict=True):
-            _encode(column, column_values[rows], matrix[rows, start:])
+        for column, start, values in zip(columns, starts, cells, strict=True):
+            _encode(column, values[rows], matrix[rows, start:])
     return matrix
-
-
-def _numbers_if_numeric(reader: Numbers, name: str, rows: NDArray[Any]) -> NDArray[Any] | None:
-    """Return the values if the column is mostly numbers, so that a typo in it gets reported."""
-    values, non_numeric = reader.read(name)
-    return values if non_numeric[rows].sum() <= 0.25 * np.isfinite(values[rows]).sum() else None
-
-
-def _is_id(sheet: Sheet, name: str, numbers: NDArray[Any] | None, rows: NDArray[Any]) -> bool:
-    """Return whether a column identifies rows rather than describing them, so may leak labels."""
-    if _ID_NAME.fullmatch(name):
-        return True
-    if numbers is None:
-        text = as_text(sheet.table[name]).take(rows).drop_null()
-        paths = pc.match_substring_regex(text, r"(?i)\.(jpe?g|png|tiff?|wav|flac|mp3|txt|csv)$")
-        return bool(pc.all(paths).as_py() or len(text.unique()) > max(10, len(text) / 2))
-    values = numbers[rows]
-    distinct = np.unique(values)
-    if len(distinct) < max(20, len(values) / 5) or np.any(values % 1 != 0):
-        return False
-    steps = np.diff(values)
-    in_row_order = max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9
-    is_counter = len(distinct) == len(values) and np.median(np.diff(distinct)) <= 2
-    return bool(in_row_order or is_counter)
-
-
-def _categories(parts: Sequence[pa.ChunkedArray]) -> pa.Array:
-    return pa.concat_arrays([as_names(part, lower=True) for part in parts])
-
-
-def _fit_categories(name: str, text: pa.Array) -> Column:
-    # Ties stay in order of first appearance, so the codes don't depend on spelling.
-    counted = sorted(text.drop_null().value_counts().to_pylist(), key=lambda c: -c["counts"])
-    return {"name": name, "categories": [c["values"] for c in counted[:MAX_CATEGORIES]]}
-
-
-def _fit_numbers(name: str, values: NDArray[Any]) -> Column:
-    known = values[~np.isnan(values)]
-    scale = 1.0
-    if len(known) and known.min() < known.max():
-        # Dividing a nearly constant column by its tiny standard deviation would make outliers huge.
-        departures = (offsets := known - np.median(known))[offsets != 0]
-        scale = float(max(known.std(), np.sqrt(np.mean(departures**2)) / _TYPICAL_DEPARTURE))
-    return {
-        "name": name,
-        "mean": float(known.mean()) if len(known) else 0.0,
-        "scale": scale,
-        "flag_missing": len(known) < len(values),
-    }
-
-
-def _codes(column: Column, text: pa.Array) -> NDArray[Any]:
-    """Return each cell's index among the column's categories, or -1 if it isn't one of them."""
-    return pc.index_in(text, pa.array(column["categories"], pa.string())).fill_null(-1).to_numpy()
 
 
 def _encode(column: Column, values: NDArray[Any], out: NDArray[Any]) -> None:
     """Write standardised numbers or one-hot codes into the first columns of the zeroed ``out``."""
     if "categories" in column:
-        known = np.flatnonzero(values >= 0)
-        out[known, values[known]] = 1
+        one_hot, base = category_layout(column)
+        common, rare = np.flatnonzero((values >= 0) & (values < one_hot)), values >= one_hot
+        out[common, values[common]] = 1
+        for place, digits in enumerate(np.divmod(values[rare] - one_hot, base) if base else ()):
+            out[rare, one_hot + place * base + digits] = 1
         return
     scaled, missing = (values - column["mean"]) / column["scale"], np.isnan(values)
     scaled[missing] = 0

@@ -59,9 +59,17 @@ class File:
         if "://" in location:
             return file_at(location)
         path = str(PurePosixPath(self.path).parent / location.replace("\\", "/"))
-        if location.startswith("/") and self.filesystem.type_name == "local":
+        if self.filesystem.type_name != "local":
+            path = os.path.normpath(path)  # An object store knows no "..".
+        elif location.startswith("/"):
             path = local_path(path)
         return File(self.filesystem, self.filesystem.get_file_info(path))
+
+    def subfolders(self) -> list[str]:
+        """Return the names of the folders directly within this one."""
+        entries = self.filesystem.get_file_info(pyarrow.fs.FileSelector(self.path, True))
+        names = (entry.base_name for entry in entries if not entry.is_file)
+        return sorted(name for name in names if not name.startswith("."))
 
     def contents(self) -> dict[str, "File"]:
         """Return a folder's files at any depth by relative path, except hidden and system ones."""

@@ -15,37 +15,56 @@ DTYPE = "uint8"
 _LARGEST_KEPT, _SHRUNK_TO, _SMALLEST = 96, 64, 8
 _HIGH_DEPTH_MODES = ("I", "I;16", "I;16B", "F")
 _GREY_MODES = ("1", "L", "LA", *_HIGH_DEPTH_MODES)
+Inspected = tuple[int, int, bool, tuple[float, float] | None]
 
 
-def inspect(item: Item) -> tuple[int, int, bool, int]:
-    """Return the upright height and width, whether the image has colour, and its white level.
+def inspect(item: Item) -> Inspected:
+    """Return the upright height and width, whether the image has colour, and its range of values.
 
-    Only an image of more than 8 bits is decoded, because few of those use their full range. The
-    white level of any other image is returned as 0.
+    Only an image of more than 8 bits is decoded to find a range, because few of those fill theirs.
     """
     image = _open(item)
     # If a PNG's header has no EXIF data, getexif() decodes the whole image to look for it.
     rotated = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) >= 5
     height, width = image.size if rotated else image.size[::-1]
-    white = 0
+    span = None
     if image.mode in _HIGH_DEPTH_MODES:
-        white = 2 ** max(round(float(np.asarray(image).max())), 1).bit_length() - 1
-    return height, width, image.mode not in _GREY_MODES, white
+        pixels = _finite(image)
+        span = float(pixels.min()), float(pixels.max())
+    return height, width, image.mode not in _GREY_MODES, span
 
 
-def choose_format(
-    seen: Iterable[tuple[int, int, bool, int]], settings: DataSettings
-) -> dict[str, Any]:
+def choose_format(seen: Iterable[Inspected], settings: DataSettings) -> dict[str, Any]:
     """Choose the commonest size if it is small, and greyscale only if every image is grey."""
-    counts = Counter(seen)
-    height, width, *_ = counts.most_common(1)[0][0]
+    seen = list(seen)
+    height, width, _ = Counter(each[:3] for each in seen).most_common(1)[0][0]
     if settings.image_size:
         height = width = settings.image_size
     elif max(height, width) > _LARGEST_KEPT:
         height = width = _SHRUNK_TO
-    channels = 3 if any(colour for _, _, colour, _ in counts) else 1
-    white = max(white for *_, white in counts) or 2**16 - 1
-    return {"shape": [channels, max(height, _SMALLEST), max(width, _SMALLEST)], "white": white}
+    channels = 3 if any(colour for _, _, colour, _ in seen) else 1
+    shape = [channels, max(height, _SMALLEST), max(width, _SMALLEST)]
+    spans = np.array([span for *_, span in seen if span])
+    return {"shape": shape} | (_levels(spans, settings) if len(spans) else {"white": 2**16 - 1})
+
+
+def _levels(spans: NDArray[Any], settings: DataSettings) -> dict[str, Any]:
+    """Choose what stands for white and black: whole bits if the set fills them, else its range."""
+    if not settings.format_1 and (usual := np.median(spans[:, 1] - spans[:, 0])):
+        # One image with a wild pixel must not turn the others black.
+        distances = np.abs(spans - np.median(spans, 0)).max(1)
+        spans = spans[distances <= 10 * max(usual, np.quantile(distances, 0.9, method="lower"))]
+    low, high = float(spans.min()), float(spans.max())
+    white = 2 ** max(round(high), 1).bit_length() - 1
+    if settings.format_1 or low == high or (low >= 0 and white / 4 <= high - low and high <= white):
+        return {"white": white}
+    return {"white": high, "black": low}
+
+
+def _finite(image: Image.Image) -> NDArray[Any]:
+    if not np.isfinite(pixels := np.asarray(image)).all():
+        raise ValueError("it holds NaN or infinity")
+    return pixels
 
 
 def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
@@ -55,8 +74,9 @@ def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
     image.draft(None, (2 * max(height, width),) * 2)  # A large JPEG is decoded scaled down.
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode in _HIGH_DEPTH_MODES:  # Pillow would clip these at 255.
-        scale = 255 / form["white"]
-        image = Image.fromarray((np.asarray(image) * scale).round().clip(0, 255).astype(DTYPE))
+        black = form.get("black", 0)
+        scaled = (_finite(image) - black) * (255 / (form["white"] - black))
+        image = Image.fromarray(scaled.round().clip(0, 255).astype(DTYPE))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB" if channels == 3 else "L")

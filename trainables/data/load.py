@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.data import transcripts
-from trainables.data.cache import Cache, digest
+from trainables.data import leaks, transcripts
+from trainables.data.cache import Cache, UnwritableCache, digest
+from trainables.data.columns import FILE_NAMES, fit_table
 from trainables.data.dataset import Dataset, Split
 from trainables.data.decoding import decode_sheets
-from trainables.data.features import encode_tables
-from trainables.data.labels import NO_CLASS, check_classes, read_classes
+from trainables.data.features import build_matrix
+from trainables.data.labels import NO_CLASS, Classes, check_classes, read_classes
+from trainables.data.reading import ColumnRole, Reading
 from trainables.data.rows import Rows
 from trainables.data.saved_tables import open_table, save_table
 from trainables.data.settings import DIGITS, DataSettings
@@ -24,6 +26,7 @@ from trainables.data.sources import read_sheet, reading, require_file
 from trainables.data.splits import Splits, split_rows
 from trainables.errors import InputError, shown
 
+_FORMAT_1_NOTE = "The data is read as release 0.1 read it. A new sweep would use today's rules."
 Stride = Callable[[tuple[int, ...]], float]
 """This maps the shape of a frame to the model's number of input frames per output frame."""
 
@@ -35,10 +38,15 @@ class Outline:
     rows: Rows
     labels: NDArray[Any]
     """This holds each row's class index or transcript."""
-    classes: list[str]
+    strata: NDArray[Any]
+    """This is -1 for a row with no label, and otherwise its class index, or 0 for a transcript."""
+    classes: Classes | None
     groups: NDArray[Any] | None
     splits: Splits
-    transcribe: bool
+
+    @property
+    def transcribe(self) -> bool:
+        return self.classes is None
 
 
 def load_dataset(settings: DataSettings, cache: Cache, stride: Stride = lambda _: 1) -> Dataset:
@@ -47,21 +55,24 @@ def load_dataset(settings: DataSettings, cache: Cache, stride: Stride = lambda _
     if contents and (entry := cache.get(_table_key(contents, settings))):
         return open_table(entry)
     dataset = _build(read_outline(settings), settings, cache, stride)
-    if not contents or dataset.kind != "table":
+    # A table that names absent files becomes a manifest once they are there.
+    names_files = any(column.detail == FILE_NAMES for column in dataset.reading.columns)
+    if not contents or dataset.kind != "table" or names_files:
         return dataset
-    # Stored specs and exports hold the settled settings, so those must find the same entry.
+    # Stored specs and exports hold the resolved settings, so those must find the same entry.
     key = _table_key(contents, resolved_settings(settings, dataset))
-    entry = cache.get(key) or cache.add(key, lambda entry: save_table(dataset, entry))
+    try:
+        entry = cache.get(key) or cache.add(key, lambda entry: save_table(dataset, entry))
+    except UnwritableCache:
+        return dataset
     cache.alias(_table_key(contents, settings), key)
     return open_table(entry)
 
 
 def resolved_settings(settings: DataSettings, dataset: Dataset) -> DataSettings:
     """Return equivalent settings with the inferred target and validation size filled in."""
-    validation = settings.validation or len(dataset.validation)
-    return settings.model_copy(
-        update={"target": dataset.preprocessing["target"], "validation": validation}
-    )
+    validation = settings.validation or dataset.reading.validation
+    return settings.model_copy(update={"target": dataset.reading.target, "validation": validation})
 
 
 def _refuse_overlap(located: list[tuple[str, str]]) -> None:
@@ -107,49 +118,70 @@ def read_outline(settings: DataSettings) -> Outline:
         and transcripts.looks_like_transcripts(rows.target, cells)
     )
     if transcribe:
-        labels = transcripts.read_transcripts(cells, settings.no_label or ())
+        labels, classes = transcripts.read_transcripts(cells, settings), None
         strata = np.where(labels == "", -1, 0)
     else:
-        labels, classes = read_classes(cells, settings, rows.locate)
-        strata = labels
+        classes = read_classes(cells, settings, rows.locate)
+        labels = strata = classes.labels
     groups = rows.groups(strata >= 0)
     splits = rows.keep_apart(split_rows(settings, rows.of, strata, groups))
-    if settings.refit:
-        splits = replace(splits, labeled=np.union1d(splits.labeled, splits.validation))
-    if transcribe:
-        classes = sorted(set("".join(labels[splits.labeled])))
-    else:
-        check_classes(labels, classes, splits.labeled, rows.locate)
-    return Outline(rows, labels, classes, groups, splits, transcribe)
+    if classes:
+        check_classes(labels, classes.names, _refitted(splits, settings).labeled, rows.locate)
+    return Outline(rows, labels, strata, classes, groups, splits)
+
+
+def _refitted(splits: Splits, settings: DataSettings) -> Splits:
+    if not settings.refit:
+        return splits
+    return replace(splits, labeled=np.union1d(splits.labeled, splits.validation))
 
 
 def _build(outline: Outline, settings: DataSettings, cache: Cache, stride: Stride) -> Dataset:
-    rows, labels, classes, splits = outline.rows, outline.labels, outline.classes, outline.splits
-    kind, groups, transcribe = rows.sheets[0].kind, outline.groups, outline.transcribe
-    scored = [splits.labeled, splits.validation, splits.test]
-    inputs: Any
-    offsets, unlabeled = None, splits.unlabeled
+    rows, labels, splits = outline.rows, outline.labels, outline.splits
+    source, groups = rows.sheets[0], outline.groups
     notes = [note for sheet in rows.sheets for note in sheet.notes]
-    if transcribe and (marks := [c for c in classes if not (c.isalnum() or c in " '")]):
-        notes.append(
-            f"The transcripts' {shown(''.join(marks))} are learned and scored like letters."
-        )
-    if kind == "table":
-        reserved = {rows.target, rows.sheets[0].match_column(settings.group or rows.target)}
-        inputs, columns, left_out = encode_tables(rows.sheets, settings, reserved, splits.training)
-        notes += [*left_out, *_duplicate_notes(inputs, splits)]
+    warnings = [warning for sheet in rows.sheets for warning in sheet.warnings]
+    roles = [ColumnRole(name=rows.target, role="target"), *source.roles]
+    if settings.group:
+        roles.append(ColumnRole(name=source.require(settings.group, "data.group"), role="group"))
+    reserved = {role.name for role in roles}
+    inputs: Any
+    if source.kind == "table":
+        table = fit_table(rows.sheets, settings, reserved, _refitted(splits, settings).training)
+        inputs, offsets = build_matrix(table.columns, table.cells), None
         shape, content = inputs.shape[1:], hashlib.sha256(inputs.data).hexdigest()
-        preprocessing: dict[str, Any] = {"columns": columns}
+        hashes = leaks.row_hashes(inputs)
+        by_chance = leaks.repeats_by_chance(table, hashes, splits)
+        warnings += leaks.giveaway_warnings(
+            table, np.union1d(splits.labeled, splits.validation), labels
+        )
+        roles += table.roles
     else:
         decoded = decode_sheets(rows.sheets, settings, cache)
         inputs, offsets, shape = decoded.store, decoded.offsets, decoded.store.item_shape
-        content = digest(decoded.keys)
-        preprocessing = decoded.form | decoded.statistics(splits.training)
+        content, hashes, by_chance = digest(decoded.keys), decoded.hashes, splits.test[:0]
+        unused = [name for name in source.table.column_names if name not in reserved]
+        detail = f"the model takes only the {'images' if source.kind == 'image' else 'clips'}"
+        roles += [ColumnRole(name=name, role="left out", detail=detail) for name in unused]
+    splits, copies = leaks.without_copies(splits, hashes, by_chance, outline.strata, settings)
+    splits = _refitted(splits, settings)
+    preprocessing: dict[str, Any] = (
+        {"columns": table.columns}
+        if source.kind == "table"
+        else decoded.form | decoded.statistics(splits.training)
+    )
+    scored, unlabeled = [splits.labeled, splits.validation, splits.test], splits.unlabeled
+    classes = outline.classes.names if outline.classes else sorted(set("".join(labels[scored[0]])))
     if offsets is not None:
         frames = np.diff(offsets)
-        if transcribe:
-            with_labels = np.concatenate(scored)
-            transcripts.check_fit(labels, frames, with_labels, stride(shape), rows.locate)
+        if outline.transcribe:
+            transcripts.check_fit(
+                labels, frames, np.concatenate(scored), stride(shape), rows.locate
+            )
+            if marks := "".join(c for c in classes if not (c.isalnum() or c in " '")):
+                notes.append(
+                    f"The transcripts' {shown(marks)} are learned and scored like letters."
+                )
         # Sort the clips shortest first, so that neighbours make batches with little padding.
         *scored, unlabeled = (r[np.argsort(frames[r], kind="stable")] for r in (*scored, unlabeled))
 
@@ -157,7 +189,7 @@ def _build(outline: Outline, settings: DataSettings, cache: Cache, stride: Strid
         Split(r, labels[r], None if groups is None else groups[r]) for r in scored
     )
     return Dataset(
-        kind=kind,
+        kind=source.kind,
         inputs=inputs,
         input_shape=shape,
         labeled=labeled,
@@ -165,12 +197,25 @@ def _build(outline: Outline, settings: DataSettings, cache: Cache, stride: Strid
         validation=validation,
         test=test,
         classes=tuple(classes),
-        preprocessing={"target": rows.target, **preprocessing},
+        preprocessing={"target": rows.target, "format_1": settings.format_1, **preprocessing},
         fingerprint=_fingerprint(content, classes, labels, scored, unlabeled),
-        notes=tuple(notes),
+        notes=(*notes, *copies, *[_FORMAT_1_NOTE] * settings.format_1),
         offsets=offsets,
-        transcribe=transcribe,
+        transcribe=outline.transcribe,
+        warnings=(*warnings, *(outline.classes.warnings if outline.classes else ())),
+        reading=_reading(outline, settings, roles),
     )
+
+
+def _reading(outline: Outline, settings: DataSettings, roles: list[ColumnRole]) -> Reading:
+    reading = Reading(target=outline.rows.target, columns=roles, header=settings.header)
+    reading.encoding, reading.validation = settings.encoding, len(outline.splits.validation)
+    reading.time_unit = settings.time_unit
+    if classes := outline.classes:
+        counts = np.bincount(classes.labels[classes.labels >= 0]).tolist()
+        reading.classes = dict(zip(classes.names, counts, strict=True))
+        reading.no_label = classes.no_label
+    return reading
 
 
 def _fingerprint(
@@ -185,14 +230,3 @@ def _fingerprint(
         hasher.update(json.dumps([rows.tolist(), labels[rows].tolist()]).encode())
     hasher.update(unlabeled.astype("<i8").data)
     return hasher.hexdigest()[:32]
-
-
-def _duplicate_notes(inputs: NDArray[Any], splits: Splits) -> list[str]:
-    trained = {row.tobytes() for row in inputs[splits.labeled]}
-    count = sum(row.tobytes() in trained for row in inputs[splits.test])
-    if not count:
-        return []
-    return [
-        f"{count:,} of {len(splits.test):,} test rows repeat a labelled training row. If they "
-        "are copies, they flatter the test score."
-    ]

@@ -1,92 +1,101 @@
-"""Reads manifests, such as NeMo's, which are tables whose rows name image or audio files."""
+"""Reads manifests, which are tables whose rows name image or audio files."""
 
-import json
-from collections.abc import Iterable
+import re
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
-import numpy as np
-import pyarrow as pa
-
-from trainables.data.cells import Numbers
 from trainables.data.files import File, suffix_of
 from trainables.data.media import Item, MediaKind, kind_of, loose_files
+from trainables.data.reading import ColumnRole
+from trainables.data.segments import segments_of
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet, column_key
-from trainables.errors import InputError, shown
+from trainables.data.transcripts import USUAL_NAMES
+from trainables.errors import MAX_LISTED, InputError, several, shown
 
-_SAMPLE_ROWS = 20
-_MEDIA_COLUMN_NAMES = {"audio", "audio_filepath", "image"}
-
-
-def read_json_lines(name: str, lines: Iterable[bytes], first: int = 1) -> Sheet:
-    """Read JSON Lines with every cell as text, because one key may mix numbers and strings."""
-    rows, numbers = [], []
-    for number, line in enumerate(lines, first):
-        if not line.removeprefix(b"\xef\xbb\xbf").strip():
-            continue
-        try:
-            row = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
-            json.dumps(row, ensure_ascii=False).encode()  # This rejects unpaired surrogates.
-        except (ValueError, RecursionError) as error:
-            row = getattr(error, "msg", None) or str(error)
-        if not isinstance(row, dict):
-            raise InputError(
-                f"{name}, row {number}: each line should be one JSON object: {shown(row)}"
-            )
-        rows.append(row)
-        numbers.append(number)
-    columns = {
-        key: [v if isinstance(v := row.get(key), str | None) else json.dumps(v) for row in rows]
-        for key in dict.fromkeys(key for row in rows for key in row)
-    }
-    table = pa.table({key: pa.array(cells, pa.string()) for key, cells in columns.items()})
-    return Sheet(name, table, np.array(numbers))
+_SAMPLE = 20
+_SURE_NAMES = {"audio", "audio_filepath", "image"}
+_PLACEHOLDER = re.compile(r"^(\$\w+|\$?\{\w+\})/")
+"""SpeechBrain starts its paths with one, such as ``$data_root``."""
 
 
 def with_listed_files(sheet: Sheet, file: File, settings: DataSettings) -> Sheet:
-    """Attach the files that ``sheet`` lists if it is a manifest, or else return it unchanged."""
-    found = _path_column(sheet, file, settings)
-    if found is None:
-        return sheet
-    column, kind = found
-    starts = seconds = np.full(len(sheet), np.nan)
-    if kind == "audio" and (offset := sheet.match_column("offset")):
-        numbers = Numbers(sheet, settings.decimal)
-        starts = numbers.require(offset)
-        if duration := sheet.match_column("duration"):
-            seconds = numbers.require(duration)
-    items = []
-    for row, path in enumerate(sheet.table[column].to_pylist()):
-        listed = file.beside(path.strip()) if path else None
-        if listed is None or not listed.exists or listed.is_folder:
-            raise InputError(
-                f"{sheet.locate(row)}: no such file: {shown(path)}. A path is taken from the "
-                "manifest's folder."
-            )
-        length = float(seconds[row]) if seconds[row] > 0 else None
-        items.append(Item(listed, float(np.nan_to_num(starts[row])), length))
-    return replace(sheet, media=loose_files(kind, items))
+    """Attach the files that a manifest lists. A plain table is returned without any.
 
-
-def _path_column(sheet: Sheet, file: File, settings: DataSettings) -> tuple[str, MediaKind] | None:
-    """Return the column that lists media files, and their kind, or None for a plain table.
-
-    A plain table may also record file names, so a listed file must exist, unless the column's name
-    or the lack of any other input column leaves no doubt.
+    A table may note each row's file name and still be a table. So the files must be found, unless
+    the columns' names, or the lack of anything else to learn from, leave no doubt.
     """
     named = settings.input and sheet.require(settings.input, "data.input")
-    ignored = {column_key(column) for column in settings.ignore}
+    passed_over = (*settings.ignore, *(() if settings.format_1 or named else settings.keep))
     for column in [named] if named else sheet.table.column_names:
-        cells = sheet.table[column]
-        if cells.type not in (pa.string(), pa.large_string()) or column_key(column) in ignored:
+        if not sheet.is_text(column) or column_key(column) in map(column_key, passed_over):
             continue
-        paths = [path.strip() for path in cells.slice(0, _SAMPLE_ROWS).to_pylist() if path]
-        kind = kind_of(suffix_of(paths[0])) if paths else None
-        sure = named or column_key(column) in _MEDIA_COLUMN_NAMES or sheet.table.num_columns <= 2
-        if kind and (sure or any("://" not in p and file.beside(p).exists for p in paths)):
-            return column, kind
+        paths = [path for path in sheet.table[column][:_SAMPLE].to_pylist() if path]
+        if not (kind := paths and kind_of(suffix_of(paths[0].strip()), settings.format_1)):
+            continue
+        base = find_base(sheet.name, file, paths, settings)
+        is_sure = named or column_key(column) in _SURE_NAMES or sheet.table.num_columns <= 2
+        is_speech = kind == "audio" and any(map(sheet.match_column, USUAL_NAMES))
+        if base is not None or is_sure or (is_speech and not settings.format_1):
+            return attach_files(sheet, file, column, kind, base or "", settings)
+        warning = (
+            f"{sheet.name}: is read as a table, because the files in column {shown(column)} are "
+            "not near it. Set data.media_folder to use them, or list it under data.ignore."
+        )
+        sheet = replace(sheet, warnings=(*sheet.warnings, warning))
     if named:
         raise InputError(
             f"{sheet.name}: data.input, {shown(named)}, lists no image or audio files."
         )
-    return None
+    return sheet
+
+
+def find_base(name: str, file: File, paths: Sequence[str], settings: DataSettings) -> str | None:
+    """Return the folder that the paths start from, relative to the manifest's, if one has them."""
+
+    def holds(base: str) -> bool:
+        return any("://" not in path and _listed(file, base, path).exists for path in paths)
+
+    if settings.media_folder:
+        return settings.media_folder.replace("{name}", PurePosixPath(file.path).name.split(".")[0])
+    if holds(""):
+        return ""
+    if settings.format_1:
+        return None
+    if any("://" in path for path in paths):
+        return ""
+    found = [base for base in (*file.beside(".").subfolders(), "..", "../..") if holds(base)]
+    if len(found) > 1:
+        raise InputError(
+            f"{name}: its files could be in {' or '.join(map(shown, found))}. Set "
+            "data.media_folder to the right one."
+        )
+    return found[0] if found else None
+
+
+def attach_files(
+    sheet: Sheet, file: File, column: str, kind: MediaKind, base: str, settings: DataSettings
+) -> Sheet:
+    files, problems, missing = [], list[str](), 0
+    for row, path in enumerate(sheet.table[column].to_pylist()):
+        listed = _listed(file, base, path) if path else None
+        if listed is None or not listed.exists or listed.is_folder:
+            missing += 1
+            if missing <= MAX_LISTED:
+                problems.append(f"{sheet.locate(row)}: no such file: {shown(path)}.")
+        files.append(listed)
+    if missing:
+        problems[0] += " Paths start from the manifest's folder, or from data.media_folder."
+        raise several(problems, missing, "missing files")
+    items, roles = [Item(each) for each in files], list[ColumnRole]()
+    if kind == "audio":
+        items, roles = segments_of(sheet, items, settings)
+    role = ColumnRole(name=column, role="input", detail=f"files in {shown(base)}" * bool(base))
+    return replace(sheet, media=loose_files(kind, items), roles=(role, *roles), warnings=())
+
+
+def _listed(manifest: File, base: str, path: str) -> File:
+    path = _PLACEHOLDER.sub("", path.strip())
+    is_whole = not base or "://" in path or path.startswith("/")
+    return manifest.beside(path if is_whole else f"{base}/{path}")

@@ -9,6 +9,13 @@ from typing import Any, Literal
 from trainables.data.files import CLIPS, IMAGES, File
 
 MediaKind = Literal["image", "audio"]
+SLACK_SECONDS = 0.1
+"""A stated duration may be this far from the true one."""
+_MORE: dict[str, MediaKind] = {
+    **dict.fromkeys((".jfif", ".jpe", ".pjpeg", ".jp2", ".avif", ".pbm", ".pnm", ".tga"), "image"),
+    **dict.fromkeys((".wave", ".aif", ".aifc", ".oga", ".au", ".caf", ".sph", ".w64"), "audio"),
+}
+"""Format 1 passed over files with these suffixes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +26,14 @@ class Item:
     start: float = 0.0
     seconds: float | None = None
     """Together with ``start``, this selects a segment of a longer recording."""
+    in_samples: bool = False
+    """Whether ``start`` and ``seconds`` count samples instead."""
+    tolerance: float = 0.0
+    """If this is set, a recording is cut only where it lasts this many seconds longer or more."""
+
+    def segment(self) -> tuple[Any, ...]:
+        extras = (self.in_samples, self.tolerance) if self.in_samples or self.tolerance else ()
+        return self.start, self.seconds, *extras
 
     def open(self) -> Any:
         if self.content is None:
@@ -26,7 +41,7 @@ class Item:
         if not isinstance(self.content, File):
             return io.BytesIO(self.content)
         # Read whole files into memory, because pyarrow's files lack methods that Pillow needs.
-        is_part = self.start or self.seconds
+        is_part = self.start or (self.seconds and not self.tolerance)
         return self.content.open() if is_part else io.BytesIO(self.content.read())
 
 
@@ -41,7 +56,9 @@ class Media:
     """If the items are separate files, two rows have equal places when they name the same item."""
 
 
-def kind_of(suffix: str) -> MediaKind | None:
+def kind_of(suffix: str, format_1: bool = False) -> MediaKind | None:
+    if not format_1 and suffix in _MORE:
+        return _MORE[suffix]
     return "image" if suffix in IMAGES else "audio" if suffix in CLIPS else None
 
 
@@ -49,6 +66,6 @@ def loose_files(kind: MediaKind, items: Sequence[Item]) -> Media:
     """Return the `Media` for items that are separate files, or segments of such files."""
     files = {item.content.path: item.content for item in items}
     numbers = {path: number for number, path in enumerate(files)}
-    recipe = [(numbers[item.content.path], item.start, item.seconds) for item in items]
-    places = [(os.path.normpath(item.content.path), item.start, item.seconds) for item in items]
+    recipe = [(numbers[item.content.path], *item.segment()) for item in items]
+    places = [(os.path.normpath(item.content.path), *item.segment()) for item in items]
     return Media(kind, list(files.values()), recipe, lambda: iter(items), places)

@@ -10,6 +10,7 @@ import pyarrow.parquet
 
 from trainables.data.files import File
 from trainables.data.media import Item, Media, MediaKind
+from trainables.data.reading import ColumnRole
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet, column_key
 from trainables.errors import InputError, shown
@@ -40,7 +41,8 @@ def read_parquet(name: str, files: Sequence[File], settings: DataSettings) -> Sh
         [column] = wanted
         kind = _kind(next(_items(files, column)))
         media = Media(kind, files, column, lambda: _items(files, column))
-    return Sheet(name, table, np.arange(1, count + 1), media=media)
+    roles = tuple(ColumnRole(name=column, role="input") for column in wanted)
+    return Sheet(name, table, np.arange(1, count + 1), media=media, roles=roles)
 
 
 def _plain_columns(file: File, columns: list[str]) -> pa.Table:

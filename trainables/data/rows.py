@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trainables.data.cells import as_names
@@ -49,7 +50,8 @@ class Rows:
         name = self._settings.group
         if name is None:
             return None
-        names = as_names(self._column(name, "data.group", read_unlabeled=True), lower=True)
+        cells = self._column(name, "data.group", read_unlabeled=True)
+        names = as_names(cells, self._settings.format_1, lower=True)
         groups: NDArray[Any] = names.dictionary_encode().indices.fill_null(-1).to_numpy()
         for row in np.flatnonzero((groups < 0) & labeled)[:1]:
             raise InputError(f"{self.locate(row)}: the group column {shown(name)} is empty.")
@@ -99,6 +101,8 @@ class Rows:
                 raise InputError(
                     f"{sheet.name}: {wanted_by} holds {cells.type}, not one value a row."
                 )
+            if pa.types.is_floating(cells.type):
+                cells = pc.if_else(pc.is_nan(cells), None, cells)
             chunks += cells.cast(pa.string()).chunks
         return pa.chunked_array(chunks, pa.string())
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from trainables.data.dataset import Dataset, Split
+from trainables.data.reading import Reading
 
 _SPLITS = ("labeled", "validation", "test")
 
@@ -17,8 +18,9 @@ def save_table(dataset: Dataset, entry: Path) -> None:
         parts = vars(getattr(dataset, name)).items()
         arrays |= {f"{name} {part}": array for part, array in parts if array is not None}
     np.savez(entry / "splits.npz", allow_pickle=False, **arrays)
-    plain = ("classes", "preprocessing", "fingerprint", "notes")
-    (entry / "table.json").write_text(json.dumps({k: getattr(dataset, k) for k in plain}))
+    names = ("classes", "preprocessing", "fingerprint", "notes", "warnings")
+    plain = {name: getattr(dataset, name) for name in names}
+    (entry / "table.json").write_text(json.dumps(plain | {"reading": dataset.reading.model_dump()}))
 
 
 def open_table(entry: Path) -> Dataset:
@@ -42,4 +44,6 @@ def open_table(entry: Path) -> Dataset:
         preprocessing=plain["preprocessing"],
         fingerprint=plain["fingerprint"],
         notes=tuple(plain["notes"]),
+        warnings=tuple(plain["warnings"]),
+        reading=Reading(**plain["reading"]),
     )

@@ -1,5 +1,6 @@
 """Defines the ``data`` section of a spec."""
 
+import codecs
 import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -31,6 +32,21 @@ def _held_out(value: Any) -> int | float | str:
     raise ValueError("should be a count of rows, a fraction between 0 and 1, or a path")
 
 
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("should be an encoding such as utf-8, cp1252 or utf-16") from None
+    return "utf-8" if codecs.lookup(name).name == "utf-8-sig" else codecs.lookup(name).name
+
+
+def _markers(value: Any) -> Any:
+    """YAML reads the marker ``null`` as no value at all."""
+    if isinstance(value, list | tuple):
+        return ["null" if marker is None else marker for marker in value]
+    return value
+
+
 Location = Annotated[str, Field(min_length=1), AfterValidator(no_credentials)]
 HeldOut = Annotated[Any, PlainValidator(_held_out)]
 _ONE_OR_MANY = BeforeValidator(
@@ -58,10 +74,24 @@ class DataSettings(Settings):
     keep: Names = ()
     categorical: Names = ()
     decimal: Literal[".", ","] | None = None
-    no_label: Names | None = None
+    no_label: Annotated[Names | None, BeforeValidator(_markers)] = None
     label_case: Literal["merge", "distinct"] | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    header: bool | None = None
+    sheet: str | None = None
+    class_folder: Literal["top", "parent"] | None = None
+    media_folder: str | None = None
+    time_unit: Literal["seconds", "milliseconds", "samples"] | None = None
+    copies: Literal["remove", "keep"] = "remove"
+    format_1: bool = False
+    """A sweep or config stored in format 1 is read by that format's rules, to get the same data."""
     refit: bool = False
     """If true, the validation rows are trained on too. Only the ``train`` command allows it."""
+
+    @property
+    def codec(self) -> str:
+        """Return the codec for text files, which drops any byte-order mark."""
+        return "utf-8-sig" if self.encoding == "utf-8" else self.encoding
 
     def locations(self) -> list[tuple[str, str]]:
         """Return the key and location of each file or folder that is named, the source first."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from trainables.data.dataset import Kind
 from trainables.data.media import Media
+from trainables.data.reading import ColumnRole
 from trainables.errors import InputError, choices, shown
 
 
@@ -25,6 +26,11 @@ class Sheet:
     delimiter: str | None = None
     media: Media | None = None
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    typed: frozenset[str] = frozenset()
+    """These text columns were stored as numbers, so a point in them is always a decimal point."""
+    roles: tuple[ColumnRole, ...] = ()
+    """These are the columns that say where the images or clips are."""
 
     def __len__(self) -> int:
         return len(self.origins)
@@ -36,6 +42,11 @@ class Sheet:
     @property
     def is_class_folder(self) -> bool:
         return isinstance(self.origins, list) and self.table.column_names == ["label"]
+
+    def is_text(self, column: str) -> bool:
+        kind = self.table[column].type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        return kind in (pa.string(), pa.large_string()) and column not in self.typed
 
     def locate(self, row: int) -> str:
         separator = "/" if isinstance(self.origins, list) else ", row "

@@ -1,8 +1,7 @@
 """Opens a location as a `Sheet`, choosing the reader by the type of file or folder."""
 
 import io
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import distribution
 from itertools import count, islice
@@ -11,18 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from trainables.data.arrays import read_npz
-from trainables.data.delimited import read_delimited, stream_delimited
+from trainables.data.delimited import stream_delimited
 from trainables.data.files import File, file_at
 from trainables.data.folders import read_folder
-from trainables.data.manifests import read_json_lines, with_listed_files
-from trainables.data.parquet import read_parquet, stream_parquet
+from trainables.data.json_lines import read_json_lines
+from trainables.data.manifests import with_listed_files
+from trainables.data.parquet import stream_parquet
 from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sheet import Sheet
-from trainables.errors import InputError, shown
+from trainables.data.tables import CSV, JSON_LINES, PARQUET, checked, read_table
+from trainables.errors import InputError
 
-MAX_COLUMNS = 20_000
-_PARQUET, _CSV = (".parquet", ".pq"), (".csv", ".tsv", ".txt", ".data")
-_JSON_LINES = (".jsonl", ".json", ".ndjson")
 _CELLS_AT_ONCE = 1 << 21
 
 
@@ -42,28 +40,42 @@ def require_file(location: str) -> File:
     return file
 
 
-def read_sheet(location: str, settings: DataSettings, labeled: bool = True) -> Sheet:
+def read_sheet(
+    location: str, settings: DataSettings, labeled: bool = True, every_row: bool = False
+) -> Sheet:
+    """Read a source. With ``every_row``, as for predictions, nothing in it is passed over."""
     if location == DIGITS:
         return _digits()
     with reading(location):
-        return _read(location, require_file(location), settings, labeled)
+        file = require_file(location)
+        if file.path.endswith("/wav.scp"):
+            location, file = location.rpartition("/")[0] or ".", file.beside(".")
+        if file.is_folder:
+            return checked(read_folder(location, file, settings, labeled, every_row))
+        if file.suffix == ".npz":
+            return checked(read_npz(location, file, settings))
+        sheet = read_table(location, file, settings, every_row)
+        return sheet if sheet.media else with_listed_files(sheet, file, settings)
 
 
 def stream_table(location: str, settings: DataSettings, columns: int) -> Iterator[Sheet]:
     """Yield a table in chunks if its format allows. ``columns`` is its approximate width."""
     file = None if location == DIGITS else require_file(location)
     rows = max(_CELLS_AT_ONCE // columns, 1)
-    if file is None or file.is_folder or file.suffix not in (*_PARQUET, *_CSV, *_JSON_LINES):
-        yield read_sheet(location, settings, labeled=False)
+    if file is None or file.is_folder or file.suffix == ".npz":
+        yield read_sheet(location, settings, labeled=False, every_row=True)
         return
     with reading(location):
-        if file.suffix in _PARQUET:
+        sheets: Iterable[Sheet]
+        if file.suffix in PARQUET:
             sheets = stream_parquet(location, file, rows)
-        elif file.suffix in _CSV:
-            sheets = stream_delimited(location, file)
-        else:
+        elif file.suffix in CSV:
+            sheets = stream_delimited(location, file, settings)
+        elif file.suffix in JSON_LINES:
             sheets = _stream_json_lines(location, file, max(rows // 8, 1))
-        yield from map(_checked, filter(len, sheets))
+        else:
+            sheets = [read_table(location, file, settings, every_row=True)]
+        yield from map(checked, filter(len, sheets))
 
 
 def _stream_json_lines(name: str, file: File, rows: int) -> Iterator[Sheet]:
@@ -72,40 +84,6 @@ def _stream_json_lines(name: str, file: File, rows: int) -> Iterator[Sheet]:
             if not (chunk := list(islice(lines, rows))):
                 return
             yield read_json_lines(name, chunk, first)
-
-
-def _read(name: str, file: File, settings: DataSettings, labeled: bool) -> Sheet:
-    if file.is_folder:
-        return _checked(read_folder(name, file, settings, labeled))
-    if file.suffix == ".npz":
-        return _checked(read_npz(name, file, settings))
-    if file.suffix in _PARQUET:
-        sheet = read_parquet(name, [file], settings)
-    elif file.suffix in _CSV:
-        sheet = read_delimited(name, file)
-    elif file.suffix in _JSON_LINES:
-        sheet = read_json_lines(name, file.read().splitlines())
-    else:
-        raise InputError(
-            f"{name}: not a kind of file that can be read. Give CSV, Parquet, JSON Lines, .npz or "
-            "a folder."
-        )
-    return _checked(sheet) if sheet.media else with_listed_files(_checked(sheet), file, settings)
-
-
-def _checked(sheet: Sheet) -> Sheet:
-    names = sheet.table.column_names
-    if not len(sheet):
-        raise InputError(f"{sheet.name}: has no rows.")
-    if len(names) > MAX_COLUMNS:
-        raise InputError(f"{sheet.name}: has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
-    for name, times in Counter(names).most_common(1):
-        if times > 1:
-            raise InputError(
-                f"{sheet.name}: {times} columns are named {shown(name)}. The first row of a table "
-                "should give each column a name of its own."
-            )
-    return sheet
 
 
 def _digits() -> Sheet:

@@ -60,7 +60,7 @@ def split_rows(
             )
         later = 1 + (name == "test" and "validation" not in rows_of)
         candidates = pool if groups is None else _whole_groups(pool, groups, count, later, rng)
-        held[name] = _draw(candidates, strata, count, later * (groups is None), rng)
+        held[name] = draw(candidates, strata, count, later * (groups is None), rng)
         pool = pool[~np.isin(pool, held[name] if groups is None else candidates)]
 
     count = settings.labeled or len(pool)
@@ -70,7 +70,7 @@ def split_rows(
             f"data.labeled: should be from {classes:,} (one a class) to {len(pool):,} (the "
             f"labelled rows of {settings.source} that aren't held out); found {count:,}"
         )
-    labeled = _draw(pool, strata, count, 0, np.random.default_rng([settings.seed, 2]))
+    labeled = draw(pool, strata, count, 0, np.random.default_rng([settings.seed, 2]))
     spare = [pool[~np.isin(pool, labeled)], source[strata[source] < 0]]
     unlabeled = np.sort(np.concatenate([*spare, rows_of.get("unlabeled", source[:0])]))
     if groups is not None:
@@ -85,7 +85,7 @@ def _count(settings: DataSettings, name: str, total: int) -> int:
     return size if isinstance(size, int) else round(float(size) * total)
 
 
-def _draw(pool: Index, strata: Index, count: int, spare: int, rng: np.random.Generator) -> Index:
+def draw(pool: Index, strata: Index, count: int, spare: int, rng: np.random.Generator) -> Index:
     """Draw ``count`` rows in the classes' proportions, taking one of each class before two of any.
 
     The last ``spare`` rows of each class are taken only when nothing else is left.

@@ -1,6 +1,6 @@
 """Reads the target column as the clips' transcripts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trainables.data.cells import MISSING
+from trainables.data.settings import DataSettings
 from trainables.data.sheet import column_key
 from trainables.errors import InputError, shown
 
@@ -22,9 +23,10 @@ def looks_like_transcripts(column: str, cells: pa.ChunkedArray) -> bool:
     return column_key(column) in USUAL_NAMES or len(texts.unique()) > max(20, len(texts) / 2)
 
 
-def read_transcripts(cells: pa.ChunkedArray, no_label: Sequence[str]) -> NDArray[Any]:
+def read_transcripts(cells: pa.ChunkedArray, settings: DataSettings) -> NDArray[Any]:
     """Return lower-case, single-spaced transcripts, or "" if missing. "Null" counts as a word."""
-    blanks = {*MISSING, *map(str.lower, no_label)} - {"null"}
+    dashes = () if settings.format_1 else ("-", "–", "—", "--")
+    blanks = {*MISSING, *dashes} - {"null"} | {text.lower() for text in settings.no_label or ()}
     cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), r"\p{Cc}", " ")
     texts = (" ".join((cell or "").lower().split()) for cell in cells.to_pylist())
     return np.array(["" if text in blanks else text for text in texts], dtype=object)

@@ -1,6 +1,6 @@
 """Joins a backbone θ to its supervised head φ and, for some methods, its unsupervised head η."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,20 @@ class Network(nn.Module):
         self.backbone = backbone
         self.supervised = supervised
         self.unsupervised = unsupervised
+        self._frozen_norms = [
+            layer
+            for module in backbone.modules()
+            if {weight.requires_grad for weight in module.parameters()} == {False}
+            for layer in module.modules()
+            if getattr(layer, "track_running_stats", False)
+        ]
+
+    def train(self, mode: bool = True) -> Self:
+        """Keep batch norm in evaluation mode wherever the weights are frozen."""
+        super().train(mode)
+        for layer in self._frozen_norms:
+            layer.eval()
+        return self
 
     def forward(
         self, inputs: Tensor, lengths: Tensor | None = None, head: str = "supervised"

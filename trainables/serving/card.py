@@ -6,9 +6,10 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
+from trainables.data.reading import Reading
 from trainables.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """This versions sweep folders and exports. Raising it needs a migration and a stored example."""
 
 
@@ -21,12 +22,15 @@ class ModelCard(BaseModel):
     preprocessing: dict[str, Any]
     model: dict[str, Any]
     precision: Literal["float32", "float64", "bfloat16"]
+    reading: Reading = Reading()
 
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
             plain = json.loads(path.read_bytes())
-            if (version := plain["format_version"]) <= FORMAT_VERSION:
+            if (version := plain["format_version"]) == 1:
+                plain["preprocessing"]["format_1"] = True
+            if version <= FORMAT_VERSION:
                 return cls.model_validate(plain)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path}: is damaged: {error}") from None

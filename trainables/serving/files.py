@@ -20,7 +20,8 @@ from trainables.errors import InputError, choices, shown
 from trainables.serving.predictor import Predictor
 
 StrPath = str | os.PathLike[str]
-_SETTINGS = ("data.decimal", "data.input")
+_KEYS = ("decimal", "encoding", "header", "sheet", "input", "media_folder", "time_unit", "ignore")
+_SETTINGS = tuple(f"data.{key}" for key in _KEYS)
 _NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?%?$"
 
 
@@ -41,9 +42,13 @@ def predict(
     for key in given.keys() - _SETTINGS:
         raise InputError(f"--set: predict has no key {shown(key)}. {choices(key, _SETTINGS)}")
     given = {key.removeprefix("data."): value for key, value in given.items()}
-    settings = DataSettings.parse({"source": location, **given}, "data")
     target = _target(Path(out).expanduser(), location) if out else None
-    tables = _predictions(Predictor(_data_folder(Path(export).expanduser())), settings)
+    predictor = Predictor(_data_folder(Path(export).expanduser()))
+    stored = predictor.card.reading.model_dump(include={"encoding", "header", "time_unit"})
+    if predictor.card.kind == "table":  # The model's own names show which row is the header.
+        stored["header"] = stored["header"] is not False
+    settings = DataSettings.parse({"source": location, **stored, **given}, "data")
+    tables = _predictions(predictor, settings)
     if target is None:
         return pa.concat_tables(tables)
     _write(tables, target)
@@ -75,7 +80,7 @@ def _sheets(predictor: Predictor, settings: DataSettings) -> Iterator[Sheet]:
         folder, _, name = location.rpartition("/")
         yield Sheet(folder or ".", pa.table({}), [name], media=loose_files(kind, [Item(file)]))
     else:
-        yield read_sheet(location, settings, labeled=False)
+        yield read_sheet(location, settings, labeled=False, every_row=True)
 
 
 def _predictions(predictor: Predictor, settings: DataSettings) -> Iterator[pa.Table]:
@@ -83,6 +88,7 @@ def _predictions(predictor: Predictor, settings: DataSettings) -> Iterator[pa.Ta
     card = predictor.card
     inputs = {column_key(name) for name in card.input_names() if card.kind == "table"}
     kept: list[pa.Field] | None = None
+    encoder = predictor.row_encoder(settings.decimal)
     for sheet in _sheets(predictor, settings):
         start, is_folder = 0, isinstance(sheet.origins, list)
         if kept is None:
@@ -93,7 +99,7 @@ def _predictions(predictor: Predictor, settings: DataSettings) -> Iterator[pa.Ta
                 and not (pa.types.is_nested(field.type) or pa.types.is_null(field.type))
                 and not (sheet.is_class_folder and sheet.table[0].null_count == len(sheet))
             ]
-        for found in predictor.predict(sheet, settings.decimal):
+        for found in predictor.predict(sheet, encoder):
             columns = {"file" if is_folder else "row": sheet.origins[start : start + len(found)]}
             for field in kept:
                 name = field.name
@@ -106,6 +112,7 @@ def _predictions(predictor: Predictor, settings: DataSettings) -> Iterator[pa.Ta
             start += len(found)
     if kept is None:
         raise InputError(f"{settings.source}: has no rows.")
+    encoder.warn_of_unseen()
 
 
 def _write(tables: Iterator[pa.Table], out: Path) -> None:

@@ -1,5 +1,6 @@
 """Runs an exported network together with its preprocessing."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from trainables.data.decoding import codec_for, read_each
-from trainables.data.features import encode_rows
+from trainables.data.features import RowEncoder
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError
 from trainables.models import parse_model
 from trainables.models.backbones import build_backbone
 from trainables.models.network import Network
 from trainables.packs.batch import default_device
-from trainables.plugins import extend_import_path
+from trainables.plugins import CodeScope
 from trainables.serving.card import ModelCard
 from trainables.serving.parallel import for_each
 from trainables.tasks.loader import BatchLoader
@@ -28,6 +29,8 @@ from trainables.tasks.objectives import objective_for
 _DECODED_VALUES = 1 << 23
 """About this many decoded pixels or mel values are held in memory at a time."""
 _BATCH_VALUES = {"table": 1 << 16, "image": 1 << 16, "audio": 1 << 17}
+_USERS_CODE = threading.Lock()
+"""A server calls from several threads, and the imported modules are the whole process's."""
 
 
 class Predictor:
@@ -37,9 +40,8 @@ class Predictor:
         self._device = default_device()
         self._dtype = torch.float64 if card.precision == "float64" else torch.float32
         self._objective: Any = objective_for(card.classes, card.transcribe)
-        if "factory" in card.model:
-            extend_import_path([str(data / "code")])
-        with torch.random.fork_rng([]):
+        self._code = CodeScope(data / "code")
+        with _USERS_CODE, self._code, torch.random.fork_rng([]):
             model = parse_model(card.model)
             backbone = build_backbone(model, card.input_shape, card.kind == "audio")
             network = Network(backbone.module, self._objective.head(backbone.features), None)
@@ -51,7 +53,12 @@ class Predictor:
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"{path}: doesn't hold this model's weights: {error}") from None
 
-    def predict(self, sheet: Sheet, decimal: str | None = None) -> Iterator[pa.Table]:
+    def row_encoder(self, decimal: str | None = None) -> RowEncoder:
+        """Return an encoder for one input. ``decimal`` overrides the marks of training."""
+        stored = self.card.preprocessing
+        return RowEncoder(stored.get("columns", []), decimal, stored.get("format_1", False))
+
+    def predict(self, sheet: Sheet, encoder: RowEncoder) -> Iterator[pa.Table]:
         """Yield the predictions for a sheet's rows in order, one chunk at a time."""
         card = self.card
         if sheet.kind != card.kind:
@@ -59,7 +66,7 @@ class Predictor:
                 f"{sheet.name}: holds {sheet.kind} data, and the model takes {card.kind} data."
             )
         if card.kind == "table":
-            yield self.run(encode_rows(sheet, card.preprocessing["columns"], decimal))
+            yield self.run(encoder.encode(sheet))
             return
         decode, held, size = codec_for(card.kind).decode, [], 0
         for row, item in enumerate(read_each(sheet, lambda i: decode(i, card.preprocessing)), 1):
@@ -95,8 +102,9 @@ class Predictor:
         if self._device.type == "cpu" and "factory" not in card.model:
             for_each(fill, batches)
         else:
-            for rows in batches:
-                fill(rows)
+            with _USERS_CODE, self._code:
+                for rows in batches:
+                    fill(rows)
         if card.transcribe:
             return pa.table({"prediction": pa.array(texts, pa.string())})
         columns = [pa.array(card.classes).take(best), *probabilities]
