@@ -105,7 +105,8 @@ class _JobSearcher(Searcher):
         with self._guard():
             if trial.trial_id not in self._jobs:
                 return
-            job, has_started = self._end(trial.trial_id), trial.status == Trial.RUNNING
+            # Its status can't tell, since Tune marks a trial RUNNING when its actor fails to start.
+            job, has_started = self._end(trial.trial_id), bool(trial.temporary_state.ray_actor)
             # Trial.get_error looks in a place to which this file is only copied later.
             error = Path(trial.error_file).read_text(errors="replace").strip()
             cause = error.splitlines()[-1][:300]

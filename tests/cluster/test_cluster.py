@@ -170,7 +170,7 @@ def test_large_local_data_is_refused(cluster, tmp_path):
 
 
 def test_nodes_that_join_get_work_and_two_sweeps_share_them(cluster):
-    endless = {"params.epochs": 20, "search.trials": 500, "resources.pack": 1}
+    endless = {"params.epochs": 4, "search.trials": 2000, "resources.pack": 1}
     first = sweeps.submit(QUICK, address=cluster.address, overrides=endless)
     try:
         # Nodes on one machine share the job's folder: a new one unpacks it anew, from under any
@@ -212,7 +212,7 @@ def test_a_sweep_whose_head_is_lost_resumes_on_a_new_cluster(stack, cluster, tmp
     resources = {"pack": 2, "gpus_per_worker": 0}  # Ray may still list a node that has gone
     spec = spec_file(
         tmp_path,
-        params={"epochs": 40, "n1": 2, "n2": 20},
+        params={"epochs": 30, "n1": 2, "n2": 12},
         search={"trials": 6},
         resources=resources,
     )

@@ -30,9 +30,9 @@ from tests.helpers.sweeps import (
 )
 
 SLOW = {
-    "params": {"epochs": 40, "n1": 2, "n2": 20},
+    "params": {"epochs": 40, "n1": 1, "n2": 10},
     "search": {"trials": 6},
-    "resources": {"pack": 2},
+    "resources": {"pack": 2, "workers": 1},
 }
 
 

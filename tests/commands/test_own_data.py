@@ -11,7 +11,7 @@ from sweeps.spec.loading import load_spec
 from sweeps.spec.preparing import prepare
 from tests.data.test_tables import HEADER, ROWS, text
 from tests.helpers import samples
-from tests.helpers.sweeps import QUICK, semisweep, spec_file, summary_of, table_of
+from tests.helpers.sweeps import QUICK, semisweep, spec_file, summary_of, sweep_here, table_of
 
 PLAIN_SEARCH = {f"search.{key}": value for key, value in QUICK["search"].items()}
 
@@ -93,7 +93,9 @@ def test_a_method_and_a_model_beside_the_spec_run_and_resume_from_elsewhere(tmp_
     (tmp_path / "project").mkdir()
     shutil.copy(Path(__file__).parents[1] / "helpers/user_code.py", tmp_path / "project/mine.py")
     params = {"model.width": [24, 48], "augment": {"low": 0, "high": 1}, "epochs": 5}
-    spec = spec_file(tmp_path / "project", method="mine:Entropy", params=params)
+    spec = spec_file(
+        tmp_path / "project", method="mine:Entropy", params=params, resources={"workers": 1}
+    )
     arguments = ("--set", "model={factory: 'mine:dense'}", "--out", tmp_path / "out")
     result = semisweep("run", spec, *arguments, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
@@ -121,12 +123,14 @@ SHORTER = {"search.trials": 2, "params.epochs": 3, "data.test": 300, "data.valid
         ("cifar10-bl-just", "cifar10/test.parquet", 0.68),  # chance is 0.9
     ],
 )
-def test_presets_run_on_real_data(real_data, preset, path, worst):
+def test_presets_run_on_real_data(real_data, preset, path, worst, tmp_path):
     with pytest.raises(sweeps.InputError, match=r"--set data\.source=PATH"):
         sweeps.run(preset)
-    summary = sweeps.run(
-        preset, overrides=PLAIN_SEARCH | SHORTER | {"data.source": real_data(path)}
-    )
+    overrides = PLAIN_SEARCH | SHORTER | {"data.source": real_data(path)}
+    if "fsdd" in preset:  # The cluster's tests send images through Ray, and no other sends clips.
+        summary = sweeps.run(preset, overrides=overrides)
+    else:
+        summary = sweep_here(tmp_path / "out", preset, overrides)
     assert summary.trials["complete"] == 2
     assert summary.best.test < worst
 

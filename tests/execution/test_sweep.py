@@ -24,6 +24,7 @@ from tests.helpers.sweeps import (
     semisweep,
     spec_file,
     summary_of,
+    sweep_here,
     table_of,
     wait_until,
 )
@@ -208,9 +209,9 @@ def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
     out, journal = tmp_path / "out", tmp_path / "out/journal.log"
     spec = spec_file(
         tmp_path,
-        params={"epochs": 40, "n1": 2, "n2": 20},
+        params={"epochs": 40, "n1": 1, "n2": 8},
         search={"trials": 6},
-        resources={"pack": 2},
+        resources={"pack": 2, "workers": 2 if ending == signal.SIGKILL else 1},
     )
     with psutil.Popen([*COMMAND, "run", spec, "--out", out], start_new_session=True) as driver:
         wait_until(lambda: journal.exists() and b'"state":1' in journal.read_bytes())
@@ -242,7 +243,7 @@ def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
 
 
 def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path):
-    spec, out = spec_file(tmp_path, params={"epochs": 9}), tmp_path / "out"
+    spec, out = spec_file(tmp_path, params={"epochs": 9, "n2": 12}), tmp_path / "out"
     result = semisweep("run", spec, "--set", "search={trials: 16, time_limit: 1h}", "--out", out)
     summary, trials = summary_of(out), table_of(out)
     assert (result.stderr, sum(summary["trials"].values())) == ("", 16)
@@ -272,7 +273,7 @@ def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path):
 def test_a_killed_workers_trials_go_on(tmp_path):
     out, journal = tmp_path / "out", tmp_path / "out/journal.log"
     resources = {"workers": 1, "pack": 2}
-    params = {"epochs": 80, "n1": 2, "n2": 15}
+    params = {"epochs": 80, "n1": 1, "n2": 8}
     spec = spec_file(tmp_path, params=params, search={"trials": 2}, resources=resources)
     with psutil.Popen([*COMMAND, "run", spec, "--out", out]) as driver:
         wait_until(lambda: journal.exists() and b"epoch 1" in journal.read_bytes())
@@ -318,7 +319,7 @@ def test_a_worker_with_a_broken_gpu_is_replaced_and_none_is_sent_aws_keys(tmp_pa
 def test_workers_that_cannot_start_fail_the_sweep_and_no_trial(tmp_path):
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken/torch.py").write_text("raise ImportError('a broken install')")
-    arguments = ("run", spec_file(tmp_path), "--out", tmp_path / "out")
+    arguments = ("run", spec_file(tmp_path, resources={"workers": 1}), "--out", tmp_path / "out")
     result = semisweep(*arguments, env=os.environ | {"PYTHONPATH": str(tmp_path / "broken")})
     assert result.returncode == 1
     assert "No worker can start: ImportError: a broken install" in result.stderr
@@ -346,11 +347,11 @@ def test_with_mlflow_down_training_goes_on_and_resume_sends_the_rest(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["bl-just", "meta-semi"])
-def test_letter_with_520_labels(real_data, method):
+def test_letter_with_520_labels(real_data, method, tmp_path):
     data = {
         "source": real_data("letter/letter-recognition.csv"),
         "target": "Letter",
         "labeled": 520,
     }
     spec = {"method": method, "data": data, "params": {"epochs": 4}, "search": QUICK["search"]}
-    assert sweeps.run(spec, quiet=True).best.test < 0.3  # chance is 0.96
+    assert sweep_here(tmp_path / "out", spec, {"search.trials": 4}).best.test < 0.3  # chance: 0.96
