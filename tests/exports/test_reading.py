@@ -97,3 +97,12 @@ def test_every_image_is_predicted_or_the_folder_is_refused(tmp_path):
         (folder / name).write_text("?")
     with pytest.raises(sweeps.InputError, match=r"(?s)no-suffix.*photo\.heic.*2 such files"):
         sweeps.predict(export, folder)
+
+
+def test_a_column_of_many_values_is_learnt_under_the_default_noise(tmp_path):
+    rng = np.random.default_rng(0)
+    labels = rng.choice(["a", "b"], 200)
+    rows = [f"s{shop},{labels[shop]}" for shop in rng.integers(200, size=3000)]
+    (tmp_path / "rows.csv").write_text("\n".join(["shop,label", *rows]))
+    spec = {"method": "supervised", "data": {"source": tmp_path / "rows.csv"}}
+    assert sweeps.train(spec, out=tmp_path / "export", quiet=True).test < 0.02

@@ -16,7 +16,7 @@ lengths_of_clips = st.lists(st.integers(1, 300), min_size=1, max_size=6).map(tor
 def test_swapping_cells_adds_half_the_variance_that_noise_does(noise):
     torch.manual_seed(0)
     rows = torch.randn(20_000, 10)
-    moved = table_view(rows, torch.arange(10), torch.tensor(noise)) - rows
+    moved = table_view(rows, torch.arange(10), torch.ones(10), torch.tensor(noise)) - rows
     assert moved.var() == pytest.approx(1.5 * noise**2, rel=0.05)
 
 

@@ -17,18 +17,19 @@ _TRIMMED_FRAMES = 60
 """A longer clip is trimmed no more than one of this length, so that it keeps its words."""
 
 
-def table_view(inputs: Tensor, columns: Tensor, noise: Tensor) -> Tensor:
+def table_view(inputs: Tensor, columns: Tensor, spread: Tensor, noise: Tensor) -> Tensor:
     """Add Gaussian noise, and swap some cells for another row's (SCARF, Bahri et al. 2022).
 
     ``noise`` is one standard deviation, or ``[P, 1, 1]`` to give each member a view from the same
     draws. Swapping adds half as much variance as the noise does. ``columns [D]`` gives the table
     column behind each feature, so that a one-hot category or a missing flag is swapped whole.
+    ``spread [D]`` scales each feature's noise.
     """
     uniform = torch.rand_like(inputs, dtype=torch.float32).index_select(1, columns)
     swapped = (noise**2 / 4 - uniform).to(inputs.dtype).gt_(0)  # Booleans are slow on a CPU.
     donors = inputs.index_select(0, torch.randperm(len(inputs), device=inputs.device))
     draws = torch.randn_like(inputs, dtype=torch.float32)
-    return inputs.lerp(donors, swapped).addcmul_(draws.to(inputs.dtype), noise)
+    return inputs.lerp(donors, swapped).addcmul_(draws.to(inputs.dtype), noise * spread)
 
 
 def image_view(images: Tensor, strength: float, flip: bool) -> Tensor:

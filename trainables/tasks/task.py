@@ -23,6 +23,9 @@ from trainables.tasks import augment
 from trainables.tasks.loader import BatchLoader
 from trainables.tasks.objectives import Objective, objective_for
 
+_NOISY_FEATURES = 8
+"""A wider column gets the noise of this many features in all, or its one-hot code would drown."""
+
 
 class KnownLabels(NamedTuple):
     """These are the K distinct labels as targets ``[K, ...]``, and their expected proportions."""
@@ -39,8 +42,11 @@ class Task:
         self.dataset, self.device = dataset, device
         self.loader = BatchLoader(dataset.inputs, dataset.offsets, dataset.preprocessing, device)
         self.objective: Objective = objective_for(dataset.classes, dataset.transcribe)
-        widths = [column_width(column) for column in dataset.preprocessing.get("columns", [])]
-        self._columns = to_device(np.repeat(np.arange(len(widths)), np.array(widths, int)), device)
+        widths = np.array([*map(column_width, dataset.preprocessing.get("columns", []))], int)
+        self._columns = to_device(np.repeat(np.arange(len(widths)), widths), device)
+        widest = np.inf if dataset.preprocessing.get("format_1") else _NOISY_FEATURES
+        spread = np.sqrt(np.minimum(widest / np.repeat(widths, widths), 1), dtype=np.float32)
+        self._spread = to_device(spread, device)
 
     def network(self, model: Model, unsupervised_head: Callable[[int], Any]) -> Network:
         """Build a network with fresh weights. ``unsupervised_head`` takes the feature count.
@@ -85,7 +91,7 @@ class Task:
             return batch.with_inputs(images)
         differ = any(params.noise != pack.shared.noise for params in pack.params)
         noise = pack.scalar("noise")[:, None, None] if differ else pack.scalar("noise")[0]
-        rows = augment.table_view(batch.inputs, self._columns, noise * strength)
+        rows = augment.table_view(batch.inputs, self._columns, self._spread, noise * strength)
         return Batch(rows, batch.targets, per_member=differ)
 
     def supervised_loss(self, pack: Pack, batch: Batch) -> Tensor:
