@@ -78,7 +78,9 @@ def ray_session() -> Iterator[bool]:
             parent = os.environ.get("RAY_TMPDIR", "/tmp")
             scratch = tempfile.TemporaryDirectory("", "ray-", parent, ignore_cleanup_errors=True)
             variables, arguments = private_settings(Path(stack.enter_context(scratch)), os.environ)
-        with environment(variables):
+        # Older releases of Ray print a warning unless this is set, and newer ones default to it.
+        unasked = "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO"
+        with environment(variables | {unasked: os.environ.get(unasked, "0")}):
             import ray
 
             if private:
@@ -96,13 +98,17 @@ def _shut_down() -> None:
 
 @contextmanager
 def _settings_reread() -> Iterator[None]:
-    """Ray reads its loopback flag and its token once, and a caller may have imported it already."""
+    """Ray reads its loopback flag, token and config once, and a caller may have imported it."""
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
-    AuthenticationTokenLoader.instance().reset_cache()
+    def reread() -> None:
+        Config.initialize("")
+        AuthenticationTokenLoader.instance().reset_cache()
+
+    reread()
     try:
         with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
             yield
     finally:
-        AuthenticationTokenLoader.instance().reset_cache()
+        reread()

@@ -7,9 +7,9 @@ import sys
 from ray.cluster_utils import Cluster
 
 
-def main(port):
+def main(port, agent_port):
     answers, sys.stdout = sys.stdout, sys.stderr
-    head = {"num_cpus": 0, "dashboard_port": port, "dashboard_agent_listen_port": 0}
+    head = {"num_cpus": 0, "dashboard_port": port, "dashboard_agent_listen_port": agent_port}
     cluster = Cluster(initialize_head=True, head_node_args=head)
     nodes = {}
     try:
@@ -27,4 +27,4 @@ def main(port):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(*map(int, sys.argv[1:]))

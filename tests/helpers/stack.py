@@ -186,7 +186,7 @@ class RayCluster:
 
     def __init__(self, folder, variables=None):
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, [port] = folder, free_ports(1)
+        self.folder, [port, agent_port] = folder, free_ports(2)
         self.address, self._scratch = f"http://127.0.0.1:{port}", tempfile.TemporaryDirectory()
         given = {"RAY_AUTH_TOKEN": secrets.token_hex(16), "HOME": os.environ["HOME"]} | (
             variables or {}
@@ -202,7 +202,13 @@ class RayCluster:
         own |= {"RAY_health_check_period_ms": "1000", "RAY_health_check_initial_delay_ms": "1000"}
         with (folder / "ray.log").open("a") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", str(ROOT / "tests/helpers/ray_nodes.py"), str(port)],
+                [
+                    sys.executable,
+                    "-P",
+                    str(ROOT / "tests/helpers/ray_nodes.py"),
+                    str(port),
+                    str(agent_port),
+                ],
                 env=os.environ | given | private | own,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
