@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test lint
+.PHONY: setup encoders demo test lint
 
 setup: $(INSTALLED)
 
@@ -10,6 +10,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[cluster,dev]'
 	touch $@
+
+# The tests of real pretrained encoders skip unless these have been downloaded.
+encoders: setup
+	$(BIN)/python -m tests.helpers.download
 
 demo: setup
 	$(BIN)/semisweep run digits-bl-just

@@ -58,6 +58,9 @@ class View:
     def show(self, snapshot: Snapshot) -> None:
         pass
 
+    def advance(self, work: str, done: int, total: int) -> None:
+        """Show how far some work before the trials has come."""
+
     def reached(self, stage: str) -> None:
         """Report a stage of the sweep, so that programs that follow it needn't parse its text."""
 
@@ -72,7 +75,7 @@ class PlainView(View):
     is_quiet = False
 
     def __init__(self) -> None:
-        self._ended, self._last_printed = 0, time.monotonic()
+        self._ended, self._work, self._last_printed = 0, "", time.monotonic()
 
     def say(self, line: str) -> None:
         self._write(line)
@@ -88,6 +91,11 @@ class PlainView(View):
             best = [f"best validation {v:.1%} (trial {n})" for n, v, _ in snapshot.leaders[:1]]
             self._write("; ".join([f"{snapshot.fraction:4.0%}  {snapshot.headline()}", *best]))
             self._ended, self._last_printed = ended, time.monotonic()
+
+    def advance(self, work: str, done: int, total: int) -> None:
+        if work != self._work or done == total or time.monotonic() - self._last_printed > 15:
+            self.say(f"{work}: {done:,} of {total:,}")
+            self._work, self._last_printed = work, time.monotonic()
 
 
 class Logged(PlainView):
@@ -111,6 +119,11 @@ class Logged(PlainView):
     def show(self, snapshot: Snapshot) -> None:
         self._view.show(snapshot)
         super().show(snapshot)
+
+    def advance(self, work: str, done: int, total: int) -> None:
+        self._view.advance(work, done, total)
+        if done == total:
+            self._write(f"{work}: {done:,} of {total:,}")
 
     def reached(self, stage: str) -> None:
         self._view.reached(stage)
@@ -156,6 +169,13 @@ class TerminalView(View):
             cells = (str(trial), f"{value:.1%}", *(number(params[name]) for name in names))
             table.add_row(*map(Text, cells))
         self._live.update(Group(progress, table) if snapshot.leaders else progress)
+
+    def advance(self, work: str, done: int, total: int) -> None:
+        progress, line = Table.grid(padding=(0, 1)), f"{work}: {done:,} of {total:,}"
+        progress.add_row(ProgressBar(total, done, width=20, pulse=not done), Text(line))
+        self._live.update(progress)
+        if done == total:
+            self.say(line)
 
 
 def track(items: Iterable[T], total: int, description: str) -> Iterable[T]:

@@ -12,6 +12,8 @@ _ROLES = {
     "group": "Group",
     "number": "Numbers",
     "category": "Categories",
+    "date": "Dates",
+    "text": "Text",
     "left out": "Left out",
 }
 
@@ -90,6 +92,8 @@ def describe_plan(plan: Mapping[str, Any]) -> Iterator[str]:
     for name, entry in plan["searched"].items():
         yield f"  {name:<{width}}  {_entry(entry)}"
     yield from textwrap.wrap(f"Fixed: {assignments(plan['fixed'])}", 100, subsequent_indent="  ")
+    if waiting := [f"{n:,} inputs with {name}" for name, n in plan["encoding"].items() if n]:
+        yield f"To encode, once: {' and '.join(waiting)}, in {duration(plan['encoding_seconds'])}"
     yield f"Estimated time here: {duration(plan['estimated_seconds'])}, on {plan['resources']}"
 
 

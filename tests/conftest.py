@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -10,11 +11,15 @@ from tests.helpers.training import CPU
 from trainables.data.cache import Cache
 from trainables.data.load import load_dataset
 from trainables.data.settings import DataSettings
+from trainables.encoders.sources import find_encoder
+from trainables.errors import InputError
+from trainables.models import DEFAULT_ENCODERS
 from trainables.tasks.task import Task
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -40,8 +45,8 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def digits(tmp_path_factory):
-    cache = tmp_path_factory.mktemp("cache")
-    return Task(load_dataset(DataSettings(source="digits", labeled=50), Cache(cache)), CPU)
+    folder = tmp_path_factory.mktemp("cache")
+    return Task(load_dataset(DataSettings(source="digits", labeled=50), Cache(folder)), CPU)
 
 
 @pytest.fixture
@@ -69,6 +74,29 @@ def speech(tmp_path_factory):
         task: Task(load_dataset(DataSettings(source=source, labeled=18, task=task), cache), CPU)
         for task in ("transcribe", "classify")
     }
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Return a function from a family's name to the folder of a tiny encoder."""
+    from tests.helpers.encoders import tiny_encoder
+
+    root = tmp_path_factory.mktemp("encoders")
+    return functools.cache(lambda family: str(tiny_encoder(root / family, family)))
+
+
+@pytest.fixture(scope="session")
+def real_encoder(tmp_path_factory):
+    """Find a pretrained encoder among those that have been downloaded."""
+
+    def find(kind):
+        name = DEFAULT_ENCODERS[kind]
+        try:
+            return find_encoder(name, None, kind, Cache(tmp_path_factory.mktemp("cache")))
+        except InputError:
+            pytest.skip(f"{name} has not been downloaded; `make encoders` does that")
+
+    return find
 
 
 @pytest.fixture(scope="session")

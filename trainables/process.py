@@ -32,6 +32,15 @@ def configured_torch(threads: int | None) -> Iterator[None]:
             matmul.fp32_precision, cudnn.deterministic = before
 
 
+def worker_device(gpus: float) -> torch.device:
+    """Return the device of a worker that Ray gave ``gpus``. One that got none can still see one."""
+    if not gpus or not torch.cuda.is_available():
+        return torch.device("cpu")
+    # Ray doesn't enforce GPU fractions, so cap the memory to protect the other workers.
+    torch.cuda.set_per_process_memory_fraction(float(gpus))
+    return torch.device("cuda")
+
+
 @contextmanager
 def borrowed_torch(threads: int | None) -> Iterator[None]:
     """Configure PyTorch to train in a caller's process, and restore its random state too."""

@@ -38,22 +38,18 @@ class PackTrainable(tune.Trainable):
             import torch
 
             import trainables.worker  # noqa: F401  # Preload it for reset_config, with GC off.
-            from trainables.packs.batch import default_device
-            from trainables.process import configured_torch
+            from trainables.process import configured_torch, worker_device
             from trainables.tasks.task import Task
 
         self._stack.enter_context(configured_torch(threads))
-        # A worker that asked for no GPU can still see one.
-        device = default_device() if gpus else torch.device("cpu")
-        if device.type == "cuda":
-            # Ray doesn't enforce GPU fractions, so cap the memory to protect the other workers.
-            torch.cuda.set_per_process_memory_fraction(float(gpus))
-        elif gpus:
+        device = worker_device(gpus)
+        if gpus and device.type != "cuda":
             self._notes["warning"] = (
                 f"PyTorch {torch.__version__} can't use the GPU of the node "
                 f"{socket.gethostname()}, which trains on its cores instead."
             )
-        self._task = Task(self._stack.enter_context(context.received()), device)
+        datasets = self._stack.enter_context(context.received())
+        self._tasks = {encoder: Task(dataset, device) for encoder, dataset in datasets.items()}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         from trainables.worker import run_job
@@ -61,9 +57,9 @@ class PackTrainable(tune.Trainable):
         self._rest, self._reports = new_config.get("rest"), None
         self._report_every = new_config.get("report_every", 0.0)
         if "job" in new_config and "storage_error" not in self._notes:
-            self._reports = run_job(
-                new_config["job"], self._task, self._checkpoints, self._max_pack_sizes
-            )
+            job = new_config["job"]
+            task = self._tasks.get(None) or self._tasks[job.model["encoder"]]
+            self._reports = run_job(job, task, self._checkpoints, self._max_pack_sizes)
         return True
 
     def step(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from trainables.cuda import GRAPHS
 from trainables.errors import TrainingFailed
 from trainables.jobs import Job, Progress, checkpoint_path
 from trainables.methods import get_method
-from trainables.models import Factory, parse_model
+from trainables.models import Factory, OnEncoder, parse_model
 from trainables.packs.pack import Pack
 from trainables.storage import StoragePath
 from trainables.tasks.task import Task
@@ -49,8 +49,10 @@ def start_pack(
     # Finite differences were validated only on CPUs. A GPU's float32 convolutions round to 10 bits.
     true_float32 = task.device.type == "cpu" and shared.precision == "float32"
     pack.layout.uses_finite_difference = true_float32 and model.allows_finite_difference
-    # A user's module may wait on the device or keep state in Python, which a graph would miss.
-    if task.device.type == "cuda" and not isinstance(model, Factory):
+    if isinstance(model, OnEncoder) and model.finetune:
+        pack.layout.rates = {"encoder": model.finetune_rate}
+    # Others' modules may wait on the device or keep state in Python, which a graph would miss.
+    elif task.device.type == "cuda" and not isinstance(model, Factory):
         architecture = model, network, shared.precision, task.dataset.input_shape
         pack.layout.architecture = repr(architecture)
     return pack

@@ -1,7 +1,7 @@
 """This module delivers the data and code that a worker needs, even without a shared disk."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -55,7 +55,8 @@ class NodeProbe:
 
 @dataclass(frozen=True)
 class WorkerContext:
-    dataset: Dataset
+    datasets: Mapping[str | None, Dataset]
+    """This holds the data as each encoder gives it, or under None if there is no encoder."""
     probe: NodeProbe
     python_path: tuple[str, ...]
     cache_folder: Callable[[], Path]
@@ -63,31 +64,33 @@ class WorkerContext:
     code: bytes | None = None
     """This is the zipped snapshot of the user's modules."""
     weights: bytes | None = None
-    """This is the file of ``model.init``, as `zip_files` packed it."""
+    """These are the files of ``model.init`` and of encoders to fine-tune, from `zip_files`."""
     shared_cache: StoragePath | None = None
-    """This holds the decoded images or clips, for nodes whose own cache lacks them."""
+    """This holds the decoded or encoded inputs, for nodes whose own cache lacks them."""
 
     def fill_shared_cache(self) -> None:
-        if self.shared_cache is None or not isinstance(self.dataset.inputs, MappedArray):
+        if self.shared_cache is None:
             return
-        for entry in (path.parent for path in self.dataset.inputs.paths):
+        mapped = (d.inputs for d in self.datasets.values() if isinstance(d.inputs, MappedArray))
+        for entry in (path.parent for inputs in mapped for path in inputs.paths):
             if not (mark := self.shared_cache / f"{entry.name}.whole").exists():
                 (self.shared_cache / entry.name).upload(entry)
                 mark.write(b"")
 
     @contextmanager
-    def received(self) -> Iterator[Dataset]:
-        """Set up a worker and yield its data set. Raise OSError as `NodeProbe.check` does."""
+    def received(self) -> Iterator[dict[str | None, Dataset]]:
+        """Set up a worker and yield its data. Raise OSError as `NodeProbe.check` does."""
         self.probe.checkpoints.trust()
         self.probe.check()
-        dataset = self.dataset
-        if isinstance(dataset.inputs, MappedArray):
-            paths = tuple(map(self._fetch, dataset.inputs.paths))
-            dataset = replace(dataset, inputs=replace(dataset.inputs, paths=paths))
+        datasets = dict(self.datasets)
+        for key, dataset in datasets.items():
+            if isinstance(dataset.inputs, MappedArray):
+                paths = tuple(map(self._fetch, dataset.inputs.paths))
+                datasets[key] = replace(dataset, inputs=replace(dataset.inputs, paths=paths))
         extend_import_path(self.python_path)
         scope = CodeScope(extracted(self.code, self.cache_folder())) if self.code else nullcontext()
         with scope, unzipped(self.weights, self.cache_folder()):
-            yield dataset
+            yield datasets
 
     def _fetch(self, path: Path) -> Path:
         if self.shared_cache is None:

@@ -30,6 +30,7 @@ SETS = {
     "Fashion-MNIST": {"source": "fashion_mnist/test.parquet"},
     "FSDD": {"source": "fsdd/fsdd.parquet", "target": "text"},
 }
+MODELS = {"letter": "mlp", "Fashion-MNIST": "cnn", "FSDD": "conformer"}
 
 
 def median_seconds(*calls, repeats=5):
@@ -66,6 +67,7 @@ def bare_pass(network, dataset, size):
 
 def predictions(root, name, data):
     spec = {"method": "supervised", "data": data | {"labeled": 100}, "params": {"epochs": 1}}
+    spec["model"] = {"name": MODELS[name]}
     export = sweeps.train(spec, out=root / name, quiet=True).folder
     dataset, predictor = prepare(load_spec(spec)).dataset, Predictor(export / "model/data")
     inputs, out = dataset.inputs[np.arange(len(dataset.inputs))], root / "out.parquet"

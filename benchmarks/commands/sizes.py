@@ -120,7 +120,8 @@ def walk(way, source, wanted):
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["SEMISWEEP_HOME"], home = scratch, Path(scratch)
         data = {"source": str(source), "labeled": 60}
-        (home / "spec.yaml").write_text(json.dumps(SWEEP | {"data": data}))
+        model = {"name": {".csv": "mlp", ".jsonl": "conformer"}.get(source.suffix, "cnn")}
+        (home / "spec.yaml").write_text(json.dumps(SWEEP | {"data": data, "model": model}))
         return {k: way(home, k, *step) for k, step in steps(source, home).items() if k in needed}
 
 

@@ -18,7 +18,7 @@ THREADS["spinning"] = {"OMP_WAIT_POLICY": "", "GOMP_SPINCOUNT": "300000"}  # as 
 
 def seconds(data, variables, rivals):
     source = {"source": str(data / "fashion_mnist/test.parquet"), "labeled": 250}
-    spec = {"method": "bl-just", "data": source, "params": {"epochs": 4}}
+    spec = {"method": "bl-just", "data": source, "model": "cnn", "params": {"epochs": 4}}
     busy = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(rivals)]
     try:
         with tempfile.TemporaryDirectory() as folder:

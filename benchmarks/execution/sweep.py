@@ -46,6 +46,7 @@ def main():
     parser.add_argument("--contests", nargs="+", choices=CONTESTS, default=list(CONTESTS))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     options = parser.parse_args()
+    contend("semisweep", spec_of("bl-just"))  # so that nobody waits for libraries to leave the disk
     print("| Contest | Contender | Seconds | Against semisweep | Peak GB | Steps | Best score |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for contest in options.contests:

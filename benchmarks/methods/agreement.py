@@ -26,6 +26,7 @@ CASES = {
     "cifar10": {"source": "cifar10/train.parquet", "labeled": 1000},
     "fsdd": {"source": "fsdd/fsdd.parquet", "task": "classify", "labeled": 100},
 }
+MODELS = {"fashion-mnist": "cnn", "cifar10": "cnn", "fsdd": "conformer"}
 
 
 class Audited(MetaSemi):
@@ -77,7 +78,8 @@ def main():
     for name in options.sets:
         data = CASES[name]
         data = data if name == "digits" else data | {"source": options.data / data["source"]}
-        prepared = prepare(load_spec({"method": "meta-semi", "data": data}))
+        model = {"name": MODELS.get(name, "mlp")}
+        prepared = prepare(load_spec({"method": "meta-semi", "data": data, "model": model}))
         same, total = agreement(prepared, period=1 if prepared.dataset.kind == "table" else 10)
         print(
             f"| {name} | {prepared.spec.model['name']} | {total:,} | {same / total:.2%} |",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.search.warm_start import earlier_winners
+from sweeps.spec.encoders import local_encoder_files
 from sweeps.spec.preparing import pinned
 from sweeps.spec.schema import Spec
 from sweeps.spec.user_code import Snapshot, init_files
@@ -40,7 +41,7 @@ def bundle(spec: Spec, quiet: bool) -> tuple[dict[str, Any], bytes | None]:
             )
     locations = [location for _, location in spec.data.locations()] + [spec.model.get("init")]
     if not any("://" in str(location) for location in locations):
-        with pinned(spec, quiet):
+        with pinned(spec, quiet, download=False):
             pass
     request: dict[str, Any] = {"spec": spec.as_given()}
     if _is_local(spec.search.warm_start):
@@ -50,6 +51,7 @@ def bundle(spec: Spec, quiet: bool) -> tuple[dict[str, Any], bytes | None]:
 
 def _files(spec: Spec) -> Iterator[File]:
     yield from map(require_file, (*Snapshot.take(spec).paths, *init_files(spec)))
+    yield from map(require_file, local_encoder_files(spec))
     for key, location in spec.data.locations():
         if location != DIGITS and "://" not in location:
             location = location.removesuffix("/wav.scp")

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from sweeps.execution.resources import Allocation, Node, allocate
 from sweeps.search.warm_start import earlier_winners
+from sweeps.spec.encoded import dataset_to_time, time_encoding
 from sweeps.spec.loading import SpecSource, load_spec
 from sweeps.spec.preparing import Prepared, pinned
 from trainables.data.reading import Reading
@@ -19,6 +20,8 @@ from trainables.jobs import Job
 
 _START_SECONDS = 8.0
 """Starting and stopping Ray and its workers takes roughly this long."""
+_LOAD_SECONDS = 4.0
+"""A worker takes roughly this long to load an encoder."""
 
 
 class Plan(BaseModel):
@@ -36,7 +39,11 @@ class Plan(BaseModel):
     searched: dict[str, Any]
     fixed: dict[str, Any]
     resources: str
+    encoding: dict[str, int]
+    """This is the number of inputs that each encoder has yet to encode."""
+    encoding_seconds: float
     estimated_seconds: float
+    """This includes the encoding."""
 
 
 def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
@@ -53,6 +60,8 @@ def _plan(prepared: Prepared) -> Plan:
     allocation = allocate(prepared, [Node(cores or 1, torch.cuda.device_count())])
     filled, dataset = prepared.spec, prepared.dataset
     space = prepared.spaces[filled.method]
+    timed = {name: time_encoding(prepared, name, allocation.cpus) for name in prepared.encoders}
+    encoding = sum(_LOAD_SECONDS + s / allocation.workers for count, s in timed.values() if count)
     return Plan(
         name=filled.name,
         method=filled.method,
@@ -67,7 +76,11 @@ def _plan(prepared: Prepared) -> Plan:
         searched={name: space.plain_entry(name) for name in space.searched},
         fixed=space.fixed,
         resources=str(allocation),
-        estimated_seconds=round(_START_SECONDS + _training_seconds(prepared, allocation), 1),
+        encoding={name: count for name, (count, _) in timed.items()},
+        encoding_seconds=round(encoding, 1),
+        estimated_seconds=round(
+            _START_SECONDS + encoding + _training_seconds(prepared, allocation), 1
+        ),
     )
 
 
@@ -81,7 +94,7 @@ def _training_seconds(prepared: Prepared, allocation: Allocation) -> float:
     from trainables.timing import seconds_per_step
 
     spec = prepared.spec
-    task = Task(prepared.dataset, torch.device("cuda" if allocation.gpus else "cpu"))
+    device = torch.device("cuda" if allocation.gpus else "cpu")
     seconds = 0.0
     with tempfile.NamedTemporaryFile() as journal:
         record = Record(Path(journal.name))
@@ -91,6 +104,7 @@ def _training_seconds(prepared: Prepared, allocation: Allocation) -> float:
             members = {trial.number: space.separate(trial.params)[1] for trial in trials}
             model = space.separate(trials[0].params)[0]
             job = Job(method, model, spec.seed, spec.search.metric, members)
+            task = Task(dataset_to_time(prepared, model), device)
             try:
                 pace = seconds_per_step(job, task, allocation.cpus)
             except Exception as error:

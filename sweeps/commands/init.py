@@ -15,7 +15,7 @@ from trainables.data.load import Outline, read_outline
 
 _GROUP_NAME = re.compile(r"(speaker|patient|subject|participant|client|user|customer).?(id)?", re.I)
 _IMBALANCE_RATIO = 3
-_TRIALS = {"table": 64, "image": 16, "audio": 16}
+_TRIALS = {"table": 64, "features": 32, "image": 16, "audio": 16, "finetuned": 8}
 
 
 def init(
@@ -27,11 +27,10 @@ def init(
     """Return the text of a spec that runs unedited. ``overrides`` maps dotted keys to values."""
     given = load_spec({"method": "bl-just", "data": {"source": data, "target": target}}, overrides)
     outline = read_outline(given.data)
-    source, splits = outline.rows.sheets[0], outline.splits
+    splits = outline.splits
     fitted: dict[str, Any] = {
         "name": PurePosixPath(given.data.source).name.partition(".")[0][:200] or "sweep",
         "data.target": outline.rows.target,
-        "search.trials": _TRIALS[source.kind],
         "search.metric": "balanced_error" if _is_imbalanced(outline) else "auto",
     }
     hides_labels = not len(splits.unlabeled)
@@ -39,7 +38,8 @@ def init(
         least = len(outline.classes.names) if outline.classes else 1
         fitted["data.labeled"] = max(least, min(len(splits.labeled) // 4, max(100, 20 * least)))
     asked = {"method": "bl-just", "data": {"source": data}}
-    prepared = prepare(load_spec(asked, fitted | dict(overrides or {})), quiet=False)
+    fitted |= overrides or {}
+    prepared = prepare(load_spec(asked, fitted), quiet=False, download=False)
     spec, dataset = prepared.spec, prepared.dataset
     space = prepared.spaces[spec.method]
     stated = spec.data.model_dump(mode="json", exclude_defaults=True) | {"test": spec.data.test}
@@ -66,7 +66,14 @@ def init(
         for column in [] if spec.data.group else _group_columns(outline)[:1]:
             yield from _comment("To score only on ones that training has never met:", "  ")
             yield f"  # {_entry('group', column)}"
-        yield _entry("model", {k: v for k, v in spec.model.items() if v is not None})
+        model = {key: value for key, value in spec.model.items() if value is not None}
+        if dataset.encoding:
+            yield from _comment(
+                "A pretrained model, by its name on Hugging Face or its folder. It is downloaded "
+                "once. The other keys describe the small network on top."
+            )
+            model = {key: model[key] for key in ("encoder", "hidden", *given.model)}
+        yield _entry("model", model)
         yield from _comment(
             "Each is a value, a range or a list of options. Others keep their defaults."
         )
@@ -78,6 +85,7 @@ def init(
             )
         stated_keys = {key.split(".")[1] for key in overrides or {} if key.startswith("search.")}
         search = spec.plain()["search"] | {"baselines": list(spec.search.baselines)}
+        search["trials"] = fitted.get("search.trials", _TRIALS[dataset.profile])
         for key, value in search.items():
             if key in {"trials", "metric", "baselines"} | stated_keys:
                 yield _entry(key, value, "  ")

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from dashboards.live import View, open_view
 from sweeps.exports.training import train_config
 from sweeps.exports.writer import FILES, fixed_config, write_export
+from sweeps.spec.encoders import encoder_use
 from sweeps.spec.loading import SpecSource, load_spec
 from sweeps.spec.preparing import Prepared, open_cache, pinned
 from sweeps.spec.schema import Spec
@@ -106,8 +107,9 @@ def _load(config: SpecSource, overrides: dict[str, Any], view: View) -> Spec:
     if not spec.data_fingerprint:
         return spec
     if not any(key.partition(".")[0] == "data" and key != "data.refit" for key in overrides):
-        exported = load_spec(config, _NO_SEARCH, resuming=True).data
-        if load_dataset(exported, open_cache(view.is_quiet)).fingerprint == spec.data_fingerprint:
+        exported, cache = load_spec(config, _NO_SEARCH, resuming=True), open_cache(view.is_quiet)
+        dataset = load_dataset(exported.data, cache, encoder=encoder_use(exported))
+        if dataset.fingerprint == spec.data_fingerprint:
             return spec
         view.warn(
             f"{spec.data.source} has changed since this config was exported. The splits differ, so "

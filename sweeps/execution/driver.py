@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from dashboards.live import Logged, View
 from dashboards.text import describe_budgets, describe_outcome
@@ -18,6 +19,7 @@ from sweeps.results.summarise import write_summary
 from sweeps.results.summary import Status, Summary, SweepFailed
 from sweeps.results.tables import write_tables
 from sweeps.search.scheduler import Scheduler
+from sweeps.spec.encoded import dataset_for, store_of
 from sweeps.spec.preparing import Prepared
 from sweeps.spec.user_code import init_files
 from sweeps.store import remote_storage
@@ -26,8 +28,12 @@ from sweeps.store.ranking import leaders
 from sweeps.store.record import Record
 from sweeps.tracking.tracker import Tracker
 from trainables.data.bundles import zip_files
+from trainables.data.dataset import Dataset
 from trainables.errors import InputError
 from trainables.worker_context import NodeProbe, WorkerContext
+
+if TYPE_CHECKING:
+    from sweeps.execution.capacity import Capacity
 
 
 class _Periodic:
@@ -56,7 +62,10 @@ class Driver:
         self._meter = ProgressMeter(self._spec, record, self._scheduler)
         self._interrupts = Interrupts()
         self._tracker: Tracker | None = None
-        self._periodic = [_Periodic(0.25, self._show), _Periodic(5, self._save_summary)]
+        self._redraw, self._summarise = (
+            _Periodic(0.25, self._show),
+            _Periodic(5, self._save_summary),
+        )
         self._started, self._seconds_before = time.monotonic(), record.get("seconds", 0.0)
 
     def run(self) -> Summary:
@@ -136,10 +145,17 @@ class Driver:
         probe = NodeProbe.create(self._checkpoints)
         try:
             capacity.check_nodes(probe)
-            context = WorkerContext(self._prepared.dataset, probe, spec.python_path, cache_folder)
+            if not (datasets := self._datasets(capacity, is_private)):
+                return
+            context = WorkerContext(datasets, probe, spec.python_path, cache_folder)
             if self._prepared.code.files:
                 context = replace(context, code=self._prepared.code.zipped())
-            if files := init_files(spec):
+            files = init_files(spec)
+            if self._prepared.dataset.encoding == "finetuned" and not is_private:
+                files += [
+                    path for each in self._prepared.encoders.values() for path in each.paths()
+                ]
+            if files:
                 context = replace(context, weights=zip_files(files))
             if not is_private and (storage := remote_storage.storage_of(spec)):
                 context = replace(context, shared_cache=storage / "decoded")
@@ -157,9 +173,31 @@ class Driver:
             with suppress(OSError):
                 probe.remove()
 
+    def _datasets(self, capacity: "Capacity", is_private: bool) -> dict[str | None, Dataset]:
+        """Return the data as each encoder gives it, or nothing if the sweep is stopped first."""
+        from sweeps.execution.encoding import encode_on_workers
+
+        prepared, datasets = self._prepared, dict[str | None, Dataset]()
+        for name, source in prepared.encoders.items():
+            store = store_of(prepared, name)
+            if store.missing()[0]:
+                self._view.reached("training")
+                files = None if is_private else zip_files(source.paths())
+                if not encode_on_workers(store, files, capacity, self._goes_on, self._view):
+                    return {}
+            else:
+                self._view.say(f"Every input is already encoded with {name}")
+            datasets[name] = dataset_for(prepared, {"encoder": name})
+            # A time limit is the search's, and encoding is needed however short that is.
+            self._scheduler.time_budget.started = time.monotonic()
+        return datasets or {None: prepared.dataset}
+
     def _tick(self) -> bool:
-        for task in self._periodic:
-            task.do_if_due()
+        self._redraw.do_if_due()
+        return self._goes_on()
+
+    def _goes_on(self) -> bool:
+        self._summarise.do_if_due()
         self._interrupts.requested |= self._folder.stop_request.exists()
         return not self._interrupts.requested
 

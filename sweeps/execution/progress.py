@@ -16,7 +16,7 @@ class ProgressMeter:
 
     def __init__(self, spec: Spec, record: Record, scheduler: Scheduler) -> None:
         self._spec, self._record, self._scheduler = spec, record, scheduler
-        self._started, self._at_start = time.monotonic(), self._seconds_trained()
+        self._at_start = self._seconds_trained()
         self._first: tuple[float, float] | None = None
         """This holds the time of this run's first report, and the seconds trained by then."""
 
@@ -29,7 +29,7 @@ class ProgressMeter:
         if left and self._first and done > self._first[1] and now > self._first[0] + 1:
             seconds_left = left * (now - self._first[0]) / (done - self._first[1])
             if spec.search.time_limit:
-                until_limit = spec.search.time_limit + self._started - now
+                until_limit = spec.search.time_limit + self._scheduler.time_budget.started - now
                 seconds_left = max(min(seconds_left, until_limit), 1)
         reruns = [trial for trial in trials if trial.role == "confirm"]
         searched = searches[spec.method].space.searched

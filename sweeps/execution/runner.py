@@ -134,6 +134,7 @@ def _identity(prepared: Prepared) -> dict[str, Any]:
     identity = {key: spec[key] for key in ("name", "method", "seed", "data_fingerprint")}
     if init := spec["model"]["init"]:
         identity["model.init's content"] = open_cache().content_key([require_file(init)])[:16]
+    identity |= {f"revisions.{name}": revision for name, revision in spec["revisions"].items()}
     for key in ("metric", "early_stopping", "confirm"):
         identity[f"search.{key}"] = spec["search"][key]
     for name, params in spec["baseline_spaces"].items():

@@ -26,7 +26,7 @@ _NEEDED = (
     "threadpoolctl",
     "torch",
 )
-_NEEDED_FOR = {"table": (), "image": ("pillow",), "audio": ("rapidfuzz", "soundfile", "soxr")}
+_NEEDED_FOR = {"image": ("pillow",), "audio": ("rapidfuzz", "soundfile", "soxr")}
 _LOADER = """import sys
 from pathlib import Path
 
@@ -84,7 +84,7 @@ def write_model(folder: Path, card: ModelCard, weights: bytes, code: Snapshot) -
 
 
 def _requirements(card: ModelCard, code: Snapshot) -> list[str]:
-    names = {*_NEEDED, *_NEEDED_FOR[card.kind]}
+    names = {*_NEEDED, *_NEEDED_FOR.get(card.kind, ()), *["transformers"] * card.has_encoder}
     owners = packages_distributions() if code.installed else {}
     names |= {name.lower() for module in code.installed for name in owners.get(module, ())}
     # A local version such as +cpu is on no index.
@@ -96,7 +96,7 @@ def _signature(card: ModelCard) -> dict[str, str]:
     # only as a string does 2.500 reach a model for which it is 2500.
     columns = card.preprocessing.get("columns", [])
     texts = {column["name"] for column in columns if column.get("thousands_points")}
-    kind = "any" if card.kind == "table" else "binary"
+    kind = "any" if card.takes_rows else "binary"
     inputs = [
         {"type": "string" if name in texts else kind, "name": name, "required": True}
         for name in card.input_names()

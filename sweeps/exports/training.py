@@ -9,6 +9,7 @@ from typing import Any
 from dashboards.live import View
 from sweeps.exports.writer import model_weights
 from sweeps.interrupts import Interrupts
+from sweeps.spec.encoded import dataset_for
 from sweeps.spec.preparing import Prepared
 from trainables.errors import TrainingFailed
 from trainables.jobs import Curve, Job, Progress, checkpoint_path
@@ -27,11 +28,10 @@ def train_config(
     job = Job(config["method"], config["model"], config["seed"], metric, members, test)
     method, curve = prepared.spaces[job.method].method, Curve()
     epochs = method.last_epoch(method.params.parse(config["params"]))
-    threads = (
-        1 if prepared.dataset.kind == "table" else None
-    )  # a table's steps are too short to split
+    dataset = dataset_for(prepared, job.model, view.is_quiet)
+    threads = 1 if dataset.profile in ("table", "features") else None  # too short to split
     with Interrupts() as interrupts, borrowed_torch(threads):
-        task = Task(prepared.dataset, default_device())
+        task = Task(dataset, default_device())
         with closing(run_job(job, task, checkpoints)) as reports:
             for [progress] in reports:
                 curve |= progress.curve

@@ -9,6 +9,7 @@ from typing import Any
 import safetensors.numpy
 
 from sweeps.exports.mlflow_model import write_model
+from sweeps.spec.encoded import dataset_for
 from sweeps.spec.loading import to_yaml
 from sweeps.spec.preparing import Prepared
 from sweeps.spec.user_code import Snapshot
@@ -16,6 +17,7 @@ from sweeps.store.folder import Folder
 from sweeps.store.ranking import find_winner
 from sweeps.store.record import Record
 from sweeps.store.remote_storage import checkpoints_of
+from trainables.encoders.loading import save_encoder
 from trainables.jobs import checkpoint_path
 from trainables.serving.card import ModelCard
 
@@ -33,6 +35,7 @@ def fixed_config(
     search = {"trials": 1, "metric": config["search"]["metric"]}
     search |= {"early_stopping": "none", "confirm": False, "baselines": []}
     config.update(method=method, seed=seed, model=model, params=params, search=search)
+    config["revisions"] = {n: r for n, r in config["revisions"].items() if n == model["encoder"]}
     entries = [entry for entry in (method, model.get("factory", "")) if ":" in entry]
     return config | {"code_fingerprint": prepared.code.fingerprint(entries, prepared.spec.include)}
 
@@ -47,12 +50,18 @@ def model_weights(checkpoint: bytes) -> bytes | None:
 def write_export(
     folder: Path, prepared: Prepared, config: Mapping[str, Any], weights: bytes
 ) -> None:
-    dataset, factory = prepared.dataset, config["model"].get("factory")
+    dataset, factory = dataset_for(prepared, config["model"]), config["model"].get("factory")
+    tuned, shape = {}, dataset.input_shape
+    if dataset.encoding == "finetuned":  # The export's encoder takes those weights as its own.
+        tensors = safetensors.numpy.load(weights)
+        names = [name for name in tensors if name.startswith("encoder.")]
+        tuned = {name.removeprefix("encoder."): tensors.pop(name) for name in names}
+        weights, shape = safetensors.numpy.save(tensors), tensors["backbone.1.weight"].shape[1:]
     card = ModelCard(
         kind=dataset.kind,
         transcribe=dataset.transcribe,
         classes=dataset.classes,
-        input_shape=dataset.input_shape,
+        input_shape=shape,
         preprocessing=dict(dataset.preprocessing),
         model=config["model"] | {"init": None},
         precision=config["params"]["precision"],
@@ -64,6 +73,12 @@ def write_export(
         shutil.rmtree(killed)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         write_model(Path(scratch, "model"), card, weights, code)
+        if encoded := dataset.encoded:
+            data = Path(scratch, "model/data")
+            save_encoder(encoded.source, tuned, data / "encoder")
+            (data / "projection.safetensors").write_bytes(
+                safetensors.numpy.save(dict(encoded.projection))
+            )
         Path(scratch, "weights.safetensors").write_bytes(weights)
         Path(scratch, "config.yaml").write_text(to_yaml(config), encoding="utf-8")
         (folder / FILES[-1]).unlink(missing_ok=True)

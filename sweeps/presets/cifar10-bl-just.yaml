@@ -2,6 +2,7 @@
 method: bl-just
 data:
   labeled: 1000
+model: {name: cnn}
 params:
   flip: true
 search:

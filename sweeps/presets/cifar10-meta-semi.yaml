@@ -2,6 +2,7 @@
 method: meta-semi
 data:
   labeled: 1000
+model: {name: cnn}
 params:
   flip: true
 search:

@@ -2,5 +2,6 @@
 method: bl-just
 data:
   labeled: 250
+model: {name: cnn}
 search:
   trials: 16

@@ -3,5 +3,6 @@ method: bl-just
 data:
   target: text
   labeled: 100
+model: {name: conformer}
 search:
   trials: 16

@@ -20,7 +20,7 @@ class TimeBudget:
         self._top = settings.confirm.top if settings.confirm else 0
         self._limit = settings.time_limit or math.inf
         self._record, self._searches = record, searches
-        self._started = time.monotonic()
+        self.started = time.monotonic()
         self.finalists = None if settings.time_limit and self._top else self._top
         """Each method confirms this many. Under a time limit it is None until searching ends."""
 
@@ -57,7 +57,7 @@ class TimeBudget:
         self.finalists = next((top for top in range(self._top, 0, -1) if seconds(top) <= left), 0)
 
     def _elapsed(self) -> float:
-        return time.monotonic() - self._started
+        return time.monotonic() - self.started
 
     def _seconds_per_step(self) -> dict[str, float]:
         """Return each method's seconds per step. One that has not trained gets the average."""

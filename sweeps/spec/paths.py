@@ -34,11 +34,34 @@ def anchor(given: dict[str, Any], base: Path) -> None:
         return os.path.normpath(base / Path(path).expanduser())
 
     _change_paths(given, absolute)
+    _anchor_encoders(given, absolute)
     search = given.get("search")
     earlier = search.get("warm_start") if isinstance(search, dict) else None
     # If there is no such path, it is a sweep's name.
     if search and isinstance(earlier, str) and Path(absolute(earlier)).exists():
         search["warm_start"] = absolute(earlier)
+
+
+def _anchor_encoders(given: dict[str, Any], absolute: Callable[[str], str]) -> None:
+    """An encoder's name is a path if it starts like one or the folder exists."""
+
+    def anchored(value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchored(item) for item in value]
+        if isinstance(value, dict):
+            return {key: anchored(item) for key, item in value.items()}
+        is_text = isinstance(value, str) and value
+        is_path = is_text and (value[0] in "./~" or os.path.isdir(absolute(value)))  # noqa: PTH112
+        return absolute(value) if is_path else value
+
+    def visit(section: dict[str, Any]) -> None:
+        for key, value in section.items():
+            if key in ("encoder", "model.encoder"):
+                section[key] = anchored(value)
+            elif isinstance(value, dict) and "factory" not in value:
+                visit(value)
+
+    visit(given)
 
 
 def complete(given: dict[str, Any], base: Path) -> None:
@@ -51,6 +74,10 @@ def complete(given: dict[str, Any], base: Path) -> None:
     if isinstance(data, dict) and isinstance(source := data.get("source"), str):
         folder = source.rstrip("/").rpartition("/")[0]
         _change_paths(given, lambda path: path.replace(_SOURCE, folder))
+    if isinstance(model, dict) and "factory" not in model:
+        params, encoders = given.get("params") or {}, model.get("encoder")
+        if isinstance(encoders, list) and encoders and isinstance(params, dict):
+            given["params"], model["encoder"] = {**params, "model.encoder": encoders}, encoders[0]
     search = given.get("search")
     baselines = search.get("baselines") if isinstance(search, dict) else None
     baselines = baselines if isinstance(baselines, list | dict) else [baselines]

@@ -9,6 +9,7 @@ from dashboards.live import track
 from dashboards.text import describe_data, describe_reading, listed
 from sweeps.environment import cache_folder
 from sweeps.spec.baselines import baseline_params
+from sweeps.spec.encoders import asks_for_encoder, default_model, encoder_params, encoder_use
 from sweeps.spec.grid import grid_points
 from sweeps.spec.schema import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Spec
 from sweeps.spec.space import Space
@@ -16,12 +17,14 @@ from sweeps.spec.user_code import Snapshot, references
 from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset
 from trainables.data.load import load_dataset, resolved_settings
+from trainables.encoders.sources import EncoderSource, find_encoder, local_source
 from trainables.errors import InputError
 from trainables.methods import get_method
 from trainables.models import (
     DEFAULT_MODELS,
     Conformer,
     Factory,
+    OnEncoder,
     Shape,
     parse_model,
     with_default_name,
@@ -39,6 +42,7 @@ class Prepared:
     budgets: dict[str, int]
     """Each method gets this many trials, fewer than requested only if its space is that small."""
     code: Snapshot
+    encoders: dict[str, EncoderSource]
 
     def describe_data(self) -> list[str]:
         """Return the lines that show users how their data was read, without the warnings."""
@@ -52,19 +56,27 @@ def open_cache(quiet: bool = True) -> Cache:
     return Cache(cache_folder(), untracked if quiet else track)
 
 
-def prepare(spec: Spec, quiet: bool = True, code: Snapshot | None = None) -> Prepared:
-    """Read the data and fill in the defaults. ``code`` is the snapshot that is being imported."""
+def prepare(
+    spec: Spec, quiet: bool = True, code: Snapshot | None = None, download: bool = True
+) -> Prepared:
+    """Read the data and fill in the defaults. ``code`` is the snapshot that is being imported.
+
+    Without ``download``, encoders on the Hub are left unchecked, and the result can't be trained.
+    """
     code = code or Snapshot.take(spec)
 
     def stride(shape: Shape) -> float:
+        if asks_for_encoder(spec):  # That is refused below.
+            return 1
         space = Space(spec.method, with_default_name(spec.model, "audio"), spec.params)
         strides = [_probe(model, shape, "audio") for model in space.models()]
         if None in strides:
             raise InputError("model.factory: to transcribe, it should return ([B, T, D], lengths).")
         return max(stride or 1 for stride in strides)
 
-    dataset = load_dataset(spec.data, open_cache(quiet), stride)
-    model = with_default_name(spec.model, dataset.kind)
+    cache = open_cache(quiet)
+    dataset = load_dataset(spec.data, cache, stride, encoder_use(spec))
+    model = default_model(spec, dataset)
     space = _space(spec.method, model, _own_params(spec, model, dataset), spec, dataset)
     spaces = {spec.method: space}
     for name, params in spec.search.baselines.items():
@@ -75,6 +87,12 @@ def prepare(spec: Spec, quiet: bool = True, code: Snapshot | None = None) -> Pre
             except InputError as error:
                 raise InputError(f"search.baselines: {error}") from None
     baselines = {name: each.plain() for name, each in spaces.items() if name != spec.method}
+    models = (model for each in spaces.values() for model in each.models())
+    encoders = {
+        name: find_encoder(name, spec.revisions.get(name), dataset.kind, cache)
+        for name in dict.fromkeys(model["encoder"] for model in models if dataset.encoding)
+        if download or (local_source(name) and "://" not in name)
+    }
     grids = {name: grid_points(each, spec.search.seed) for name, each in spaces.items()}
     search: dict[str, Any] = {
         "trials": _trials(spec, space, grids[spec.method]),
@@ -89,18 +107,19 @@ def prepare(spec: Spec, quiet: bool = True, code: Snapshot | None = None) -> Pre
         "data_fingerprint": dataset.fingerprint,
         "code_fingerprint": code.fingerprint(references(spec), spec.include),
         "baseline_spaces": baselines,
+        "revisions": {name: source.revision for name, source in encoders.items()},
     }
     budgets = {
         name: min(search["trials"], len(grid) if grid else MAX_TRIALS)
         for name, grid in grids.items()
     }
-    return Prepared(spec.model_copy(update=filled), dataset, spaces, grids, budgets, code)
+    return Prepared(spec.model_copy(update=filled), dataset, spaces, grids, budgets, code, encoders)
 
 
 def _own_params(spec: Spec, model: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     """Return the spec's ``params``. For a grid, fix those it omits at the method's defaults."""
     if spec.search.sampler != "grid":
-        return spec.params
+        return encoder_params(spec) | spec.params
     space = Space(spec.method, model, {}, get_method(spec.method).space(dataset))
     return space.nearest({}) | spec.params
 
@@ -140,6 +159,8 @@ def _space(
 def _probe(settings: dict[str, Any], shape: Shape, kind: str) -> float | None:
     """Check that a model accepts this data, and return its stride if it outputs frames."""
     model = parse_model(settings)
+    if isinstance(model, OnEncoder):  # Its inputs' shape is known only once they are encoded.
+        return None
     if kind not in model.kinds:
         raise InputError(
             f"model.name: {settings['name']} takes {' or '.join(model.kinds)} data, and this is "
@@ -176,7 +197,7 @@ def _metric(spec: Spec, dataset: Dataset) -> str:
 
 
 @contextmanager
-def pinned(spec: Spec, quiet: bool) -> Iterator[Prepared]:
+def pinned(spec: Spec, quiet: bool, download: bool = True) -> Iterator[Prepared]:
     """Prepare a spec. Inside, its users' code is as it was on entry, whatever is edited."""
     with Snapshot.take(spec).imported() as code:
-        yield prepare(spec, quiet, code)
+        yield prepare(spec, quiet, code, download)

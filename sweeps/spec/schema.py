@@ -161,6 +161,8 @@ class Spec(Settings):
     storage: Location | None = None
     python_path: tuple[str, ...] = ()
     include: Annotated[Names, AfterValidator(_relative)] = ()
+    revisions: dict[str, str] = Field(default_factory=dict)
+    """This pins each encoder, by its name. A sweep fills in those that it lacks."""
 
     # The fields below are filled in for the copy of the spec that a sweep stores.
     id: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None

@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from sweeps.spec.domains import Choice, Condition, Range, read_entry
+from sweeps.spec.encoders import asks_for_encoder
 from sweeps.spec.schema import Spec
 from trainables.errors import InputError, choices, shown
 from trainables.methods import get_method
@@ -14,6 +15,7 @@ from trainables.settings import Settings
 
 MODEL = "model."
 _NOT_SEARCHED = ("name", "factory", "init")
+_DECIDE_THE_DATA = ("finetune", "max_unlabeled")
 
 
 class Space:
@@ -31,7 +33,8 @@ class Space:
         self.method = get_method(method)
         self.model = parse_model(model).model_dump(mode="json")
         own = self.method.params().model_dump(mode="json")
-        settings = {MODEL + k: v for k, v in self.model.items() if k not in _NOT_SEARCHED}
+        fixed = _NOT_SEARCHED + (() if "factory" in self.model else _DECIDE_THE_DATA)
+        settings = {MODEL + k: v for k, v in self.model.items() if k not in fixed}
         given = {k: v for k, v in (defaults or {}).items() if not isinstance(v, Mapping | list)}
         self.defaults: dict[str, Any] = own | settings | given
         """A parameter takes its value from here when it isn't searched."""
@@ -178,6 +181,8 @@ def check_space(spec: Spec) -> None:
     """Check the space before the data is read, using the default model that fits it best."""
     named = {*spec.model, *(name.removeprefix(MODEL) for name in spec.params)}
     models = [with_default_name(spec.model, kind) for kind in DEFAULT_MODELS]
-    if "factory" not in spec.model and "name" not in spec.model:
+    if asks_for_encoder(spec):
+        models = [{"encoder": "default", **spec.model}]
+    elif "factory" not in spec.model and "name" not in spec.model:
         models.sort(key=lambda model: -len(named & MODELS[model["name"]].model_fields.keys()))
     Space(spec.method, models[0], spec.params)

@@ -17,6 +17,7 @@ from mlflow.entities import ViewType
 import sweeps
 from sweeps.cluster import bundle
 from tests.helpers import samples
+from tests.helpers.encoders import data_for
 from tests.helpers.stack import ROOT, RayCluster, Servers, missing_servers
 from tests.helpers.sweeps import QUICK, mlflow_runs, semisweep, spec_file, wait_until
 
@@ -151,6 +152,18 @@ def test_what_the_cluster_cannot_supply_is_refused_before_training(cluster, chan
         [],
         [("failed", 0)],
     )
+
+
+def test_a_local_encoder_is_sent_and_finetuned_on_the_nodes(cluster, tiny, tmp_path):
+    laptop = tmp_path / "laptop"
+    shutil.copytree(tiny("bert"), laptop / "bert")
+    model = {"encoder": "bert", "finetune": 1}
+    spec = spec_file(laptop, data=data_for("text", laptop), model=model, search={"trials": 1})
+    sweep = succeeds("submit", spec, "--address", cluster.address).strip()
+    laptop = laptop.rename(tmp_path / "closed")
+    assert "Winner: trial" in succeeds("logs", "-f", sweep)
+    export = sweeps.export(sweep, out=tmp_path / "export")
+    assert len(sweeps.predict(export, laptop / "texts.csv")) == 150
 
 
 def test_another_release_of_semisweep_is_named(cluster, monkeypatch):

@@ -7,8 +7,6 @@ import random
 import shutil
 import signal
 import subprocess
-import venv
-from importlib.metadata import distribution
 from pathlib import Path
 
 import jiwer
@@ -20,10 +18,10 @@ import torch
 import yaml
 from mlflow import MlflowClient, pyfunc
 from mlflow.models import Model
-from packaging.requirements import Requirement
 
 import sweeps
 from tests.helpers import samples
+from tests.helpers.elsewhere import environment_of, predicted_elsewhere
 from tests.helpers.stack import answers, free_ports, kill_family
 from tests.helpers.sweeps import COMMAND, QUICK, semisweep, sweep_here, table_of, wait_until
 from trainables.data import delimited, sources
@@ -150,7 +148,7 @@ def test_streaming_in_small_parts_changes_nothing(table, tmp_path, monkeypatch, 
 @pytest.mark.parametrize("kind", ["table", "image", "audio"])
 def test_sharing_batches_among_cores_changes_nothing(swept, monkeypatch, kind):
     summary, rows = swept[kind]
-    monkeypatch.setitem(predictor._BATCH_VALUES, kind, 1)
+    monkeypatch.setattr(predictor, "_BATCH_VALUES", dict.fromkeys(predictor._BATCH_VALUES, 1))
     alone = sweeps.predict(summary.folder, rows)
     torch.set_num_threads(3)
     try:
@@ -245,37 +243,6 @@ def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path):
     assert len(weights) == 1
 
 
-def environment_of(requirements, folder):
-    """Make a Python with only these packages and their dependencies, linked from ours."""
-    venv.create(folder, symlinks=True)
-    [packages], seen = folder.glob("lib/*/site-packages"), set()
-    waiting = [Requirement(line) for line in requirements.read_text().split()]
-    while waiting:
-        needed = waiting.pop()
-        if str(needed) not in seen:
-            seen.add(str(needed))
-            found = distribution(needed.name)
-            assert found.version in needed.specifier
-            for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
-                if not (packages / top).exists():
-                    (packages / top).symlink_to(found.locate_file(top))
-            for each in map(Requirement, found.requires or []):
-                extras = ("", *needed.extras)
-                if not each.marker or any(each.marker.evaluate({"extra": e}) for e in extras):
-                    waiting.append(each)
-    return folder / "bin/python"
-
-
-LOAD = """
-import importlib.util, json, pathlib, sys, mlflow, pandas
-assert not any(map(importlib.util.find_spec, ["sweeps", "trainables", "ray", "optuna"]))
-model = mlflow.pyfunc.load_model(sys.argv[1])
-[column] = model.metadata.get_input_schema().input_names()
-frame = pandas.DataFrame({column: [pathlib.Path(p).read_bytes() for p in sys.argv[2:]]})
-print(json.dumps(list(model.predict(frame)["prediction"])))
-"""
-
-
 @pytest.mark.parametrize("kind", ["image", "audio"])
 def test_the_model_loads_with_only_its_own_requirements(swept, tmp_path, kind):
     summary, rows = swept[kind]
@@ -285,12 +252,8 @@ def test_the_model_loads_with_only_its_own_requirements(swept, tmp_path, kind):
         if kind == "image"
         else [rows.parent / f"clips/{n}.wav" for n in range(45)]
     )
-    python = environment_of(model / "requirements.txt", tmp_path / "python")
-    found = subprocess.run(
-        [python, "-c", LOAD, model, *files], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert found.returncode == 0, found.stderr
-    assert json.loads(found.stdout) == sweeps.predict(model, rows)["prediction"].to_pylist()
+    expected = sweeps.predict(model, rows)["prediction"].to_pylist()
+    assert predicted_elsewhere(model, files, tmp_path) == expected
 
 
 def test_mlflow_serves_the_model_with_only_its_own_requirements(table, tmp_path):

@@ -89,7 +89,9 @@ def test_every_row_is_predicted_in_the_encoding_of_training(tmp_path):
 def test_every_image_is_predicted_or_the_folder_is_refused(tmp_path):
     folder = samples.picture_folder(tmp_path / "shapes")
     spec = {"method": "supervised", "data": {"source": folder}, "params": {"epochs": 1, "n2": 1}}
-    export = sweeps.train(spec, out=tmp_path / "export", quiet=True).folder
+    export = sweeps.train(
+        spec | {"model": {"name": "cnn"}}, out=tmp_path / "export", quiet=True
+    ).folder
     (folder / "blob/20.png").rename(folder / "blob/20.jfif")
     (folder / "README").write_text("Shapes")
     assert len(sweeps.predict(export, folder)) == 60

@@ -59,6 +59,7 @@ def sweep_here(out, spec, overrides=None):
     from sweeps.results.summarise import write_summary
     from sweeps.results.tables import write_tables
     from sweeps.search.scheduler import Scheduler
+    from sweeps.spec.encoded import dataset_for
     from sweeps.spec.loading import load_spec, to_yaml
     from sweeps.spec.preparing import prepare
     from sweeps.store import folder as folders
@@ -74,8 +75,10 @@ def sweep_here(out, spec, overrides=None):
     folder.journal.touch()
     record = Record(folder.journal)
     scheduler = Scheduler(prepared, record, StoragePath.of(out / "checkpoints"))
-    scheduler.pack = 4 if prepared.dataset.kind == "table" else 1
-    train_here(scheduler, Task(prepared.dataset, CPU), out / "checkpoints")
+    scheduler.pack = 4 if prepared.dataset.profile in ("table", "features") else 1
+    train_here(
+        scheduler, Task(dataset_for(prepared, prepared.spec.model), CPU), out / "checkpoints"
+    )
     record.put("status", "finished")
     record.commit()
     write_tables(record, folder)

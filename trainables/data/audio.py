@@ -1,5 +1,6 @@
 """Decodes clips to log-mel frames, with a 25 ms window every 10 ms."""
 
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -34,7 +35,27 @@ def choose_format(rates: Iterable[int], settings: DataSettings) -> dict[str, Any
 
 
 def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
-    """Return log-mel frames ``[T, mels]`` of the clip in mono, resampled and peak-normalised."""
+    """Return the clip's log-mel frames ``[T, mels]``."""
+    rate = form["sample_rate"]
+    return log_mel(read_samples(item, rate), rate, form["shape"][0]).astype(DTYPE)
+
+
+def read_samples(item: Item, wanted_rate: int) -> NDArray[Any]:
+    """Return the clip in mono, resampled and peak-normalised."""
+    samples, rate = _mono(item)
+    if rate != wanted_rate:
+        samples = soxr.resample(samples, rate, wanted_rate)
+    return samples / (np.abs(samples).max(initial=0) or 1)
+
+
+def cut_out(item: Item) -> bytes:
+    """Return a segment of a recording as a WAV file of its own."""
+    content = io.BytesIO()
+    soundfile.write(content, *_mono(item), format="WAV", subtype="FLOAT")
+    return content.getvalue()
+
+
+def _mono(item: Item) -> tuple[NDArray[Any], int]:
     with _open(item) as clip:
         if _is_truncated(clip):
             raise ValueError("it is cut short: its header promises more than the file holds")
@@ -54,10 +75,7 @@ def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
         samples = clip.read(count, "float32", always_2d=True).mean(1)
     if len(samples) < count or not np.isfinite(samples).all():
         raise ValueError("it is cut short or holds NaN")
-    if rate != form["sample_rate"]:
-        samples = soxr.resample(samples, rate, form["sample_rate"])
-    samples = samples / (np.abs(samples).max(initial=0) or 1)
-    return log_mel(samples, form["sample_rate"], form["shape"][0]).astype(DTYPE)
+    return samples, rate
 
 
 def log_mel(samples: NDArray[Any], rate: int, mels: int) -> NDArray[Any]:

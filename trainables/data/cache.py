@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 from trainables.data.files import File
 from trainables.errors import InputError
 
-_VERSION = 3
+_VERSION = 4
 """Increase this whenever the same files and settings would be decoded differently."""
 T = TypeVar("T")
 

@@ -1,39 +1,37 @@
-"""Decides the role of each of a table's columns, and fits its encoding on training rows only."""
+"""Fits the encoding of each of a table's columns, on training rows only."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainables.data.cells import Numbers, as_names, as_text
+from trainables.data.cells import Numbers, as_names
 from trainables.data.dataset import column_width
-from trainables.data.features import Column, category_codes, category_names, usual_marks
+from trainables.data.dates import periods_in, read_dates
+from trainables.data.features import Column, category_codes, category_names, free_text, usual_marks
+from trainables.data.raw import RawInputs
+from trainables.data.raw_sources import raw_texts, text_keys
 from trainables.data.reading import ColumnRole
+from trainables.data.roles import FREE_TEXT, choose_columns
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
 
-FILE_NAMES = "file names"
 _ONE_HOT, _ONE_HOT_CELLS = (256, 2048), 1 << 26
 """A column has between so many one-hot categories, as far as its rows leave room in memory."""
 _TYPICAL_DEPARTURE, _OUTLYING = 2.0, 10.0
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|guid|file_?name|file_?path)|id[\W_].*|index|idx|file|path|url"
-    r"|row([\W_]?(num|number|no))?|unnamed\W.*|__index_level_\d+__)|.*[a-z](Id|ID)"
-)
 
 
 @dataclass(frozen=True)
 class FittedTable:
     columns: list[Column]
     cells: list[NDArray[Any]]
-    """These are each used column's numbers or category codes, for the rows of all sheets."""
+    """These are each used column's numbers, category codes or texts' keys, for all sheets' rows."""
     roles: list[ColumnRole]
+    texts: RawInputs | None
 
 
 def fit_table(
@@ -41,41 +39,32 @@ def fit_table(
     settings: DataSettings,
     reserved: Collection[str],
     training: NDArray[Any],
+    has_encoder: bool,
 ) -> FittedTable:
     """Fit every column but the ``reserved`` ones. The first sheet decides their roles."""
     source, rows = sheets[0], training[training < len(sheets[0])]
-    ignore, keep, categorical = (
-        {source.require(name, f"data.{key}") for name in getattr(settings, key)}
-        for key in ("ignore", "keep", "categorical")
-    )
-    reader, left_out = Numbers(source, settings.decimal, None, settings.format_1), {}
-    used: list[Column] = []
-    for name in (name for name in source.table.column_names if name not in reserved):
-        if name in ignore:
-            left_out[name] = "listed under data.ignore"
-        elif pa.types.is_nested(kind := source.table[name].type):
-            raise InputError(
-                f"{source.name}: column {shown(name)} holds {kind}, not numbers or text. List it "
-                "under data.ignore."
-            )
-        elif name in categorical:
-            used.append({"name": name, "categories": []})
-        else:
-            numbers = _numbers_if_numeric(reader, name, rows)
-            if name not in keep and (why := _why_an_id(source, name, numbers, rows, settings)):
-                left_out[name] = why
-            else:
-                used.append({"name": name} | ({"categories": []} if numbers is None else {}))
-    numeric = [column for column in used if "categories" not in column]
+    reader = Numbers(source, settings.decimal, None, settings.format_1)
+    used, left_out = choose_columns(source, reader, settings, reserved, rows, has_encoder)
+    numeric = [column for column in used if column.keys() == {"name"}]
     readers = _other_readers(sheets, settings, reader, numeric)
 
     cells, roles = [], [ColumnRole(name=n, role="left out", detail=d) for n, d in left_out.items()]
+    texts = []
     for column in used:
         name = column["name"]
         spellings = [sheet.require(name, source.name) for sheet in sheets]
-        if "categories" in column:
+        if "text" in column:
+            texts.append(pa.concat_arrays([*map(free_text, sheets, spellings)]))
+            cells.append(text_keys(texts[-1]))
+            roles.append(ColumnRole(name=name, role="text"))
+        elif "periods" in column:
+            cells.append(_fit_dates(column, sheets, spellings, training, settings.day_first))
+            order = {True: "day first", False: "month first", None: ""}[column["day_first"]]
+            roles.append(ColumnRole(name=name, role="date", detail=order))
+        elif "categories" in column:
             cells.append(_fit_categories(column, sheets, spellings, training, settings.format_1))
-            is_mixed = name not in categorical and len(np.unique(reader.read(name)[0][rows])) > 10
+            is_listed = name in map(source.match_column, settings.categorical)
+            is_mixed = not is_listed and len(np.unique(reader.read(name)[0][rows])) > 10
             count = len(column["categories"])
             detail = f"{count:,} value{'s' * (count != 1)}" + ", of numbers and text" * is_mixed
             roles.append(ColumnRole(name=name, role="category", detail=detail))
@@ -88,13 +77,19 @@ def fit_table(
                 outliers
             )
             roles.append(ColumnRole(name=name, role="number", detail=", ".join(details)))
-    if not sum(map(column_width, used)):
+    if not texts and not sum(map(column_width, used)):
         reasons = "".join(f" {shown(name)} is left out: {why}." for name, why in left_out.items())
-        raise InputError(
-            f"{source.name}: no column is left to learn from.{reasons[:1000]} List one under "
-            "data.keep to use it, or as data.input to learn from the files that it names."
+        remedy = (
+            "Remove `model` from the spec to use the default encoder."
+            if FREE_TEXT in left_out.values()
+            else "List one under data.keep or data.text to use it, or as data.input to learn from "
+            "the files that it names."
         )
-    return FittedTable(used, cells, roles)
+        raise InputError(
+            f"{source.name}: no column is left to learn from.{reasons[:1000]} {remedy}"
+        )
+    keys = [own for column, own in zip(used, cells, strict=True) if "text" in column]
+    return FittedTable(used, cells, roles, raw_texts(texts, keys) if texts else None)
 
 
 def _other_readers(
@@ -112,43 +107,6 @@ def _other_readers(
         usual = usual_marks(numeric, names)
         readers.append(Numbers(sheet, settings.decimal, usual, settings.format_1))
     return readers
-
-
-def _numbers_if_numeric(reader: Numbers, name: str, rows: NDArray[Any]) -> NDArray[Any] | None:
-    """Return the values if the column is mostly numbers, so that a typo in it gets reported."""
-    values, non_numeric = reader.read(name)
-    return values if non_numeric[rows].sum() <= 0.25 * np.isfinite(values[rows]).sum() else None
-
-
-def _why_an_id(
-    sheet: Sheet,
-    name: str,
-    numbers: NDArray[Any] | None,
-    rows: NDArray[Any],
-    settings: DataSettings,
-) -> str:
-    """Say why a column identifies rows rather than describing them, if it does."""
-    if numbers is None:
-        text = as_text(sheet.table[name]).take(rows).drop_null()
-        paths = pc.match_substring_regex(text, r"(?i)\.(jpe?g|png|tiff?|wav|flac|mp3|txt|csv)$")
-        if pc.all(paths).as_py():
-            return FILE_NAMES
-    if _ID_NAME.fullmatch(name):
-        return "named like an id"
-    if numbers is None:
-        return "text that hardly repeats" * (len(text.unique()) > max(10, len(text) / 2))
-    values = numbers[rows]
-    distinct = np.unique(values)
-    if len(distinct) < max(20, len(values) / 5) or np.any(values % 1 != 0):
-        return ""
-    if settings.format_1:  # It took any sorted column for a count.
-        steps = np.diff(values)
-        in_order = max(np.mean(steps >= 0), np.mean(steps <= 0)) > 0.9
-    else:  # A count of groups goes up by one at equal intervals, as in 1, 1, 2, 2, 3, 3.
-        changes = np.flatnonzero(steps := np.diff(numbers))
-        in_order = np.all(steps[changes] == 1) and len(np.unique(np.diff(changes))) == 1
-    is_counter = len(distinct) == len(values) and np.median(np.diff(distinct)) <= 2
-    return "it counts rows" * bool(in_order or is_counter)
 
 
 def _fit_categories(
@@ -170,6 +128,25 @@ def _fit_categories(
     column["categories"] = [entry["values"] for entry in counted[: 64 if format_1 else None]]
     column["one_hot"] = int(np.clip(_ONE_HOT_CELLS // len(text), *_ONE_HOT))
     return category_codes(column, text)
+
+
+def _fit_dates(
+    column: Column,
+    sheets: Sequence[Sheet],
+    names: list[str],
+    training: NDArray[Any],
+    day_first: bool | None,
+) -> NDArray[Any]:
+    """Fill in the column's encoding, and return the days of all rows."""
+    parts, column["day_first"] = [], None
+    for sheet, name in zip(sheets, names, strict=True):
+        days, order = read_dates(sheet, name, day_first, column["day_first"])
+        column["day_first"] = order if column["day_first"] is None else column["day_first"]
+        parts.append(days)
+    days = np.concatenate(parts)
+    _fit_numbers(column, days[training], format_1=False)
+    column["periods"] = periods_in(days[training])
+    return days
 
 
 def _fit_numbers(column: Column, values: NDArray[Any], format_1: bool) -> int:

@@ -9,15 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.data.mapped import MappedArray
+from trainables.data.raw import RawInputs
 from trainables.data.reading import Reading
 
-Kind = Literal["table", "image", "audio"]
+Kind = Literal["table", "text", "image", "audio"]
+Profile = Literal["table", "image", "audio", "features", "finetuned"]
 
 
 def column_width(column: Mapping[str, Any]) -> int:
-    """Return the number of features that a table's column is encoded as."""
+    """Return the number of features that a table's column is encoded as, with no encoder."""
+    if "text" in column:
+        return 0
     if "categories" not in column:
-        return 1 + column["flag_missing"]
+        return 1 + column["flag_missing"] + 2 * len(column.get("periods", ()))
     one_hot, base = category_layout(column)
     return one_hot + 2 * base
 
@@ -39,6 +43,18 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """This describes inputs that have been through a pretrained encoder."""
+
+    source: Any
+    """This is the encoder's `EncoderSource`."""
+    projection: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """These arrays turn the encoder's features into the network's inputs."""
+    neighbours: NDArray[Any] | None = None
+    """This holds ``[rows, K]`` the nearest training rows to each training row."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,24 @@ class Dataset:
     warnings: tuple[str, ...] = ()
     """These name what may make the results mislead."""
     reading: Reading = field(default_factory=Reading)
+    encoding: Literal["frozen", "finetuned"] | None = None
+    """This says whether the inputs go through a pretrained encoder, and whether it is trained."""
+    raw: RawInputs | None = None
+    """Until they are encoded, this holds the encoder's inputs, and `inputs` only a table's rest."""
+    encoded: Encoded | None = None
+
+    @property
+    def profile(self) -> Profile:
+        """Return what the trained network is given, which decides the default search spaces."""
+        if self.encoding == "finetuned":
+            return "finetuned"
+        if self.kind == "table":
+            return "table"
+        return "features" if self.encoding or self.kind == "text" else self.kind
+
+    def used_rows(self) -> NDArray[Any]:
+        scored = (split.rows for split in (self.labeled, self.validation, self.test))
+        return np.sort(np.concatenate([self.unlabeled, *scored]))
 
     def typical_frames(self) -> int:
         """Return the median length of the labelled clips, which are already sorted by length."""
@@ -76,7 +110,10 @@ class Dataset:
     def describe(self) -> str:
         shape = self.input_shape
         inputs = f"rows of {shape[0]:,} features"
-        if self.kind == "image":
+        if self.encoding:
+            others = f"rows of {shape[0]:,} features and text"
+            inputs = {"image": "images", "audio": "clips", "text": "texts"}.get(self.kind, others)
+        elif self.kind == "image":
             inputs = f"{shape[2]}x{shape[1]} {'grey' if shape[0] == 1 else 'colour'} images"
         elif self.kind == "audio":
             inputs = f"clips at {self.preprocessing['sample_rate'] / 1000:g} kHz"

@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trainables.data.cells import Numbers, as_names, as_number
+from trainables.data.cells import Numbers, as_names, as_number, as_text
 from trainables.data.dataset import category_layout, column_width
+from trainables.data.dates import read_dates
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
 
@@ -21,7 +22,8 @@ _ROWS_AT_ONCE = 8192
 
 Column = dict[str, Any]
 """An encoding holds ``name``, and either ``categories`` and ``one_hot``, or ``mean``, ``scale``,
-``flag_missing``, ``decimal`` and ``thousands_points``."""
+``flag_missing``, ``decimal`` and ``thousands_points``. A date has ``periods`` and ``day_first`` in
+place of the last two. Free text has only ``text``."""
 
 
 class UnseenCategories(UserWarning):
@@ -31,8 +33,11 @@ class UnseenCategories(UserWarning):
 class RowEncoder:
     """Encodes the blocks of one new input as training did, and counts unseen categories."""
 
-    def __init__(self, columns: Sequence[Column], decimal: str | None, format_1: bool) -> None:
+    def __init__(
+        self, columns: Sequence[Column], decimal: str | None, day_first: bool | None, format_1: bool
+    ) -> None:
         self._columns, self._decimal, self._format_1 = columns, decimal, format_1
+        self._day_first = defaultdict[str, bool | None](lambda: day_first)
         self._marks: dict[str, str] = {}
         self._unseen: Counter[str] = Counter()
         self._example = ""
@@ -42,6 +47,14 @@ class RowEncoder:
         reader = Numbers(sheet, self._decimal, usual_marks(self._columns, names), self._format_1)
         reader.marks, cells = self._marks, []  # so later blocks are read as the first was
         for column, name in zip(self._columns, names, strict=True):
+            if "text" in column:
+                cells.append(np.zeros(len(sheet)))
+                continue
+            if "periods" in column:
+                given, usual = self._day_first[name], column["day_first"]
+                days, self._day_first[name] = read_dates(sheet, name, given, usual)
+                cells.append(days)
+                continue
             if "categories" not in column:
                 cells.append(reader.require(name, ""))
                 continue
@@ -53,6 +66,10 @@ class RowEncoder:
                 self._example = self._example or example
         return build_matrix(self._columns, cells)
 
+    def texts(self, sheet: Sheet) -> list[pa.Array]:
+        names = (sheet.require(c["name"], "the model") for c in self._columns if "text" in c)
+        return [free_text(sheet, name) for name in names]
+
     def warn_of_unseen(self) -> None:
         if self._unseen:
             where = ", ".join(f"{n:,} in {shown(name)}" for name, n in self._unseen.most_common(8))
@@ -61,6 +78,12 @@ class RowEncoder:
                 f"were taken as empty: {where}. The first is {self._example}."
             )
             warnings.warn(message, UnseenCategories, stacklevel=2)
+
+
+def free_text(sheet: Sheet, name: str) -> pa.Array:
+    """Return a column's text with single spaces, so that line endings and padding don't count."""
+    text = as_text(sheet.table[name]).cast(pa.large_string())
+    return pc.replace_substring_regex(text, r"\s+", " ").fill_null("")
 
 
 def usual_marks(columns: Sequence[Column], names: Sequence[str]) -> dict[str, str]:
@@ -114,6 +137,8 @@ def build_matrix(columns: Sequence[Column], cells: Sequence[NDArray[Any]]) -> ND
 
 def _encode(column: Column, values: NDArray[Any], out: NDArray[Any]) -> None:
     """Write standardised numbers or one-hot codes into the first columns of the zeroed ``out``."""
+    if "text" in column:
+        return
     if "categories" in column:
         one_hot, base = category_layout(column)
         common, rare = np.flatnonzero((values >= 0) & (values < one_hot)), values >= one_hot
@@ -126,3 +151,6 @@ def _encode(column: Column, values: NDArray[Any], out: NDArray[Any]) -> None:
     out[:, 0] = scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=scaled)
     if column["flag_missing"]:
         out[:, 1] = missing
+    for index, period in enumerate(column.get("periods", ())):
+        start, angles = 1 + column["flag_missing"] + 2 * index, 2 * np.pi * values / period
+        out[:, start : start + 2] = np.nan_to_num(np.stack([np.sin(angles), np.cos(angles)], 1))

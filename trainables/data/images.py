@@ -1,7 +1,7 @@
 """Decodes images to one size and one number of channels."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -68,10 +68,18 @@ def _finite(image: Image.Image) -> NDArray[Any]:
 
 
 def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
-    """Return the upright image as ``[1, C, H, W]``, with any transparency composited on white."""
+    """Return the upright image as ``[1, C, H, W]``."""
     channels, height, width = form["shape"]
+    image = upright(item, form, 2 * max(height, width)).convert("RGB" if channels == 3 else "L")
+    if image.size != (width, height):
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(image).reshape(1, height, width, channels).transpose(0, 3, 1, 2)
+
+
+def upright(item: Item, form: Mapping[str, Any], side: int) -> Image.Image:
+    """Return the image in 8 bits, on white. A large JPEG is scaled down to ``side`` or more."""
     image = _open(item)
-    image.draft(None, (2 * max(height, width),) * 2)  # A large JPEG is decoded scaled down.
+    image.draft(None, (side, side))
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode in _HIGH_DEPTH_MODES:  # Pillow would clip these at 255.
         black = form.get("black", 0)
@@ -79,10 +87,7 @@ def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
         image = Image.fromarray(scaled.round().clip(0, 255).astype(DTYPE))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("RGB" if channels == 3 else "L")
-    if image.size != (width, height):
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
-    return np.asarray(image).reshape(1, height, width, channels).transpose(0, 3, 1, 2)
+    return image
 
 
 def _open(item: Item) -> Image.Image:

@@ -19,7 +19,7 @@ _SAMPLED_ROWS, _HASHED_CELLS = 20_000, 1 << 20
 
 def row_hashes(inputs: NDArray[Any]) -> NDArray[Any]:
     factors = np.random.default_rng(0).integers(2**63, size=inputs.shape[1], dtype=np.uint64)
-    blocks = np.array_split(inputs.view(np.uint32), -(-inputs.size // _HASHED_CELLS))
+    blocks = np.array_split(inputs.view(np.uint32), inputs.size // _HASHED_CELLS + 1)
     return np.concatenate([block @ (2 * factors + 1) for block in blocks])
 
 
@@ -27,6 +27,8 @@ def repeats_by_chance(table: FittedTable, hashes: NDArray[Any], splits: Splits) 
     """Return the held-out rows that have an equal elsewhere, but only have common values."""
     training, others = splits.training, np.concatenate([splits.training, splits.validation])
     parts = (splits.test, others), (splits.validation, training)
+    if all("text" in column for column in table.columns):
+        return splits.test[:0]
     repeated = np.concatenate([held[np.isin(hashes[held], hashes[rest])] for held, rest in parts])
     sample = training[:: -(-len(training) // _SAMPLED_ROWS)]
     log_expected = np.full(len(repeated), np.log(len(training)))
@@ -95,7 +97,7 @@ def giveaway_warnings(table: FittedTable, rows: Index, labels: NDArray[Any]) -> 
     for column, cells in zip(table.columns, table.cells, strict=True):
         ordered = rows[np.argsort(cells[rows], kind="stable")]
         changes, unavoidable = np.diff(labels[ordered]) != 0, len(counts) - 1
-        if "categories" in column:  # Their order means nothing.
+        if "categories" in column or "text" in column:  # Their order means nothing.
             changes, unavoidable = changes[np.diff(cells[ordered]) == 0], 0
         expected = by_chance * len(changes) - unavoidable
         if expected >= 10 and changes.sum() - unavoidable <= 0.1 * expected:

@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 
 from trainables.data import leaks, transcripts
 from trainables.data.cache import Cache, UnwritableCache, digest
-from trainables.data.columns import FILE_NAMES, fit_table
+from trainables.data.columns import fit_table
 from trainables.data.dataset import Dataset, Split
 from trainables.data.decoding import decode_sheets
 from trainables.data.features import build_matrix
 from trainables.data.labels import NO_CLASS, Classes, check_classes, read_classes
+from trainables.data.raw import RawInputs
+from trainables.data.raw_sources import only_rows, raw_media
 from trainables.data.reading import ColumnRole, Reading
+from trainables.data.roles import FILE_NAMES
 from trainables.data.rows import Rows
 from trainables.data.saved_tables import open_table, save_table
 from trainables.data.settings import DIGITS, DataSettings
@@ -29,6 +32,14 @@ from trainables.errors import InputError, shown
 _FORMAT_1_NOTE = "The data is read as release 0.1 read it. A new sweep would use today's rules."
 Stride = Callable[[tuple[int, ...]], float]
 """This maps the shape of a frame to the model's number of input frames per output frame."""
+
+
+@dataclass(frozen=True)
+class EncoderUse:
+    """This asks for images, sound classes and free text to be left for a pretrained encoder."""
+
+    max_unlabeled: int
+    finetune: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,23 +60,29 @@ class Outline:
         return self.classes is None
 
 
-def load_dataset(settings: DataSettings, cache: Cache, stride: Stride = lambda _: 1) -> Dataset:
+def load_dataset(
+    settings: DataSettings,
+    cache: Cache,
+    stride: Stride = lambda _: 1,
+    encoder: EncoderUse | None = None,
+) -> Dataset:
     _refuse_overlap(settings.locations())
     contents = _contents(settings, cache)
-    if contents and (entry := cache.get(_table_key(contents, settings))):
+    asked = contents and digest(_table_key(contents, settings), encoder is not None)
+    if asked and (entry := cache.get(asked)):
         return open_table(entry)
-    dataset = _build(read_outline(settings), settings, cache, stride)
+    dataset = _build(read_outline(settings), settings, cache, stride, encoder)
     # A table that names absent files becomes a manifest once they are there.
     names_files = any(column.detail == FILE_NAMES for column in dataset.reading.columns)
-    if not contents or dataset.kind != "table" or names_files:
+    if not contents or dataset.kind != "table" or names_files or dataset.raw:
         return dataset
     # Stored specs and exports hold the resolved settings, so those must find the same entry.
-    key = _table_key(contents, resolved_settings(settings, dataset))
+    key = digest(_table_key(contents, resolved_settings(settings, dataset)), False)
     try:
         entry = cache.get(key) or cache.add(key, lambda entry: save_table(dataset, entry))
     except UnwritableCache:
         return dataset
-    cache.alias(_table_key(contents, settings), key)
+    cache.alias(str(asked), key)
     return open_table(entry)
 
 
@@ -136,7 +153,25 @@ def _refitted(splits: Splits, settings: DataSettings) -> Splits:
     return replace(splits, labeled=np.union1d(splits.labeled, splits.validation))
 
 
-def _build(outline: Outline, settings: DataSettings, cache: Cache, stride: Stride) -> Dataset:
+def _bounded(
+    splits: Splits, raw: RawInputs, limit: int, others: NDArray[Any] | None, notes: list[str]
+) -> Splits:
+    if (pool := len(splits.unlabeled)) <= limit:
+        return splits
+    notes.append(
+        f"{limit:,} of the {pool:,} unlabelled examples are used, to bound the time that encoding "
+        "takes. model.max_unlabeled sets how many."
+    )
+    return replace(splits, unlabeled=raw.sample(splits.unlabeled, limit, others))
+
+
+def _build(
+    outline: Outline,
+    settings: DataSettings,
+    cache: Cache,
+    stride: Stride,
+    encoder: EncoderUse | None,
+) -> Dataset:
     rows, labels, splits = outline.rows, outline.labels, outline.splits
     source, groups = rows.sheets[0], outline.groups
     notes = [note for sheet in rows.sheets for note in sheet.notes]
@@ -146,30 +181,45 @@ def _build(outline: Outline, settings: DataSettings, cache: Cache, stride: Strid
         roles.append(ColumnRole(name=source.require(settings.group, "data.group"), role="group"))
     reserved = {role.name for role in roles}
     inputs: Any
-    if source.kind == "table":
-        table = fit_table(rows.sheets, settings, reserved, _refitted(splits, settings).training)
+    form: dict[str, Any]
+    kind, raw = source.kind, None
+    if kind == "table":
+        training = _refitted(splits, settings).training
+        table = fit_table(rows.sheets, settings, reserved, training, encoder is not None)
         inputs, offsets = build_matrix(table.columns, table.cells), None
-        shape, content = inputs.shape[1:], hashlib.sha256(inputs.data).hexdigest()
-        hashes = leaks.row_hashes(inputs)
+        shape, content = inputs.shape[1:], hashlib.sha256(inputs.ravel().data).hexdigest()
+        hashes, form = leaks.row_hashes(inputs), {"columns": table.columns}
+        if encoder and (raw := table.texts):
+            splits = _bounded(splits, raw, encoder.max_unlabeled, hashes, notes)
+            hashes = hashes + leaks.row_hashes(raw.keys.view(np.uint32))
+            kind = "text" if len(table.columns) == 1 else kind
         by_chance = leaks.repeats_by_chance(table, hashes, splits)
         warnings += leaks.giveaway_warnings(
             table, np.union1d(splits.labeled, splits.validation), labels
         )
         roles += table.roles
     else:
-        decoded = decode_sheets(rows.sheets, settings, cache)
+        by_chance, used = splits.test[:0], np.arange(len(labels))
+        if encoder and not outline.transcribe:
+            raw = raw_media(rows.sheets, cache)
+            splits = _bounded(splits, raw, encoder.max_unlabeled, None, notes)
+            used = np.unique(np.concatenate([*vars(splits).values()]))
+        # An encoder decodes for itself, but this finds damaged files and copies beforehand.
+        decoded = decode_sheets(only_rows(rows.sheets, used), settings, cache)
         inputs, offsets, shape = decoded.store, decoded.offsets, decoded.store.item_shape
-        content, hashes, by_chance = digest(decoded.keys), decoded.hashes, splits.test[:0]
+        content, form, hashes = digest(decoded.keys), decoded.form, np.zeros(len(labels), np.uint64)
+        hashes[used] = decoded.hashes
+        if raw:
+            inputs, offsets, shape = np.zeros((len(labels), 0), np.float32), None, (0,)
         unused = [name for name in source.table.column_names if name not in reserved]
         detail = f"the model takes only the {'images' if source.kind == 'image' else 'clips'}"
         roles += [ColumnRole(name=name, role="left out", detail=detail) for name in unused]
     splits, copies = leaks.without_copies(splits, hashes, by_chance, outline.strata, settings)
     splits = _refitted(splits, settings)
-    preprocessing: dict[str, Any] = (
-        {"columns": table.columns}
-        if source.kind == "table"
-        else decoded.form | decoded.statistics(splits.training)
-    )
+    if raw:
+        content = digest(content, hashlib.sha256(raw.keys.tobytes()).hexdigest())
+    elif kind != "table":
+        form = form | decoded.statistics(splits.training)
     scored, unlabeled = [splits.labeled, splits.validation, splits.test], splits.unlabeled
     classes = outline.classes.names if outline.classes else sorted(set("".join(labels[scored[0]])))
     if offsets is not None:
@@ -189,7 +239,7 @@ def _build(outline: Outline, settings: DataSettings, cache: Cache, stride: Strid
         Split(r, labels[r], None if groups is None else groups[r]) for r in scored
     )
     return Dataset(
-        kind=source.kind,
+        kind=kind,
         inputs=inputs,
         input_shape=shape,
         labeled=labeled,
@@ -197,13 +247,15 @@ def _build(outline: Outline, settings: DataSettings, cache: Cache, stride: Strid
         validation=validation,
         test=test,
         classes=tuple(classes),
-        preprocessing={"target": rows.target, "format_1": settings.format_1, **preprocessing},
+        preprocessing={"target": rows.target, "format_1": settings.format_1, **form},
         fingerprint=_fingerprint(content, classes, labels, scored, unlabeled),
         notes=(*notes, *copies, *[_FORMAT_1_NOTE] * settings.format_1),
         offsets=offsets,
         transcribe=outline.transcribe,
         warnings=(*warnings, *(outline.classes.warnings if outline.classes else ())),
         reading=_reading(outline, settings, roles),
+        encoding=("finetuned" if encoder.finetune else "frozen") if raw and encoder else None,
+        raw=raw,
     )
 
 

@@ -4,7 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-Role = Literal["target", "group", "number", "category", "input", "segment", "left out"]
+Role = Literal[
+    "target", "group", "number", "category", "date", "text", "input", "segment", "left out"
+]
 
 
 class ColumnRole(BaseModel):

@@ -73,6 +73,8 @@ class DataSettings(Settings):
     ignore: Names = ()
     keep: Names = ()
     categorical: Names = ()
+    text: Names = ()
+    day_first: bool | None = None
     decimal: Literal[".", ","] | None = None
     no_label: Annotated[Names | None, BeforeValidator(_markers)] = None
     label_case: Literal["merge", "distinct"] | None = None

@@ -145,14 +145,18 @@ def common_space(dataset: Dataset) -> dict[str, Any]:
         "table": {"labeled_batch": 64, "unlabeled_batch": 128, "noise": log_range(0.03, 0.8)},
         "image": {"unlabeled_batch": 64, "warmup_steps": 20},
         "audio": {"labeled_batch": 16, "unlabeled_batch": 32, "warmup_steps": 20, "clip_norm": 5.0},
+        "features": {"labeled_batch": 64, "unlabeled_batch": 128, "noise": log_range(0.45, 0.9)},
+        "finetuned": {"labeled_batch": 16, "unlabeled_batch": 32, "warmup_steps": 20, "epochs": 6},
     }
-    return space | batches[dataset.kind]
+    return space | batches[dataset.profile]
 
 
 def epoch_steps(dataset: Dataset, times: float = 1.0) -> int:
     """Return a default number of steps per epoch, which grows as the data size's square root."""
     examples = len(dataset.labeled) + len(dataset.unlabeled)
-    return math.ceil(times * min(max(math.sqrt(examples), 10), 300))
+    # Features are regularised by noise, which takes many cheap steps however few the rows are.
+    fewest = 70 if dataset.profile == "features" else 10
+    return math.ceil(times * min(max(math.sqrt(examples), fewest), 300))
 
 
 def log_range(low: float, high: float) -> dict[str, Any]:

@@ -31,9 +31,14 @@ class Supervised(BlJust):
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
         # A small labelled set of rows or images is soon overfitted, while CTC keeps improving.
-        bounds = {"table": (0.1, 4), "image": (0.25, 1.5), "audio": (1, 3)}[dataset.kind]
+        bounds = {"table": (0.1, 4), "features": (0.6, 2), "audio": (1, 3)}.get(
+            dataset.profile, (0.25, 1.5)
+        )
         n2 = log_range(*(epoch_steps(dataset, bound) for bound in bounds))
-        return super().space(dataset) | {"n2": n2, "weight_decay": log_range(0.01, 1)}
+        own = {"n2": n2, "weight_decay": log_range(0.01, 1)}
+        if dataset.profile == "features":
+            own |= {"alpha": log_range(4e-3, 3e-2), "weight_decay": log_range(0.1, 3)}
+        return super().space(dataset) | own
 
 
 class _PretrainParams(BlJustParams):
@@ -50,7 +55,7 @@ class PretrainFinetune(BlJust):
         joint, supervised = BlJust().space(dataset), Supervised().space(dataset)["n2"]
         epochs = self.params().epochs
         return super().space(dataset) | {
-            "unsupervised_loss": ["best-rq", "cpc"] if dataset.kind == "audio" else "infonce",
+            "unsupervised_loss": ["best-rq", "cpc"] if dataset.profile == "audio" else "infonce",
             "n1": joint["n2"],
             "rho": joint["alpha"],
             "n3": log_range(epochs * supervised["low"], epochs * supervised["high"]),

@@ -46,7 +46,7 @@ def check_lower_losses(losses: Sequence[str], dataset: Dataset, has_frames: bool
             )
 
 
-_BY_KIND: dict[str, dict[str, Any]] = {
+_BY_PROFILE: dict[str, dict[str, Any]] = {
     "table": {
         "gamma_max": log_range(0.3, 10),
         "alpha": log_range(3e-3, 2e-2),
@@ -69,12 +69,26 @@ _BY_KIND: dict[str, dict[str, Any]] = {
         "balance": log_range(3, 20),
         "weight_decay": 0.05,
     },
+    "features": {
+        "alpha": log_range(1.5e-3, 4e-3),
+        "rho": log_range(5e-4, 2e-3),
+        "balance": log_range(3, 10),
+        "weight_decay": log_range(1, 5),
+        "confidence_threshold": 0.3,
+    },
+    "finetuned": {
+        "gamma_max": log_range(0.5, 3),
+        "alpha": log_range(1e-3, 4e-3),
+        "rho": log_range(3e-4, 2e-3),
+        "balance": log_range(1, 10),
+        "clip_norm": 1.0,
+    },
 }
 
 
 def default_space(dataset: Dataset) -> dict[str, Any]:
     # Tables get a wider range, because their steps are cheap and unequal trials still pack well.
-    shortest, longest = (1, 2) if dataset.kind == "table" else (0.9, 1.2)
+    shortest, longest = {"table": (1, 2), "features": (0.5, 0.9)}.get(dataset.profile, (0.9, 1.2))
     space: dict[str, Any] = common_space(dataset) | {
         "schedule": "cosine",
         "tau": log_range(1e-5, 1e-3),
@@ -82,9 +96,13 @@ def default_space(dataset: Dataset) -> dict[str, Any]:
         "n2": {"low": epoch_steps(dataset, shortest), "high": epoch_steps(dataset, longest)},
         "n3": {"low": 0, "high": 40},
     }
-    space |= _BY_KIND[dataset.kind]
+    space |= _BY_PROFILE[dataset.profile]
     space["balance"] = space["balance"] | {"when": {"unsupervised_loss": "self-labels"}}
-    if dataset.kind == "audio":
+    if dataset.profile == "features":
+        # The network soon learns a small pool's guesses by heart, wrong ones included.
+        size = min(max(len(dataset.unlabeled) / 2000, 0.05), 1)
+        space["gamma_max"] = log_range(round(2 * size**1.5, 2), round(6 * size, 2))
+    if dataset.profile == "audio":
         # The paper's spans of 20 frames would hide half of a short word.
         span = min(max(dataset.typical_frames() // 6, 2), 20)
         space |= {"mask_span": span, "mask_start": round(0.4 / span, 3)}

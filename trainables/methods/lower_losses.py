@@ -89,7 +89,7 @@ class InfoNce(LowerLoss):
 
     def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
         # Two light views of an image or a clip are too easy to match.
-        times = 1 if task.dataset.kind == "table" else 2
+        times = 1 if task.dataset.profile in ("table", "features") else 2
         views = task.view(pack, batch, times).join(task.view(pack, batch, times))
         outputs = pack.forward(views, head="unsupervised")
         scale = (torch.linalg.vecdot(outputs, outputs)[..., None] + 1e-20).rsqrt()

@@ -49,8 +49,8 @@ class MetaSemi(Method):
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
         # A table's small, shallow model takes high learning rates, and MixUp may suit rows badly.
-        is_table = dataset.kind == "table"
-        return common_space(dataset) | {
+        is_table = dataset.profile == "table"
+        space = common_space(dataset) | {
             "steps_per_epoch": epoch_steps(dataset, 1.5 if is_table else 0.5),
             "beta": log_range(0.02, 4) if is_table else log_range(0.1, 2),
             "lr": log_range(0.05, 0.8) if is_table else log_range(0.02, 0.2),
@@ -58,6 +58,18 @@ class MetaSemi(Method):
             "teacher_decay": {"low": 0.5, "high": 0.95},
             "teacher_temperature": log_range(0.3, 1),
         }
+        if dataset.profile == "features":
+            space |= {
+                "steps_per_epoch": epoch_steps(dataset, 0.7),
+                "beta": log_range(0.5, 4),
+                "lr": log_range(0.03, 0.2),
+                "weight_decay": log_range(2e-3, 1.5e-2),
+                "teacher_decay": {"low": 0.75, "high": 0.97},
+                "teacher_temperature": log_range(0.15, 0.5),
+            }
+        if dataset.profile == "finetuned":
+            space |= {"lr": log_range(0.01, 0.1), "clip_norm": 1.0}
+        return space
 
     def steps(self, params: MetaSemiParams) -> int:
         return params.epochs * params.steps_per_epoch

@@ -8,16 +8,18 @@ from itertools import pairwise
 from math import prod
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, PlainValidator, model_validator
 
 from trainables.errors import InputError, choices, shown
 from trainables.plugins import resolve
-from trainables.settings import Fraction, PositiveCount, Settings
+from trainables.settings import Fraction, Positive, PositiveCount, Settings
 
 if TYPE_CHECKING:
     from torch import nn
 
 Shape = tuple[int, ...]
+FEATURES = 128
+"""A frozen encoder's features are reduced to at most this many."""
 Width = Annotated[PositiveCount, Field(le=16_384)]
 Depth = Annotated[PositiveCount, Field(le=256)]
 Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=64)]
@@ -49,6 +51,14 @@ def _dense_pack_limit(weights: int, on_gpu: bool) -> int:
     return max(1, min(max_members, budget // max(weights, 1)))
 
 
+def _blocks(value: Any) -> Any:
+    if value is False or (type(value) is int and value >= 0):
+        return int(value)
+    if str(value).lower() != "all":
+        raise ValueError("should be a number of blocks, or all")
+    return "all"
+
+
 class Mlp(Model):
     kinds = ("table", "image")
     allows_finite_difference = True
@@ -66,6 +76,20 @@ class Mlp(Model):
     def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
         sizes = pairwise([prod(input_shape), *self.hidden])
         return _dense_pack_limit(sum(a * b for a, b in sizes), on_gpu)
+
+
+class OnEncoder(Mlp):
+    """This is a small network on the features of a pretrained encoder."""
+
+    encoder: Annotated[str, Field(min_length=1)]
+    hidden: Widths = (128,)
+    finetune: Annotated[Any, PlainValidator(_blocks)] = 0
+    finetune_rate: Positive = 0.01
+    """The encoder's learning rates are this fraction of the network's."""
+    max_unlabeled: PositiveCount = 10_000
+
+    def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
+        return 1 if self.finetune else super().pack_limit((input_shape[0] + FEATURES,), on_gpu)
 
 
 class Cnn(Model):
@@ -169,6 +193,13 @@ MODELS: dict[str, type[Model]] = {
     "conformer": Conformer,
 }
 DEFAULT_MODELS = {"table": "mlp", "image": "cnn", "audio": "conformer"}
+"""These train from scratch."""
+DEFAULT_ENCODERS = {
+    "image": "facebook/dinov2-small",
+    "audio": "openai/whisper-base",
+    **dict.fromkeys(("text", "table"), "intfloat/e5-small-v2"),
+}
+ENCODER_KEYS = OnEncoder.model_fields.keys() - Mlp.model_fields.keys()
 
 
 def with_default_name(given: Mapping[str, Any], kind: str) -> dict[str, Any]:
@@ -178,7 +209,11 @@ def with_default_name(given: Mapping[str, Any], kind: str) -> dict[str, Any]:
 def parse_model(given: Mapping[str, Any]) -> Model:
     if "factory" in given:
         return Factory.parse(given, "model")
-    name = str(given["name"]).lower()
+    name = str(given.get("name", "mlp")).lower()
+    if "encoder" in given:
+        if name != "mlp":
+            raise InputError(f"model.encoder: goes under an mlp. Remove model.name, {shown(name)}.")
+        return OnEncoder.parse({**given, "name": name}, "model")
     if name not in MODELS:
         raise InputError(f"model.name: unknown model {shown(name)}. {choices(name, MODELS)}")
     return MODELS[name].parse({**given, "name": name}, "model")

@@ -10,9 +10,15 @@ from trainables.models.layers import Linear, length_mask
 
 class Network(nn.Module):
     def __init__(
-        self, backbone: nn.Module, supervised: nn.Module, unsupervised: nn.Module | None
+        self,
+        backbone: nn.Module,
+        supervised: nn.Module,
+        unsupervised: nn.Module | None,
+        encoder: nn.Module | None = None,
     ) -> None:
+        """A pretrained ``encoder`` is part of θ, before the backbone, only if it is fine-tuned."""
         super().__init__()
+        self.encoder = encoder
         self.backbone = backbone
         self.supervised = supervised
         self.unsupervised = unsupervised
@@ -34,6 +40,8 @@ class Network(nn.Module):
     def forward(
         self, inputs: Tensor, lengths: Tensor | None = None, head: str = "supervised"
     ) -> Any:
+        if self.encoder is not None:
+            inputs, lengths = self.encoder(inputs, lengths), None
         features = self.backbone(inputs) if lengths is None else self.backbone(inputs, lengths)
         return getattr(self, head)(features)
 

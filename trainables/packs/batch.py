@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -31,6 +31,8 @@ class Batch:
     targets: Tensor | None = None
     lengths: Tensor | None = None
     per_member: bool = False
+    neighbours: Tensor | None = None
+    """On an encoder's features, this holds a near neighbour of each unlabelled example."""
 
     def __len__(self) -> int:
         return self.inputs.shape[self.per_member]
@@ -57,8 +59,8 @@ class Batch:
             return [None] * count if tensor is None else tensor.tensor_split(count, dim)
 
         parts = cut(self.inputs, int(self.per_member)), cut(self.targets, -2), cut(self.lengths, 0)
-        for inputs, targets, lengths in zip(*parts, strict=True):
-            yield replace(self, inputs=inputs, targets=targets, lengths=lengths)
+        for inputs, targets, lengths, near in zip(*parts, cut(self.neighbours, 0), strict=True):
+            yield Batch(inputs, targets, lengths, self.per_member, near)
 
     def join(self, other: Batch) -> Batch:
         """Concatenate this batch's examples and the other's, padding clips to the same length."""

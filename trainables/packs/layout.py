@@ -46,6 +46,8 @@ class Layout:
         """This is None until forward-mode differentiation has been tried on the network."""
         self.architecture: str | None = None
         """Networks with the same value share CUDA graphs. None means that no graphs are used."""
+        self.rates: dict[str, float] = {}
+        """These parts learn at a fraction of the rate that a method gives."""
         self.sizes: dict[str, int] = {}
         self.slots: dict[str, _Slot] = {}
         for name, weight in network.named_parameters():

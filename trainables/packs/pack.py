@@ -169,7 +169,9 @@ class Pack(GraphedNetwork):
         optimizer = OPTIMIZERS[self.shared.optimizer]
         for part, gradient in gradients.items():
             slots = {slot: self.state[f"{slot}/{part}"] for slot in optimizer.slots}
-            optimizer.update(self.state[f"weights/{part}"], gradient, slots, step)
+            rates = self.layout.rates
+            own = replace(step, rate=rate * rates[part]) if part in rates else step
+            optimizer.update(self.state[f"weights/{part}"], gradient, slots, own)
         self.zero_grad()
 
     def record(self, name: str, values: Tensor) -> None:

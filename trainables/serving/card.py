@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
+from trainables.data.dataset import Kind
 from trainables.data.reading import Reading
 from trainables.errors import InputError
 
@@ -15,7 +16,7 @@ FORMAT_VERSION = 2
 
 class ModelCard(BaseModel):
     format_version: int = FORMAT_VERSION
-    kind: Literal["table", "image", "audio"]
+    kind: Kind
     transcribe: bool
     classes: tuple[str, ...]
     input_shape: tuple[int, ...]
@@ -36,7 +37,15 @@ class ModelCard(BaseModel):
             raise InputError(f"{path}: is damaged: {error}") from None
         raise InputError(f"{path}: has format {version}, from a newer release. Upgrade semisweep.")
 
+    @property
+    def takes_rows(self) -> bool:
+        return self.kind in ("table", "text")
+
+    @property
+    def has_encoder(self) -> bool:
+        return "encoder" in self.model and "factory" not in self.model
+
     def input_names(self) -> list[str]:
-        if self.kind == "table":
+        if self.takes_rows:
             return [column["name"] for column in self.preprocessing["columns"]]
         return [self.kind]

@@ -20,7 +20,17 @@ from trainables.errors import InputError, choices, shown
 from trainables.serving.predictor import Predictor
 
 StrPath = str | os.PathLike[str]
-_KEYS = ("decimal", "encoding", "header", "sheet", "input", "media_folder", "time_unit", "ignore")
+_KEYS = (
+    "decimal",
+    "day_first",
+    "encoding",
+    "header",
+    "sheet",
+    "input",
+    "media_folder",
+    "time_unit",
+    "ignore",
+)
 _SETTINGS = tuple(f"data.{key}" for key in _KEYS)
 _NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?%?$"
 
@@ -45,7 +55,7 @@ def predict(
     target = _target(Path(out).expanduser(), location) if out else None
     predictor = Predictor(_data_folder(Path(export).expanduser()))
     stored = predictor.card.reading.model_dump(include={"encoding", "header", "time_unit"})
-    if predictor.card.kind == "table":  # The model's own names show which row is the header.
+    if predictor.card.takes_rows:  # The model's own names show which row is the header.
         stored["header"] = stored["header"] is not False
     settings = DataSettings.parse({"source": location, **stored, **given}, "data")
     tables = _predictions(predictor, settings)
@@ -72,7 +82,7 @@ def _target(out: Path, location: str) -> Path:
 
 def _sheets(predictor: Predictor, settings: DataSettings) -> Iterator[Sheet]:
     location = settings.source
-    if predictor.card.kind == "table":
+    if predictor.card.takes_rows:
         yield from stream_table(location, settings, len(predictor.card.input_names()))
         return
     file = None if location == DIGITS else require_file(location)
@@ -86,9 +96,9 @@ def _sheets(predictor: Predictor, settings: DataSettings) -> Iterator[Sheet]:
 def _predictions(predictor: Predictor, settings: DataSettings) -> Iterator[pa.Table]:
     """Yield the predictions with each row's number or file, and its columns that aren't inputs."""
     card = predictor.card
-    inputs = {column_key(name) for name in card.input_names() if card.kind == "table"}
+    inputs = {column_key(name) for name in card.input_names() if card.takes_rows}
     kept: list[pa.Field] | None = None
-    encoder = predictor.row_encoder(settings.decimal)
+    encoder = predictor.row_encoder(settings.decimal, settings.day_first)
     for sheet in _sheets(predictor, settings):
         start, is_folder = 0, isinstance(sheet.origins, list)
         if kept is None:

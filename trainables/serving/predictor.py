@@ -23,12 +23,14 @@ from trainables.packs.batch import default_device
 from trainables.plugins import CodeScope
 from trainables.serving.card import ModelCard
 from trainables.serving.parallel import for_each
+from trainables.serving.raw_encoder import RawEncoder
 from trainables.tasks.loader import BatchLoader
 from trainables.tasks.objectives import objective_for
 
 _DECODED_VALUES = 1 << 23
 """About this many decoded pixels or mel values are held in memory at a time."""
-_BATCH_VALUES = {"table": 1 << 16, "image": 1 << 16, "audio": 1 << 17}
+_BATCH_VALUES = {False: 1 << 16, True: 1 << 17}
+"""A batch has about this many values, by whether it holds clips."""
 _USERS_CODE = threading.Lock()
 """A server calls from several threads, and the imported modules are the whole process's."""
 
@@ -40,10 +42,12 @@ class Predictor:
         self._device = default_device()
         self._dtype = torch.float64 if card.precision == "float64" else torch.float32
         self._objective: Any = objective_for(card.classes, card.transcribe)
+        self._encoder = RawEncoder(data, card, self._device) if card.has_encoder else None
+        has_frames = card.kind == "audio" and not card.has_encoder
         self._code = CodeScope(data / "code")
         with _USERS_CODE, self._code, torch.random.fork_rng([]):
             model = parse_model(card.model)
-            backbone = build_backbone(model, card.input_shape, card.kind == "audio")
+            backbone = build_backbone(model, card.input_shape, has_frames)
             network = Network(backbone.module, self._objective.head(backbone.features), None)
         self.network = network.to(self._device, self._dtype).eval()
         path = data / "weights.safetensors"
@@ -53,18 +57,23 @@ class Predictor:
         except (OSError, SafetensorError, RuntimeError) as error:
             raise InputError(f"{path}: doesn't hold this model's weights: {error}") from None
 
-    def row_encoder(self, decimal: str | None = None) -> RowEncoder:
-        """Return an encoder for one input. ``decimal`` overrides the marks of training."""
+    def row_encoder(self, decimal: str | None = None, day_first: bool | None = None) -> RowEncoder:
+        """Return an encoder for one input. The arguments override what training found."""
         stored = self.card.preprocessing
-        return RowEncoder(stored.get("columns", []), decimal, stored.get("format_1", False))
+        return RowEncoder(
+            stored.get("columns", []), decimal, day_first, stored.get("format_1", False)
+        )
 
     def predict(self, sheet: Sheet, encoder: RowEncoder) -> Iterator[pa.Table]:
         """Yield the predictions for a sheet's rows in order, one chunk at a time."""
         card = self.card
-        if sheet.kind != card.kind:
+        if sheet.kind != ("table" if card.takes_rows else card.kind):
             raise InputError(
                 f"{sheet.name}: holds {sheet.kind} data, and the model takes {card.kind} data."
             )
+        if self._encoder:
+            yield from map(self.run, self._encoder.features(sheet, encoder))
+            return
         if card.kind == "table":
             yield self.run(encoder.encode(sheet))
             return
@@ -97,7 +106,9 @@ class Predictor:
             best[places] = logits.cpu().numpy().argmax(1)
             probabilities[:, places] = logits.T.softmax(0).cpu().numpy()
 
-        batches = list(_batches(count, offsets, _BATCH_VALUES[card.kind] // inputs[0].size))
+        batches = list(
+            _batches(count, offsets, _BATCH_VALUES[offsets is not None] // inputs[0].size)
+        )
         # A user's module runs on one thread, because it may keep state in a pass, as hooks do.
         if self._device.type == "cpu" and "factory" not in card.model:
             for_each(fill, batches)

@@ -24,7 +24,7 @@ class FrameModel:
         kind, rows = self._predictor.card.kind, np.arange(1, len(frame) + 1)
         if not len(frame):
             raise InputError("input: has no rows.")
-        if kind == "table":
+        if kind == "table" or kind == "text":
             stored = self._predictor.card.preprocessing
             known = {} if stored.get("format_1") else {c["name"]: c for c in stored["columns"]}
             columns = {str(name): _cells(frame[name], known.get(name)) for name in frame}
@@ -53,7 +53,7 @@ def _cells(series: Any, column: Column | None) -> pa.Array:
             )
     if series.dtype.kind != "O":
         return pa.array(series, from_pandas=True)
-    texts = map(_without_mark if column and "categories" not in column else str, series)
+    texts = map(_without_mark if column and "decimal" in column else str, series)
     return pa.array(list(texts), pa.string(), mask=missing)
 
 

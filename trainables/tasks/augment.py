@@ -32,6 +32,26 @@ def table_view(inputs: Tensor, columns: Tensor, spread: Tensor, noise: Tensor) -
     return inputs.lerp(donors, swapped).addcmul_(draws.to(inputs.dtype), noise * spread)
 
 
+def feature_view(
+    inputs: Tensor, neighbours: Tensor | None, spread: Tensor, noise: Tensor
+) -> Tensor:
+    """Add Gaussian noise to an encoder's features, or to a near neighbour's if there is one.
+
+    A guess that holds across neighbours spreads along the dense parts of the data. A labelled
+    example has none. Its noise is scaled by ``spread [D]``, which is largest for minor components,
+    because a few labels would be fitted to those by chance.
+    """
+    draws = torch.randn_like(inputs, dtype=torch.float32).to(inputs.dtype)
+    if neighbours is None:
+        return torch.addcmul(inputs, draws, noise * spread)
+    return torch.addcmul(neighbours, draws, noise)
+
+
+def blanked(frames: Tensor, lengths: Tensor, strength: float) -> Tensor:
+    """Blank two stretches of an encoder's input frames ``[B, T, D]``, which may be tokens."""
+    return frames * ~_span_mask(lengths, frames.shape[1], 2, _STRETCH * strength)[..., None]
+
+
 def image_view(images: Tensor, strength: float, flip: bool) -> Tensor:
     """Shift, zoom and perhaps mirror; vary tone, light and colour; blank a square."""
     count, channels, height, width = images.shape

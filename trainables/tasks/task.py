@@ -1,6 +1,7 @@
 """A task puts a data set on a device, and gives methods their batches, losses and scores."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,8 +13,9 @@ from torch import Tensor
 from trainables.cuda import replayed
 from trainables.data.dataset import Dataset, Split, column_width
 from trainables.data.label_prior import label_prior
+from trainables.encoders.loading import load_encoder
 from trainables.jobs import Score
-from trainables.models import Model, layers
+from trainables.models import Model, OnEncoder, layers
 from trainables.models.backbones import build_backbone
 from trainables.models.network import Network
 from trainables.packs.batch import Batch, to_device
@@ -42,20 +44,25 @@ class Task:
         self.dataset, self.device = dataset, device
         self.loader = BatchLoader(dataset.inputs, dataset.offsets, dataset.preprocessing, device)
         self.objective: Objective = objective_for(dataset.classes, dataset.transcribe)
-        widths = np.array([*map(column_width, dataset.preprocessing.get("columns", []))], int)
-        self._columns = to_device(np.repeat(np.arange(len(widths)), widths), device)
-        widest = np.inf if dataset.preprocessing.get("format_1") else _NOISY_FEATURES
-        spread = np.sqrt(np.minimum(widest / np.repeat(widths, widths), 1), dtype=np.float32)
-        self._spread = to_device(spread, device)
+        columns, spread = _table_layout(dataset)
+        if dataset.profile == "features":
+            spread = _feature_spread(dataset)
+        self._columns, self._spread = to_device(columns, device), to_device(spread, device)
 
     def network(self, model: Model, unsupervised_head: Callable[[int], Any]) -> Network:
         """Build a network with fresh weights. ``unsupervised_head`` takes the feature count.
 
         η is initialised last, so that every method starts from the same θ and φ.
         """
-        backbone = build_backbone(model, self.dataset.input_shape, self.dataset.kind == "audio")
-        supervised = self.objective.head(backbone.features)
-        return Network(backbone.module, supervised, unsupervised_head(backbone.features)).train()
+        dataset, encoder = self.dataset, None
+        shape, sequences = dataset.input_shape, dataset.offsets is not None
+        if dataset.encoded and isinstance(model, OnEncoder) and model.finetune:
+            encoder = load_encoder(dataset.encoded.source, {}).unfreeze(model.finetune)
+            example = self.loader.batch(dataset.labeled.rows[:1], torch.float32).inputs.cpu()
+            shape, sequences = tuple(encoder(example).shape[1:]), False
+        backbone = build_backbone(model, shape, sequences)
+        heads = self.objective.head(backbone.features), unsupervised_head(backbone.features)
+        return Network(backbone.module, *heads, encoder).train()
 
     @cached_property
     def known_labels(self) -> KnownLabels:
@@ -76,22 +83,33 @@ class Task:
         """Return this step's unlabelled batch, not yet augmented."""
         rows = self.dataset.unlabeled
         picked = self.loader.pick(pack.rng, len(rows), pack.shared.unlabeled_batch)
-        return self.loader.batch(rows[picked], pack.dtype)
+        batch, encoded = self.loader.batch(rows[picked], pack.dtype), self.dataset.encoded
+        if encoded is None or encoded.neighbours is None:
+            return batch
+        which = pack.rng.integers(encoded.neighbours.shape[1], size=len(picked))
+        near = self.loader.batch(encoded.neighbours[rows[picked], which], pack.dtype)
+        return replace(batch, neighbours=near.inputs)
 
     def view(self, pack: Pack, batch: Batch, times: float = 1.0) -> Batch:
         """Return a random augmentation of the batch, at ``times`` the trial's strength."""
         strength = pack.shared.augment * times
         if not strength:
             return batch
+        if batch.lengths is not None and self.dataset.encoding:
+            return batch.with_inputs(augment.blanked(batch.inputs, batch.lengths, strength))
         if batch.lengths is not None:
             frames, lengths = replayed(augment.clip_view, batch.inputs, batch.lengths, strength)
             return Batch(frames, batch.targets, lengths)
-        if self.dataset.kind == "image":
+        if batch.inputs.dim() == 4:
             images = replayed(augment.image_view, batch.inputs, strength, pack.shared.flip)
             return batch.with_inputs(images)
         differ = any(params.noise != pack.shared.noise for params in pack.params)
         noise = pack.scalar("noise")[:, None, None] if differ else pack.scalar("noise")[0]
-        rows = augment.table_view(batch.inputs, self._columns, self._spread, noise * strength)
+        noise = noise * strength
+        if self.dataset.profile == "features":
+            rows = augment.feature_view(batch.inputs, batch.neighbours, self._spread, noise)
+        else:
+            rows = augment.table_view(batch.inputs, self._columns, self._spread, noise)
         return Batch(rows, batch.targets, per_member=differ)
 
     def supervised_loss(self, pack: Pack, batch: Batch) -> Tensor:
@@ -122,3 +140,24 @@ class Task:
         targets = to_device(self.objective.targets(labels), self.device)
         batch = self.loader.batch(rows, pack.dtype)
         return batch.with_targets(targets if self.dataset.transcribe else targets.to(pack.dtype))
+
+
+def _table_layout(dataset: Dataset) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the column behind each of a table's features, and the scale of its noise."""
+    columns = dataset.preprocessing.get("columns", [])
+    widths = [*map(column_width, columns)]
+    if dataset.encoded and dataset.encoded.projection:  # Text follows the other columns.
+        texts, _, width = dataset.encoded.projection["axes"].shape
+        widths += [width] * texts
+    each = np.array(widths, int)
+    widest = np.inf if dataset.preprocessing.get("format_1") else _NOISY_FEATURES
+    spread = np.sqrt(np.minimum(widest / np.repeat(each, each), 1), dtype=np.float32)
+    return np.repeat(np.arange(len(each)), each), spread
+
+
+def _feature_spread(dataset: Dataset) -> NDArray[Any]:
+    """Return each component's inverse variance in training, scaled to a mean square of 1."""
+    rows = np.union1d(dataset.labeled.rows, dataset.unlabeled)
+    variance = dataset.inputs[rows[:: len(rows) // 2000 + 1]].var(0)
+    spread = (variance > 0) / (variance + variance.max() / 100 + 1e-12)
+    return spread / (np.sqrt(np.mean(spread**2)) + 1e-12)

@@ -1,0 +1,1 @@
+"""Runs pretrained encoders, and keeps what they make of each input."""
