@@ -10,6 +10,7 @@ import torch
 import transformers
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, make_scorer
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
@@ -58,5 +59,10 @@ def logistic_regression(features, labels):
         {"scale": [StandardScaler()], "fit__C": [0.01, 0.1, 1, 10]},
     ]
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    # So few labels often tie on accuracy, and the first of the tied settings is underfitted.
+    scoring = make_scorer(
+        log_loss, response_method="predict_proba", greater_is_better=False, labels=np.unique(labels)
+    )
     with warnings.catch_warnings(action="ignore"):  # A class may have fewer rows than folds.
-        return GridSearchCV(model, grid, cv=folds).fit(np.asarray(features, np.float64), labels)
+        search = GridSearchCV(model, grid, scoring=scoring, cv=folds)
+        return search.fit(np.asarray(features, np.float64), labels).best_estimator_

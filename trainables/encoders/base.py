@@ -1,7 +1,7 @@
 """Defines what every family of encoders shares: loading, batching and choosing blocks to train."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, Self
@@ -17,6 +17,7 @@ from torch.nn.utils.rnn import pad_sequence
 from trainables.encoders.sources import EncoderSource
 from trainables.errors import InputError
 from trainables.models.layers import length_mask
+from trainables.parallel import for_each
 
 SAFELY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 _NO_KERNELS = {"use_kernels": False, "attn_implementation": None, "experts_implementation": None}
@@ -24,12 +25,6 @@ _NO_KERNELS = {"use_kernels": False, "attn_implementation": None, "experts_imple
 _UNUSED = ("pooler.", "masked_spec_embed", "mask_token")
 """Checkpoints often lack these weights, which play no part in the features."""
 _BATCH_VALUES = {"cpu": 1 << 19, "cuda": 1 << 23}
-ForEach = Callable[[Callable[[list[int]], None], Sequence[list[int]]], None]
-
-
-def _in_turn(run: Callable[[list[int]], None], batches: Sequence[list[int]]) -> None:
-    for rows in batches:
-        run(rows)
 
 
 class Encoder(nn.Module, ABC):
@@ -105,8 +100,8 @@ class Encoder(nn.Module, ABC):
             is_native = torch.cpu._is_avx512_bf16_supported()
         return self.to(device, torch.bfloat16 if is_native else torch.float32)
 
-    def encode(self, prepared: Sequence[Tensor], for_each: ForEach = _in_turn) -> NDArray[Any]:
-        """Return the features ``[N, D]`` of prepared inputs. ``for_each`` runs the batches."""
+    def encode(self, prepared: Sequence[Tensor]) -> NDArray[Any]:
+        """Return the features ``[N, D]`` of prepared inputs."""
         device, features = self.model.device, dict[int, NDArray[Any]]()
 
         @torch.inference_mode()
@@ -117,7 +112,12 @@ class Encoder(nn.Module, ABC):
             batch = pad_sequence(inputs, batch_first=True).to(device, self.model.dtype)
             features.update(zip(rows, self(batch, lengths).cpu().numpy(), strict=True))
 
-        for_each(run, list(_batches(prepared, device.type)))
+        batches = list(_batches(prepared, device.type))
+        if device.type == "cpu":
+            for_each(run, batches)
+        else:
+            for rows in batches:
+                run(rows)
         return np.stack([features[row] for row in range(len(prepared))])
 
 

@@ -20,9 +20,9 @@ from trainables.models import parse_model
 from trainables.models.backbones import build_backbone
 from trainables.models.network import Network
 from trainables.packs.batch import default_device
+from trainables.parallel import for_each
 from trainables.plugins import CodeScope
 from trainables.serving.card import ModelCard
-from trainables.serving.parallel import for_each
 from trainables.serving.raw_encoder import RawEncoder
 from trainables.tasks.loader import BatchLoader
 from trainables.tasks.objectives import objective_for

@@ -1,6 +1,6 @@
 """Runs an export's pretrained encoder, which turns raw inputs into those of its network."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,6 @@ from trainables.encoders.projection import project
 from trainables.encoders.sources import EncoderSource
 from trainables.errors import InputError
 from trainables.serving.card import ModelCard
-from trainables.serving.parallel import for_each
 
 _TEXTS_AT_ONCE, _PREPARED_AT_ONCE = 2048, 128
 
@@ -28,7 +27,6 @@ class RawEncoder:
     def __init__(self, data: Path, card: ModelCard, device: torch.device) -> None:
         source = EncoderSource(str(data / "encoder"), str(data / "encoder"))
         self._encoder = load_encoder(source, card.preprocessing).for_inference(device)
-        self._device = device
         try:
             self._projection = load_file(path := data / "projection.safetensors")
         except (OSError, SafetensorError) as error:
@@ -39,17 +37,11 @@ class RawEncoder:
         if sheet.media:
             prepared = read_each(sheet, lambda item: self._encoder.prepare([item])[0])
             while chunk := list(islice(prepared, _PREPARED_AT_ONCE)):
-                yield project(self._encode(chunk)[:, None], self._projection)
+                yield project(self._encoder.encode(chunk)[:, None], self._projection)
             return
         others, columns = rows.encode(sheet), rows.texts(sheet)
         for start in range(0, len(sheet), _TEXTS_AT_ONCE):
             part = slice(start, start + _TEXTS_AT_ONCE)
             texts = (self._encoder.prepare(column[part].to_pylist()) for column in columns)
-            features = np.stack([*map(self._encode, texts)], 1)
+            features = np.stack([*map(self._encoder.encode, texts)], 1)
             yield np.hstack([others[part], project(features, self._projection)])
-
-    def _encode(self, prepared: Sequence[torch.Tensor]) -> NDArray[Any]:
-        on_cpu = self._device.type == "cpu"
-        return (
-            self._encoder.encode(prepared, for_each) if on_cpu else self._encoder.encode(prepared)
-        )
