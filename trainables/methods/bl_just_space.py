@@ -72,9 +72,10 @@ _BY_PROFILE: dict[str, dict[str, Any]] = {
     "features": {
         "alpha": log_range(1.5e-3, 4e-3),
         "rho": log_range(5e-4, 2e-3),
-        "balance": log_range(3, 10),
+        # More would force the pool into the proportions of a few labels, which are only rough.
+        "balance": log_range(1.5, 3.5),
         "weight_decay": log_range(1, 5),
-        "confidence_threshold": 0.3,
+        "confidence_threshold": 0.4,
     },
     "finetuned": {
         "gamma_max": log_range(0.5, 3),
@@ -101,7 +102,7 @@ def default_space(dataset: Dataset) -> dict[str, Any]:
     if dataset.profile == "features":
         # The network soon learns a small pool's guesses by heart, wrong ones included.
         size = min(max(len(dataset.unlabeled) / 2000, 0.05), 1)
-        space["gamma_max"] = log_range(round(2 * size**1.5, 2), round(6 * size, 2))
+        space["gamma_max"] = log_range(round(1.3 * size**1.5, 2), round(3.5 * size, 2))
     if dataset.profile == "audio":
         # The paper's spans of 20 frames would hide half of a short word.
         span = min(max(dataset.typical_frames() // 6, 2), 20)
