@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
+import pandas
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -104,6 +106,18 @@ def test_on_real_text_a_large_pool_helps_and_a_small_one_does_no_harm(
         for method in ("supervised", *SHORT)
     )
     assert baseline < 0.2 and max(errors) < ratio * baseline
+
+
+def test_real_text_does_not_drown_a_number_beside_it(real_encoder, real_data, tmp_path):
+    rows, rng = pandas.read_csv(real_data("snips/train.csv"))[::7], np.random.default_rng(0)
+    is_large = rng.integers(2, size=len(rows))
+    amounts = rng.normal(3 * is_large, 0.6)
+    rows.assign(amount=amounts, label=rows.label + is_large.astype(str)).to_csv(
+        tmp_path / "rows.csv", index=False
+    )
+    spec = {"method": "bl-just", "data": {"source": tmp_path / "rows.csv", "labeled": 140}}
+    spec |= {"model": {"encoder": real_encoder("text").name}}
+    assert sweep_here(tmp_path / "out", spec, {"search": QUICK["search"]}).best.test < 0.12
 
 
 def test_a_real_encoder_is_finetuned_briefly(real_encoder, real_data, tmp_path):

@@ -7,11 +7,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 
 import sweeps
 from sweeps.spec.loading import load_spec
 from sweeps.spec.preparing import prepare
+from tests.helpers import samples
 from tests.helpers.sweeps import QUICK, semisweep, sweep_here
 
 ROOT = Path(__file__).parents[2]
@@ -37,9 +39,8 @@ def run_python(code):
     return result.stdout
 
 
-def test_from_the_readme_to_exports():
-    lines = (examples("README.md", "sh")[1] + examples("docs/exports.md", "sh")[0]).splitlines()
-    for line in lines:
+def run_commands(script):
+    for line in script.splitlines():
         command, _, saved = line.partition("#")[0].partition(" > ")
         _, name, *arguments = shlex.split(command)
         if name != "ui":  # it never ends, and has tests of its own
@@ -47,6 +48,20 @@ def test_from_the_readme_to_exports():
             assert result.returncode == 0, f"{line}\n{result.stderr}"
         if saved:
             Path(saved.strip()).write_text(result.stdout)
+
+
+def test_from_photos_to_predictions(real_encoder):
+    real_encoder("image")
+    samples.picture_folder(Path("photos"))
+    samples.picture_folder(Path("photos/unlabeled"), seed=1)
+    samples.picture_folder(Path("new-photos"), seed=2)
+    run_commands(examples("README.md", "sh")[2])
+    found = pandas.read_csv("predictions.csv")
+    assert len(found) == 60 and (found.prediction == found.label).mean() > 0.9
+
+
+def test_from_the_readme_to_exports():
+    run_commands(examples("README.md", "sh")[1] + examples("docs/exports.md", "sh")[0])
     assert len(Path("predictions.csv").read_text().splitlines()) == 1201
     assert "probability_A" in run_python("\n".join(examples("docs/exports.md", "python")))
 

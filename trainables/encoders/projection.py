@@ -20,7 +20,7 @@ def fit_projection(features: NDArray[Any], in_table: bool) -> dict[str, NDArray[
     """Fit on training rows ``[N, columns, D]``. Labels play no part."""
     centre, axes = features.mean(0), []
     kept = min(FEATURES, max(len(features) // _ROWS_A_COMPONENT, 16))
-    whitening = _WHITENING * min(len(features) / _ROWS_TO_WHITEN, 1)
+    whitening = 0 if in_table else _WHITENING * min(len(features) / _ROWS_TO_WHITEN, 1)
     for own in (features - centre).transpose(1, 0, 2):
         # Some features are nearly constant, and scaling those up would only amplify rounding.
         spread = np.maximum(own.std(0), np.median(own.std(0)) / 2 + 1e-6)

@@ -148,6 +148,8 @@ def common_space(dataset: Dataset) -> dict[str, Any]:
         "features": {"labeled_batch": 64, "unlabeled_batch": 128, "noise": log_range(0.45, 0.9)},
         "finetuned": {"labeled_batch": 16, "unlabeled_batch": 32, "warmup_steps": 20, "epochs": 6},
     }
+    if dataset.profile == "table" and dataset.encoding:
+        batches["table"]["noise"] = log_range(0.25, 0.8)
     return space | batches[dataset.profile]
 
 

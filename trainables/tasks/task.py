@@ -146,12 +146,15 @@ def _table_layout(dataset: Dataset) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return the column behind each of a table's features, and the scale of its noise."""
     columns = dataset.preprocessing.get("columns", [])
     widths = [*map(column_width, columns)]
+    first_text = sum(widths)
     if dataset.encoded and dataset.encoded.projection:  # Text follows the other columns.
         texts, _, width = dataset.encoded.projection["axes"].shape
         widths += [width] * texts
     each = np.array(widths, int)
     widest = np.inf if dataset.preprocessing.get("format_1") else _NOISY_FEATURES
     spread = np.sqrt(np.minimum(widest / np.repeat(each, each), 1), dtype=np.float32)
+    # A text tells its row from all others, so with less noise the other columns would be ignored.
+    spread[first_text:] *= 4
     return np.repeat(np.arange(len(each)), each), spread
 
 
