@@ -4,28 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from sweeps.spec.schema import Spec
+from sweeps.spec.space import asks_for_encoder, model_keys
 from trainables.data.dataset import Dataset
 from trainables.data.load import EncoderUse
 from trainables.encoders.sources import local_source
 from trainables.errors import InputError
-from trainables.models import DEFAULT_ENCODERS, ENCODER_KEYS, OnEncoder, with_default_name
+from trainables.models import DEFAULT_ENCODERS, OnEncoder, with_default_name
 
 _FINETUNE_RATES = {"low": 0.003, "high": 0.03, "log": True}
 
 
-def _named(spec: Spec) -> set[str]:
-    """Return the model's settings that the spec names, under ``model`` or ``params``."""
-    searched = (name.removeprefix("model.") for name in spec.params if name.startswith("model."))
-    return {*spec.model, *searched}
-
-
-def asks_for_encoder(spec: Spec) -> bool:
-    return "factory" not in spec.model and bool(_named(spec) & ENCODER_KEYS)
-
-
 def encoder_use(spec: Spec) -> EncoderUse | None:
     """Return how an encoder is used where the data has a use for one, or None if it never is."""
-    if _named(spec) and not asks_for_encoder(spec):
+    if model_keys(spec) and not asks_for_encoder(spec):
         return None
     model = OnEncoder.parse({"encoder": "default", **spec.model, "name": "mlp"}, "model")
     return EncoderUse(model.max_unlabeled, bool(model.finetune))

@@ -9,10 +9,10 @@ from dashboards.live import track
 from dashboards.text import describe_data, describe_reading, listed
 from sweeps.environment import cache_folder
 from sweeps.spec.baselines import baseline_params
-from sweeps.spec.encoders import asks_for_encoder, default_model, encoder_params, encoder_use
+from sweeps.spec.encoders import default_model, encoder_params, encoder_use
 from sweeps.spec.grid import grid_points
 from sweeps.spec.schema import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Spec
-from sweeps.spec.space import Space
+from sweeps.spec.space import Space, asks_for_encoder
 from sweeps.spec.user_code import Snapshot, references
 from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset

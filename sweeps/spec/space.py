@@ -6,11 +6,10 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from sweeps.spec.domains import Choice, Condition, Range, read_entry
-from sweeps.spec.encoders import asks_for_encoder
 from sweeps.spec.schema import Spec
 from trainables.errors import InputError, choices, shown
 from trainables.methods import get_method
-from trainables.models import DEFAULT_MODELS, MODELS, parse_model, with_default_name
+from trainables.models import DEFAULT_MODELS, ENCODER_KEYS, MODELS, parse_model, with_default_name
 from trainables.settings import Settings
 
 MODEL = "model."
@@ -177,9 +176,19 @@ class Space:
         self.searched = {name: self.searched[name] for name in names if name in self.searched}
 
 
+def model_keys(spec: Spec) -> set[str]:
+    """Return the model's settings that the spec names, under ``model`` or ``params``."""
+    searched = (name.removeprefix(MODEL) for name in spec.params if name.startswith(MODEL))
+    return {*spec.model, *searched}
+
+
+def asks_for_encoder(spec: Spec) -> bool:
+    return "factory" not in spec.model and bool(model_keys(spec) & ENCODER_KEYS)
+
+
 def check_space(spec: Spec) -> None:
     """Check the space before the data is read, using the default model that fits it best."""
-    named = {*spec.model, *(name.removeprefix(MODEL) for name in spec.params)}
+    named = model_keys(spec)
     models = [with_default_name(spec.model, kind) for kind in DEFAULT_MODELS]
     if asks_for_encoder(spec):
         models = [{"encoder": "default", **spec.model}]

@@ -32,7 +32,8 @@ def sources(tmp_path):
     [("table", "mlp", "balanced_error"), ("image", "cnn", "error"), ("audio", "conformer", "wer")],
 )
 def test_init_prints_a_spec_that_passes_check(sources, tmp_path, kind, model, metric):
-    result = semisweep("init", sources[kind], *["--target", "kind: no"] * (kind == "table"))
+    options = {"table": ["--target", "kind: no"], "image": ["--set", "model.name=cnn"]}
+    result = semisweep("init", sources[kind], *options.get(kind, []))
     (tmp_path / "spec.yaml").write_text(result.stdout)
     assert ("# group: Patient" in result.stdout) == (kind == "table")
     plan = sweeps.check(tmp_path / "spec.yaml")

@@ -267,7 +267,7 @@ def test_tiff_opens_in_a_new_process(tmp_path):
     for index, (name, pixels) in enumerate(samples.pictures(12, 32)):
         (tmp_path / "tiffs" / name).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).convert("RGB").save(tmp_path / "tiffs" / name / f"{index}.tif")
-    command = [sys.executable, "-m", "sweeps", "init", tmp_path / "tiffs"]
+    command = [sys.executable, "-m", "sweeps", "init", tmp_path / "tiffs", "--set", "model=cnn"]
     assert "32x32 colour" in subprocess.run(command, capture_output=True, text=True).stdout
 
 
