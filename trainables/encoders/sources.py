@@ -11,6 +11,7 @@ from trainables.data.cache import Cache
 from trainables.data.files import file_at
 from trainables.data.overlay import local_path
 from trainables.errors import InputError
+from trainables.models import DEFAULT_MODELS
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "model-*.safetensors")
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json")
@@ -28,7 +29,6 @@ _FILES = (
     "1_Pooling/config.json",
 )
 """Only these are downloaded, sent or exported, so no code, pickle or stray secret is."""
-_FROM_SCRATCH = {"image": "cnn", "audio": "conformer", "table": "mlp"}
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _from_hub(name: str, revision: str | None, kind: str) -> EncoderSource:
         return fetch(cached=False)
     except Exception as error:  # The Hub's client and its HTTP library raise many types.
         cause = str(error).strip().splitlines()[0].rstrip(".")
-        scratch = _FROM_SCRATCH.get(kind)
+        scratch = DEFAULT_MODELS.get(kind)
         other = f", or train from scratch with `model: {{name: {scratch}}}`" * bool(scratch)
         raise InputError(
             f"model.encoder: {name} is no local folder, and can't be downloaded: {cause}.\n"
