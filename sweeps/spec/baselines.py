@@ -17,6 +17,7 @@ def baseline_params(name: str, main: Space, dataset: Dataset) -> dict[str, Any]:
 
     The baseline gets the method's model and the parameters that it declares as inherited. Its
     training lengths scale as the user's did, and its learning rates widen to include the user's.
+    If it searches the strength of augmentation, that range is centred as the user's value is.
     """
     baseline, main_params = get_method(name), main.plain()
     declared, known = baseline.params, baseline.params.model_fields
@@ -32,6 +33,10 @@ def baseline_params(name: str, main: Space, dataset: Dataset) -> dict[str, Any]:
             if any(not parent.startswith(MODEL) for parent in unknown):
                 entry = {part: value for part, value in entry.items() if part != "when"}
             params[key] = entry
+
+    if isinstance(searched := own.get("augment"), Mapping) and main.fixed.get("augment"):
+        ends = {end: searched[end] * main.fixed["augment"] for end in ("low", "high")}
+        params["augment"] = {**searched, **ends}
 
     steps_ratio = _max_steps(main) / max(_max_steps(default), 1)
     epochs_ratio = max(main.extremes("epochs")) / max(default.extremes("epochs"))
