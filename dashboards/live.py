@@ -17,7 +17,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from dashboards.text import describe_counts, duration, number
+from dashboards.text import describe_counts, duration, number, score_text
 
 T = TypeVar("T")
 
@@ -25,6 +25,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Snapshot:
     total: int
+    metric: str
     counts: Mapping[str, int]
     """This counts the ended trials in each state."""
     confirmed: tuple[int, int]
@@ -88,7 +89,10 @@ class PlainView(View):
         ended = sum(snapshot.counts.values()) + snapshot.confirmed[0]
         silence = time.monotonic() - self._last_printed
         if silence > 60 or (ended != self._ended and (silence > 2 or snapshot.fraction == 1)):
-            best = [f"best validation {v:.1%} (trial {n})" for n, v, _ in snapshot.leaders[:1]]
+            best = [
+                f"best validation {score_text(v, snapshot.metric)} (trial {n})"
+                for n, v, _ in snapshot.leaders[:1]
+            ]
             self._write("; ".join([f"{snapshot.fraction:4.0%}  {snapshot.headline()}", *best]))
             self._ended, self._last_printed = ended, time.monotonic()
 
@@ -166,7 +170,11 @@ class TerminalView(View):
         for heading in ("trial", "validation", *names):
             table.add_column(Text(heading), justify="right", no_wrap=True)
         for trial, value, params in snapshot.leaders:
-            cells = (str(trial), f"{value:.1%}", *(number(params[name]) for name in names))
+            cells = (
+                str(trial),
+                score_text(value, snapshot.metric),
+                *(number(params[name]) for name in names),
+            )
             table.add_row(*map(Text, cells))
         self._live.update(Group(progress, table) if snapshot.leaders else progress)
 

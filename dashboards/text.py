@@ -29,7 +29,14 @@ def number(value: Any) -> str:
 
 
 def metric_name(metric: str) -> str:
-    return {"wer": "WER", "cer": "CER", "balanced_error": "balanced error"}.get(metric, metric)
+    names = {"wer": "WER", "cer": "CER", "f1": "1 - F1", "auc": "1 - AUC"}
+    return names.get(metric, metric.replace("_", " "))
+
+
+def score_text(score: float | None, metric: str | None) -> str:
+    if score is None:
+        return "-"
+    return f"{score:.3f}" if metric == "log_loss" else f"{score:.1%}"
 
 
 def assignments(values: Mapping[str, Any]) -> str:
@@ -40,18 +47,21 @@ def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{n} {state}" for state, n in counts.items() if n or state == "complete")
 
 
-def describe_budgets(budgets: Mapping[str, int]) -> str:
+def describe_budgets(budgets: Mapping[str, int], simple_models: Sequence[str]) -> str:
     own, *baselines = (
         f"{count} trial{'s' * (count > 1)} of {name}" for name, count in budgets.items()
     )
-    return f"{own}, against {' and '.join(baselines)}" if baselines else own
+    if simple_models:
+        baselines.append(f"simple models ({', '.join(simple_models)})")
+    return f"{own}, against {_and(baselines)}" if baselines else own
 
 
-def describe_data(sizes: Mapping[str, int], content: str) -> str:
-    return (
-        f"Data: {sizes['labeled']:,} labelled, {sizes['unlabeled']:,} unlabelled, "
-        f"{sizes['validation']:,} validation, {sizes['test']:,} test; {content}"
-    )
+def describe_data(sizes: Mapping[str, int], content: str, refit: bool) -> str:
+    labeled, unlabeled = f"{sizes['labeled']:,} labelled", f"{sizes['unlabeled']:,} unlabelled"
+    parts = f"{labeled}, {unlabeled}, {sizes['validation']:,} validation"
+    if refit:
+        parts = f"{labeled} (a search validates on {sizes['validation']:,} of them), {unlabeled}"
+    return f"Data: {parts}, {sizes['test']:,} test; {content}"
 
 
 def listed(items: Sequence[str], separator: str = ", ") -> str:
@@ -81,8 +91,9 @@ def _name(text: str) -> str:
 
 
 def describe_plan(plan: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{plan['name']}: {describe_budgets(plan['trials'])}. The spec and data are valid."
-    yield describe_data(plan["splits"], plan["content"])
+    budgets = describe_budgets(plan["trials"], plan["simple_models"])
+    yield f"{plan['name']}: {budgets}. The spec and data are valid."
+    yield describe_data(plan["splits"], plan["content"], plan["refit"])
     yield from describe_reading(plan["reading"])
     yield from plan["notes"]
     yield from (f"warning: {warning}" for warning in plan["warnings"])
@@ -161,8 +172,10 @@ def describe_state(state: Mapping[str, Any]) -> Iterator[str]:
 def describe_list(states: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     rows = [("ID", "STATUS", "METHOD", "TRIALS", "VALIDATION", "TEST", "WHERE")]
     for state in states:
-        scores = [(state["best"] or {}).get(key) for key in ("validation", "test")]
-        validation, test = ("-" if score is None else f"{score:.1%}" for score in scores)
+        best = state["export"] or state["best"] or {}
+        validation, test = (
+            score_text(best.get(k), state["metric"]) for k in ("validation", "test")
+        )
         ended, where = str(sum(state["trials"].values())), state["address"] or "here"
         rows.append(
             (state["id"], state["status"], state["method"] or "-", ended, validation, test, where)
@@ -173,15 +186,48 @@ def describe_list(states: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     yield from dict.fromkeys(state["error"] for state in states if state["status"] == "unknown")
 
 
+def describe_export(export: Mapping[str, Any]) -> str:
+    if len(export["members"]) == 1:
+        return str(export["name"])
+    members = sorted(export["members"].items(), key=lambda pair: -pair[1])
+    return f"a blend of {_and([f'{name} ({share:.0%})' for name, share in members])}"
+
+
+def describe_metrics(export: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return the name and value of each of the export's usual metrics."""
+    return [
+        (name.upper(), f"{value:.3f}")
+        if name in ("f1", "auc")
+        else (metric_name(name), score_text(value, name))
+        for name, value in export["metrics"].items()
+    ]
+
+
+def _and(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
+
+
 def _leader(summary: Mapping[str, Any]) -> str:
-    title = "Winner" if summary["status"] == "finished" else "Best so far"
+    title = f"Winner of {summary['method']}" if summary["status"] == "finished" else "Best so far"
+    if summary["export"] and not summary["export"]["learned"]:
+        title = "Nothing was learned, so there is no winner. The leader"
     return f"{title}: trial {summary['best']['trial']}"
 
 
 def _winners(summary: Mapping[str, Any]) -> Iterator[str]:
+    metric, export = summary["metric"], summary["export"]
     winners = {summary["method"]: summary["best"], **summary["baselines"]}
-    for name, winner in winners.items():
-        yield f"  {name + ':':<{max(map(len, winners)) + 1}} {_scores(winner)}"
+    lines = {name: _scores(each, metric) + _runs(each) for name, each in winners.items()}
+    lines |= {name: _scores(each, metric) for name, each in summary["simple_models"].items()}
+    if metric not in ("error", "wer"):
+        yield f"Scores are {metric_name(metric)}, so lower is better:"
+    for name, line in lines.items():
+        yield f"  {name + ':':<{max(map(len, lines)) + 1}} {line}"
+    if export:
+        yield f"Best model: {describe_export(export)}"
+        yield f"  {_scores(export, metric)}"
+        if len(metrics := describe_metrics(export)) > 1:
+            yield f"  {export['scored_on']}: {', '.join(map(' '.join, metrics))}"
 
 
 def _verdict(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -190,11 +236,17 @@ def _verdict(summary: Mapping[str, Any]) -> Iterator[str]:
         yield from textwrap.wrap(f"Verdict: {summary['verdict']}", 88, break_on_hyphens=False)
 
 
-def _scores(winner: Mapping[str, Any]) -> str:
-    text = f"validation {winner['validation']:.1%}"
-    if winner["test"] is not None:
-        low, high = winner["test_interval"]
-        text += f", test {winner['test']:.1%} (95% interval {low:.1%} to {high:.1%})"
-    if winner["exported_trial"] == winner["trial"]:
-        return f"{text}, unconfirmed"
-    return f"{text}, over {len(winner['seeds'])} fresh seed{'s' * (len(winner['seeds']) > 1)}"
+def _scores(scored: Mapping[str, Any], metric: str) -> str:
+    text = f"validation {score_text(scored['validation'], metric)}"
+    if scored["test"] is not None:
+        test, low, high = (
+            score_text(v, metric) for v in (scored["test"], *scored["test_interval"])
+        )
+        text += f", test {test} (95% interval {low} to {high})"
+    return text
+
+
+def _runs(winner: Mapping[str, Any]) -> str:
+    if winner["exported_trial"] == winner["trial"] or winner.get("confirmations") == 0:
+        return ", unconfirmed"
+    return f", over {len(winner['seeds'])} fresh seed{'s' * (len(winner['seeds']) > 1)}"

@@ -60,10 +60,15 @@ def run(
 def init(
     data: Annotated[str, typer.Argument(help="A table, a manifest, a folder or a URI.")],
     target: Annotated[str | None, typer.Option(help="The column of labels or transcripts.")] = None,
+    unlabeled: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="More examples, without labels. Repeatable."),
+    ] = None,
     assignments: SetOption = None,
 ) -> None:
     """Print a commented spec fitted to the data."""
-    print(sweeps.init(data, target=target, overrides=_overrides(assignments)), end="")
+    overrides = _overrides(assignments)
+    print(sweeps.init(data, target=target, unlabeled=unlabeled or (), overrides=overrides), end="")
 
 
 @app.command()
@@ -180,7 +185,10 @@ def report(
 def export(
     sweep: SweepArgument,
     out: Annotated[Path | None, typer.Option(help="A new or empty folder.")] = None,
-    trial: Annotated[int | None, typer.Option(help="This trial, not the winner.")] = None,
+    trial: Annotated[int | None, typer.Option(help="This trial, not the best model.")] = None,
+    method: Annotated[
+        str | None, typer.Option(help="The winner of this method or simple model alone.")
+    ] = None,
     register: Annotated[
         str | None, typer.Option(metavar="NAME", help="Put it in MLflow's model registry.")
     ] = None,
@@ -188,7 +196,7 @@ def export(
 ) -> None:
     """Fetch a config with its trained model, from a cluster too."""
     path = sweeps.export(
-        sweep, out=out, trial=trial, register=register, address=address, quiet=False
+        sweep, out=out, trial=trial, method=method, register=register, address=address, quiet=False
     )
     if path:
         print(f"Export: {path}")

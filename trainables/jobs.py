@@ -7,24 +7,13 @@ from typing import Any, Literal, TypeVar
 
 from numpy.typing import NDArray
 
+from trainables.data.folds import HeldOut
+from trainables.scoring.metrics import Score
 from trainables.storage import StoragePath
 
 Curve = dict[int, dict[str, float]]
 """A curve maps each epoch to its metrics by name."""
 AnyFolder = TypeVar("AnyFolder", Path, StoragePath)
-
-
-@dataclass(frozen=True)
-class Score:
-    """A score is kept per example, so that every metric is ``mistakes.sum() / sizes.sum()``."""
-
-    mistakes: NDArray[Any]
-    sizes: NDArray[Any]
-    loss: float
-
-    @property
-    def value(self) -> float:
-        return float(self.mistakes.sum() / self.sizes.sum())
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,9 +27,10 @@ class Job:
     members: Mapping[int, Mapping[str, Any]]
     """This maps trial numbers to parameters. Only the per-member parameters may differ."""
     test: bool = False
-    """If true, the test split is scored at the end."""
+    """If true, the last report has each example's score, on the held-out and the test rows."""
     until: int | None = None
     """If this is set, training pauses after this epoch."""
+    held_out: HeldOut = True
 
     def __repr__(self) -> str:
         return f"Job({self.method}, trials {list(self.members)})"
@@ -57,8 +47,30 @@ class Progress:
     """This is the trial's training time. A pack's time is divided equally among its members."""
     reason: str = ""
     traceback: str = ""
+    validation: Score | None = None
     test: Score | None = None
 
 
-def checkpoint_path(folder: AnyFolder, trial: int) -> AnyFolder:
+@dataclass(frozen=True)
+class SimpleJob:
+    """This job tunes one simple model, on the inputs that ``model`` is given."""
+
+    name: str
+    model: Mapping[str, Any]
+    folds: int
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """This reports a simple model's log-probabilities, or else the reason why it failed."""
+
+    name: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+    seconds: float = 0.0
+    held_out: NDArray[Any] | None = None
+    test: NDArray[Any] | None = None
+    reason: str = ""
+
+
+def checkpoint_path(folder: AnyFolder, trial: int | str) -> AnyFolder:
     return folder / f"{trial}.safetensors"

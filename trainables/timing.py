@@ -35,7 +35,7 @@ class _ShortenedPack(Pack):
 
 def seconds_per_step(job: Job, task: Task, threads: int) -> float:
     """Estimate the seconds that one trial takes per step, with validation spread over the steps."""
-    method = get_method(job.method)
+    method, task = get_method(job.method), task.holding_out(job.held_out)
     with borrowed_torch(threads):
         pack = start_pack(job, task, job.members, _ShortenedPack)
         assert isinstance(pack, _ShortenedPack)

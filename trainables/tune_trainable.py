@@ -9,7 +9,7 @@ from ray import tune
 
 from trainables.data.cache import UnwritableCache
 from trainables.garbage import gc_frozen_imports
-from trainables.jobs import Progress
+from trainables.jobs import Fitted, Progress
 from trainables.worker_context import WorkerContext
 
 
@@ -52,22 +52,22 @@ class PackTrainable(tune.Trainable):
         self._tasks = {encoder: Task(dataset, device) for encoder, dataset in datasets.items()}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        from trainables.worker import run_job
+        from trainables.worker import carry_out
 
         self._rest, self._reports = new_config.get("rest"), None
         self._report_every = new_config.get("report_every", 0.0)
         if "job" in new_config and "storage_error" not in self._notes:
             job = new_config["job"]
             task = self._tasks.get(None) or self._tasks[job.model["encoder"]]
-            self._reports = run_job(job, task, self._checkpoints, self._max_pack_sizes)
+            self._reports = carry_out(job, task, self._checkpoints, self._max_pack_sizes)
         return True
 
     def step(self) -> dict[str, Any]:
-        progress: list[Progress] = []
+        progress: list[Progress | Fitted] = []
         done = self._advance(progress)
         return {"progress": progress, "done": done, **self._notes}
 
-    def _advance(self, progress: list[Progress]) -> bool:
+    def _advance(self, progress: list[Progress | Fitted]) -> bool:
         if "storage_error" in self._notes:
             return True
         if self._rest:

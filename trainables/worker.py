@@ -5,7 +5,7 @@ import math
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,11 @@ import torch
 from trainables import checkpoints
 from trainables.cuda import GRAPHS
 from trainables.errors import TrainingFailed
-from trainables.jobs import Job, Progress, checkpoint_path
+from trainables.jobs import Fitted, Job, Progress, SimpleJob, checkpoint_path
 from trainables.methods import get_method
 from trainables.models import Factory, OnEncoder, parse_model
 from trainables.packs.pack import Pack
+from trainables.simple.job import run_simple_job
 from trainables.storage import StoragePath
 from trainables.tasks.task import Task
 
@@ -58,6 +59,18 @@ def start_pack(
     return pack
 
 
+def carry_out(
+    job: Job | SimpleJob,
+    task: Task,
+    folder: StoragePath | Path,
+    fitting: dict[str, int] | None = None,
+) -> Generator[Sequence[Progress | Fitted], None, None]:
+    if isinstance(job, SimpleJob):
+        yield [run_simple_job(job, task.dataset, StoragePath.of(folder))]
+    else:
+        yield from run_job(job, task, folder, fitting)
+
+
 def run_job(
     job: Job, task: Task, folder: StoragePath | Path, fitting: dict[str, int] | None = None
 ) -> Reports:
@@ -67,6 +80,7 @@ def run_job(
     ``fitting`` remembers, from job to job, how large a pack of each kind the memory holds.
     """
     fitting, kind = {} if fitting is None else fitting, _memory_key(job)
+    task = task.holding_out(job.held_out)
     waiting = [list(job.members)]
     while waiting:
         trials = waiting.pop()
@@ -178,11 +192,14 @@ class _Training:
 
     def _finish_epoch(self, pack: Pack, epoch: int, started: float) -> dict[int, str]:
         """Score the epoch, and return the reason for each trial that diverged in it."""
-        scores = self._task.score(pack, self._task.dataset.validation, self._job.metric)
-        points, faults = pack.take_records(), {}
+        points, faults, dataset = pack.take_records(), {}, self._task.dataset
+        if not dataset.refit:  # A run that learns from every label has none left to be scored on.
+            scores = self._task.score(pack, dataset.validation, self._job.metric)
+            for trial, (score, loss) in zip(pack.trials, scores, strict=True):
+                points[trial] |= {"validation": score.value, "validation_loss": loss}
         seconds = (time.monotonic() - started) / len(pack)
-        for trial, score, finite in zip(pack.trials, scores, pack.finite(), strict=True):
-            point = points[trial] | {"validation": score.value, "validation_loss": score.loss}
+        for trial, finite in zip(pack.trials, pack.finite(), strict=True):
+            point = points[trial]
             self.histories[trial].seconds += seconds
             bad = [name for name, value in point.items() if not math.isfinite(value)]
             if bad or not finite:
@@ -194,10 +211,10 @@ class _Training:
     def _report(
         self, pack: Pack, state: Any, since: int, faults: Mapping[int, str] | None = None
     ) -> list[Progress]:
-        faults = faults or {}
-        tests: list[Any] = [None] * len(pack)
+        faults, scores = faults or {}, {}
         if state == "done" and self._job.test:
-            tests = self._task.score(pack, self._task.dataset.test, self._job.metric)
+            for name, split in self._task.dataset.held_out().items():
+                scores[name] = self._task.score(pack, split, self._job.metric, probabilities=True)
         step_counts = pack.state["steps"].tolist()
         return [
             Progress(
@@ -207,9 +224,10 @@ class _Training:
                 steps,
                 self.histories[trial].seconds,
                 faults.get(trial, ""),
-                test=test,
+                "",
+                **{name: each[member][0] for name, each in scores.items()},
             )
-            for trial, steps, test in zip(pack.trials, step_counts, tests, strict=True)
+            for member, (trial, steps) in enumerate(zip(pack.trials, step_counts, strict=True))
         ]
 
     def _save(self, pack: Pack, done: bool) -> None:

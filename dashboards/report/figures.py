@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import accumulate, cycle
 from typing import Any
 
-from dashboards.report.tables import Axis, Row, Sweep
+from dashboards.report.tables import EXPORT, Axis, Row, Sweep
 from dashboards.text import number
 
 Figure = dict[str, Any]
@@ -53,8 +53,9 @@ def _title(text: str) -> dict[str, Any]:
     return {"title": {"text": text, "standoff": 8}}
 
 
-def _score_axis(title: str) -> dict[str, Any]:
-    return _title(title) | {"tickformat": ".1~%", "hoverformat": ".1%"}
+def _score_axis(title: str, sweep: Sweep) -> dict[str, Any]:
+    digits, unit = (3, "f") if sweep.summary["metric"] == "log_loss" else (1, "%")
+    return _title(title) | {"tickformat": f".{digits}~{unit}", "hoverformat": f".{digits}{unit}"}
 
 
 def _sample(rows: Sequence[Row], limit: int) -> list[Row]:
@@ -89,7 +90,7 @@ def progress(sweeps: Sequence[Sweep]) -> Figure | None:
                     }
                 )
     x = _title("seconds of training, summed over workers") | {"rangemode": "tozero"}
-    y = _score_axis(f"best validation {sweeps[0].metric}")
+    y = _score_axis(f"best validation {sweeps[0].metric}", sweeps[0])
     return _figure(traces, x, y, showlegend=True, colorway=_COLOURS) if traces else None
 
 
@@ -137,7 +138,7 @@ def slices(sweep: Sweep) -> list[Figure]:
         elif axis.log:
             x |= {"type": "log", "tickformat": ".2~g", "hoverformat": ".3~g"}
             x |= {"dtick": 1} if axis.high > 30 * axis.low else {"dtick": "D2"}
-        return _figure(traces, x, _score_axis(f"validation {sweep.metric}"), height=230)
+        return _figure(traces, x, _score_axis(f"validation {sweep.metric}", sweep), height=230)
 
     return [plot(axis) for axis in sweep.axes] if rows else []
 
@@ -162,7 +163,7 @@ def parallel(sweep: Sweep) -> Figure | None:
             {
                 "name": f"trial {trial.number}",
                 "y": [*(c and c[0].position(c[1]) for c in cells), score.position(trial.value)],
-                "text": [*(_text(c[1]) if c else "" for c in cells), f"{trial.value:.1%}"],
+                "text": [*(_text(c[1]) if c else "" for c in cells), sweep.score(trial.value)],
                 "hoverinfo": "name+text",
                 "mode": "lines",
                 "connectgaps": True,
@@ -171,7 +172,7 @@ def parallel(sweep: Sweep) -> Figure | None:
         )
     traces.sort(key=lambda trace: trace["line"]["width"])  # type: ignore[index]
     marks = [[(a.position(v), _text(v)) for v in a.options or (a.low, a.high)] for a in sweep.axes]
-    marks.append([(0, f"{score.low:.1%}"), (1, f"{score.high:.1%}")])
+    marks.append([(0, sweep.score(score.low)), (1, sweep.score(score.high))])
     style = {"showarrow": False, "bgcolor": "#fffc"}
     labels = [
         {"x": x, "y": y, "text": text, **style, "yshift": 20 * y - 10}
@@ -213,7 +214,7 @@ def curves(sweep: Sweep) -> list[Figure]:
         ]
         y = _title(_CURVE_TITLES.get(name) or _text(name))
         if name == "validation":
-            y = _score_axis(f"validation {sweep.metric}")
+            y = _score_axis(f"validation {sweep.metric}", sweep)
         figures.append(
             _figure(traces, _title("epoch"), y, showlegend=name == "validation", height=280)
         )
@@ -221,15 +222,15 @@ def curves(sweep: Sweep) -> list[Figure]:
 
 
 def intervals(sweeps: Sequence[Sweep]) -> Figure | None:
-    """Plot each tested winner's mean test score with its 95% interval."""
+    """Plot each tested contender's mean test score with its 95% interval."""
     rows = [
         (
             _text(method) + f" · {_text(sweep.summary['id'])}" * (len(sweeps) > 1),
             winner,
-            method == sweep.summary["method"],
+            method in (sweep.summary["method"], EXPORT),
         )
         for sweep in sweeps
-        for method, winner in sweep.winners.items()
+        for method, winner in sweep.contenders.items()
         if winner["test"] is not None
     ]
     traces = [
@@ -249,7 +250,9 @@ def intervals(sweeps: Sequence[Sweep]) -> Figure | None:
         }
         for place, (label, winner, is_own) in enumerate(rows)
     ]
-    x = _score_axis(f"test {sweeps[0].metric}, with its 95% interval") | {"rangemode": "tozero"}
+    x = _score_axis(f"test {sweeps[0].metric}, with its 95% interval", sweeps[0]) | {
+        "rangemode": "tozero"
+    }
     y = {"tickvals": [-place for place in range(len(rows))], "range": [0.4 - len(rows), 0.6]}
     y["ticktext"] = [f"{label} " for label, *_ in rows]
-    return _figure(traces, x, y, height=80 + 45 * len(rows)) if rows else None
+    return _figure(traces, x, y, height=80 + 36 * len(rows)) if rows else None

@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from dashboards.report import figures
 from dashboards.report.tables import Sweep
-from dashboards.text import describe_counts, duration, number
+from dashboards.text import describe_counts, describe_export, describe_metrics, duration, number
 
 
 def render(sweeps: Sequence[Sweep]) -> str:
@@ -23,7 +23,7 @@ def render(sweeps: Sequence[Sweep]) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"number": number, "duration": duration, "counts": describe_counts}
-    templates.filters["percent"] = lambda fraction: "" if fraction is None else f"{fraction:.1%}"
+    templates.filters |= {"export": describe_export, "metrics": describe_metrics}
     # Find the file that plotly.offline.get_plotlyjs reads, without importing all of Plotly.
     library = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
     values: dict[str, Any] = {"sweeps": sweeps, "library": Path(str(library)).read_text("utf-8")}

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dashboards.text import metric_name
+from dashboards.text import metric_name, score_text
+
+EXPORT = "the export"
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,14 @@ class Sweep:
         """Return each method's winner, with the sweep's own method first."""
         own = {self.summary["method"]: self.summary["best"]} if self.summary["best"] else {}
         return own | self.summary["baselines"]
+
+    @property
+    def contenders(self) -> dict[str, Mapping[str, Any]]:
+        export = {EXPORT: self.summary["export"]} if self.summary["export"] else {}
+        return export | self.winners | self.summary["simple_models"]
+
+    def score(self, value: float | None) -> str:
+        return score_text(value, self.summary["metric"])
 
     def searches(self, method: str) -> list[Row]:
         return [t for t in self.trials if (t.method, t.role) == (method, "search")]

@@ -95,9 +95,11 @@ def _run_command(request: dict[str, Any], answer: Path, view: View) -> None:
             if (folder.path / name).exists():
                 shutil.copy(folder.path / name, answer)
     elif action == "export":
-        from sweeps.exports.trial import export_trial
+        from sweeps.exports.chosen import export_chosen
 
-        export_trial(folder, answer, request["trial"], request["register"], view)
+        export_chosen(
+            folder, answer, request["trial"], request["method"], request["register"], view
+        )
     else:
         from sweeps.execution.deletion import delete_sweep
 

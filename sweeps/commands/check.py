@@ -22,6 +22,8 @@ _START_SECONDS = 8.0
 """Starting and stopping Ray and its workers takes roughly this long."""
 _LOAD_SECONDS = 4.0
 """A worker takes roughly this long to load an encoder."""
+_SIMPLE_SECONDS = 1.5
+"""Tuning a simple model on a few hundred labels takes roughly this long."""
 
 
 class Plan(BaseModel):
@@ -29,7 +31,10 @@ class Plan(BaseModel):
     method: str
     trials: dict[str, int]
     """This is the number of trials for each method, including the baselines."""
+    simple_models: list[str]
     splits: dict[str, int]
+    refit: bool
+    """If this is true, the labelled rows include the validation rows."""
     content: str
     classes: list[str]
     reading: Reading
@@ -66,7 +71,9 @@ def _plan(prepared: Prepared) -> Plan:
         name=filled.name,
         method=filled.method,
         trials=prepared.budgets,
+        simple_models=filled.search.simple_models or [],
         splits=dataset.sizes(),
+        refit=dataset.refit,
         content=dataset.describe(),
         classes=list(dataset.classes),
         reading=dataset.reading,
@@ -95,7 +102,7 @@ def _training_seconds(prepared: Prepared, allocation: Allocation) -> float:
 
     spec = prepared.spec
     device = torch.device("cuda" if allocation.gpus else "cpu")
-    seconds = 0.0
+    seconds = _SIMPLE_SECONDS * len(spec.search.simple_models or ())
     with tempfile.NamedTemporaryFile() as journal:
         record = Record(Path(journal.name))
         for method, space in prepared.spaces.items():

@@ -1,4 +1,4 @@
-"""``semisweep export`` fetches a trial's config and trained model."""
+"""``semisweep export`` fetches a trained model with its config."""
 
 import os
 import shutil
@@ -18,11 +18,17 @@ def export(
     *,
     out: str | os.PathLike[str] | None = None,
     trial: int | None = None,
+    method: str | None = None,
     register: str | None = None,
     address: str | None = None,
     quiet: bool = True,
 ) -> Path | None:
-    """Export the winner or a given ``trial`` to ``out``, to MLflow's model registry, or to both."""
+    """Export the best model to ``out``, to MLflow's model registry, or to both.
+
+    ``method`` exports the winner of one method or simple model instead, and ``trial`` any trial.
+    """
+    if trial is not None and method:
+        raise InputError("--method: can't be given with --trial, which has a method of its own.")
     if not out and not register:
         raise InputError("--out: is required, unless --register is given.")
     target = Path(out).expanduser().absolute() if out else None
@@ -31,12 +37,12 @@ def export(
     found, view = find_sweep(sweep, address), View() if quiet else PlainView()
     with ExitStack() as stack:
         if isinstance(found, Folder):
-            from sweeps.exports.trial import export_trial
+            from sweeps.exports.chosen import export_chosen
 
             files = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            export_trial(found, files, trial, register, view)
+            export_chosen(found, files, trial, method, register, view)
         else:
-            request = {"action": "export", "trial": trial, "register": register}
+            request = {"action": "export", "trial": trial, "method": method, "register": register}
             files = stack.enter_context(found.run_command(request, view))
         if target:
             target.mkdir(parents=True, exist_ok=True)

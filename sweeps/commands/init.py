@@ -3,7 +3,7 @@
 import os
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -13,36 +13,45 @@ from sweeps.spec.loading import load_spec, to_yaml
 from sweeps.spec.preparing import prepare
 from trainables.data.load import Outline, read_outline
 
+Location = str | os.PathLike[str]
 _GROUP_NAME = re.compile(r"(speaker|patient|subject|participant|client|user|customer).?(id)?", re.I)
 _IMBALANCE_RATIO = 3
+_PLENTY = 2000
+"""A file with this many labels and no unlabelled row is taken to be one for trying a method on."""
 _TRIALS = {"table": 64, "features": 32, "image": 16, "audio": 16, "finetuned": 8}
 
 
 def init(
-    data: str | os.PathLike[str],
+    data: Location,
     *,
     target: str | None = None,
+    unlabeled: Location | Sequence[Location] = (),
     overrides: Mapping[str, Any] | None = None,
 ) -> str:
     """Return the text of a spec that runs unedited. ``overrides`` maps dotted keys to values."""
-    given = load_spec({"method": "bl-just", "data": {"source": data, "target": target}}, overrides)
+    asked: dict[str, Any] = {"method": "bl-just", "data": {"source": data, "target": target}}
+    asked["data"]["unlabeled"] = unlabeled
+    given = load_spec(asked, overrides)
     outline = read_outline(given.data)
     splits = outline.splits
     fitted: dict[str, Any] = {
         "name": PurePosixPath(given.data.source).name.partition(".")[0][:200] or "sweep",
         "data.target": outline.rows.target,
-        "search.metric": "balanced_error" if _is_imbalanced(outline) else "auto",
     }
-    hides_labels = not len(splits.unlabeled)
+    least, has_pool = len(outline.classes.names) if outline.classes else 1, len(splits.unlabeled)
+    few = max(least, min(len(splits.labeled) // 4, max(100, 20 * least)))
+    hides_labels = not has_pool and (outline.strata >= 0).sum() >= _PLENTY
     if hides_labels:
-        least = len(outline.classes.names) if outline.classes else 1
-        fitted["data.labeled"] = max(least, min(len(splits.labeled) // 4, max(100, 20 * least)))
-    asked = {"method": "bl-just", "data": {"source": data}}
+        fitted["data.labeled"] = few
+    elif not has_pool:
+        fitted["method"] = "supervised"
     fitted |= overrides or {}
     prepared = prepare(load_spec(asked, fitted), quiet=False, download=False)
     spec, dataset = prepared.spec, prepared.dataset
     space = prepared.spaces[spec.method]
     stated = spec.data.model_dump(mode="json", exclude_defaults=True) | {"test": spec.data.test}
+    if given.data.refit is None:  # It follows `labeled` and `validation`, which may be edited.
+        del stated["refit"]
     own = {key.split(".")[1] for key in overrides or {} if key.startswith("params.")}
     ranges = {name: space.plain_entry(name) for name in space.searched}
 
@@ -51,6 +60,12 @@ def init(
             yield from _comment(note)
         yield from _comment("Save this, then: semisweep check FILE, and semisweep run FILE")
         yield _entry("name", spec.name)
+        if not len(dataset.unlabeled):
+            yield from _comment(
+                "Every row has a label, so this finds the best model of those alone. For "
+                "semi-supervised learning, run init again with --unlabeled PATH or, to try it by "
+                f"hiding labels, with --set data.labeled={few}."
+            )
         yield _entry("method", spec.method)
         yield "data:"
         for key, value in stated.items():
@@ -61,7 +76,12 @@ def init(
                     "  ",
                 )
             elif key == "validation":
-                yield from _comment("Held out: a count, a fraction or a path.", "  ")
+                then = " The export learns from these too." * dataset.refit
+                yield from _comment(
+                    f"These rank trials: a count, a fraction or a path.{then}", "  "
+                )
+            elif key == "test" and dataset.refit:
+                yield from _comment("With 0, every label trains, and scores are out-of-fold.", "  ")
             yield _entry(key, value, "  ")
         for column in [] if spec.data.group else _group_columns(outline)[:1]:
             yield from _comment("To score only on ones that training has never met:", "  ")
@@ -79,12 +99,14 @@ def init(
         )
         yield _entry("params", ranges | {k: v for k, v in spec.params.items() if k in own})
         yield "search:"
-        if spec.search.metric == "balanced_error":
+        if spec.search.metric == "error" and _is_imbalanced(outline):
             yield from _comment(
-                "Classes count equally, because some are far rarer than others.", "  "
+                "Some classes are far rarer than others. To find more of those, at the price of "
+                "more errors in all, set metric to f1 or balanced_error.",
+                "  ",
             )
         stated_keys = {key.split(".")[1] for key in overrides or {} if key.startswith("search.")}
-        search = spec.plain()["search"] | {"baselines": list(spec.search.baselines)}
+        search = spec.plain()["search"] | {"baselines": list(given.search.baselines)}
         search["trials"] = fitted.get("search.trials", _TRIALS[dataset.profile])
         for key, value in search.items():
             if key in {"trials", "metric", "baselines"} | stated_keys:

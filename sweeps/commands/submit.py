@@ -22,7 +22,6 @@ def submit(
 ) -> str:
     """Hand a sweep to a Ray cluster, and return its id once the cluster has checked it."""
     given = load_spec(spec, overrides)
-    given.require_validation()
     if not (address := address or default_address()):
         raise InputError(
             "--address: is required, such as http://127.0.0.1:8265, or RAY_API_SERVER_ADDRESS."

@@ -10,8 +10,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from dashboards.live import View, open_view
+from dashboards.text import score_text
+from sweeps.exports.config import fixed_config
 from sweeps.exports.training import train_config
-from sweeps.exports.writer import FILES, fixed_config, write_export
+from sweeps.exports.writer import FILES, write_export
 from sweeps.spec.encoders import encoder_use
 from sweeps.spec.loading import SpecSource, load_spec
 from sweeps.spec.preparing import Prepared, open_cache, pinned
@@ -20,18 +22,21 @@ from sweeps.spec.space import Space
 from sweeps.store.folder import Folder, is_occupied, write_text
 from trainables.data.load import load_dataset
 from trainables.errors import InputError
+from trainables.methods import get_method
 from trainables.plugins import extend_import_path
+from trainables.scoring.blend import Blend
+from trainables.simple import SIMPLE_MODELS
 
 _UNFINISHED = ".training"
 _NO_SEARCH = {"search.baselines": (), "search.sampler": "tpe", "search.warm_start": None}
 
 
 class Trained(BaseModel):
-    """Holds the contents of ``scores.json``. After a refit there is no validation score."""
+    """Holds the contents of ``scores.json``. Rows that it learned from give no score."""
 
     metric: str
     validation: float | None
-    test: float
+    test: float | None
     seconds: float
     folder: Path
 
@@ -51,6 +56,10 @@ def train(
     overrides = {**(overrides or {}), **({"data.refit": True} if refit else {})}
     view = open_view(quiet)
     given = _load(config, overrides, view)
+    if given.data.refit is None:
+        given = given.model_copy(update={"data": given.data.model_copy(update={"refit": False})})
+    if given.blend:
+        _check_blend(given, given.blend, overrides, view)
     with pinned(given, quiet) as prepared:
         if ranges := Space(given.method, prepared.spec.model, given.params).searched:
             raise InputError(
@@ -64,10 +73,23 @@ def train(
         return _train(prepared, out, view)
 
 
+def _check_blend(spec: Spec, blend: Blend, overrides: Mapping[str, Any], view: View) -> None:
+    for name, member in blend.members.items():
+        settings = SIMPLE_MODELS.get(name) or get_method(name).params
+        settings.parse(member.params or {}, f"blend.members.{name}.params")
+    changed = [key for key in overrides if key.partition(".")[0] in ("params", "model")]
+    others = [name for name in blend.members if name != spec.method]
+    if changed and others:
+        view.warn(
+            f"{changed[0]} is a setting of {spec.method}, and doesn't reach this export's "
+            f"{', '.join(others)}. `semisweep export --method {spec.method}` gives that alone."
+        )
+
+
 def _train(prepared: Prepared, out: str | os.PathLike[str], view: View) -> Trained:
     spec, folder = prepared.spec, Folder(Path(out).expanduser().absolute())
     values = prepared.spaces[spec.method].nearest({})
-    fixed = fixed_config(prepared, spec.method, values, spec.seed)
+    fixed = fixed_config(prepared, spec.method, values, spec.seed, spec.blend)
     scratch = folder.path / _UNFINISHED
     _claim(folder.path, fixed)
     with Folder(scratch).locked():
@@ -75,20 +97,19 @@ def _train(prepared: Prepared, out: str | os.PathLike[str], view: View) -> Train
             view.say(line)
         for warning in prepared.dataset.warnings:
             view.warn(warning)
-        last, weights = train_config(prepared, fixed, scratch, view, test=True)
-        assert last.test is not None
+        training = train_config(prepared, fixed, scratch, view, scored=True)
         trained = Trained(
             metric=spec.search.metric,
-            validation=None if spec.data.refit else last.curve[max(last.curve)]["validation"],
-            test=last.test.value,
-            seconds=round(last.seconds, 2),
+            validation=training.scores.get("validation"),
+            test=training.scores.get("test"),
+            seconds=round(training.seconds, 2),
             folder=folder.path,
         )
-        write_export(folder.path, prepared, fixed, weights)
+        write_export(folder.path, prepared, fixed, training.weights)
         write_text(folder.path / "scores.json", trained.model_dump_json(indent=2) + "\n")
     shutil.rmtree(scratch)
-    scores = [f"validation {trained.validation:.1%}"] if trained.validation is not None else []
-    view.say(f"Trained: {', '.join([*scores, f'test {trained.test:.1%}'])}\nExport:  {folder.path}")
+    scores = [f"{n} {score_text(v, trained.metric)}" for n, v in training.scores.items()]
+    view.say(f"Trained: {', '.join(scores) or 'on every label'}\nExport:  {folder.path}")
     return trained
 
 
@@ -96,6 +117,8 @@ def _load(config: SpecSource, overrides: dict[str, Any], view: View) -> Spec:
     if not isinstance(config, Mapping):
         found = (Path(config).expanduser() / name for name in ("config.yaml", "best/config.yaml"))
         config = next((path for path in found if path.is_file()), config)
+    if "method" in overrides:  # A blend's weights are those of its own members.
+        overrides = {"blend": None} | overrides
     spec = load_spec(config, overrides | _NO_SEARCH, resuming=True)
     if (
         not isinstance(config, Mapping)

@@ -12,7 +12,7 @@ from dashboards.text import describe_budgets, describe_outcome
 from sweeps.environment import cache_folder, in_ray_job
 from sweeps.execution.embedded_ray import ray_session
 from sweeps.execution.progress import ProgressMeter
-from sweeps.exports.writer import write_best
+from sweeps.exports.contenders import write_best
 from sweeps.interrupts import Interrupts
 from sweeps.results.report import write_report
 from sweeps.results.summarise import write_summary
@@ -72,7 +72,8 @@ class Driver:
         spec, dataset, record = self._spec, self._prepared.dataset, self._record
         with self._interrupts, self._view:
             self._view.reached("started")
-            self._view.say(f"Sweep {spec.id}: {describe_budgets(self._prepared.budgets)}")
+            budgets = describe_budgets(self._prepared.budgets, spec.search.simple_models or ())
+            self._view.say(f"Sweep {spec.id}: {budgets}")
             for line in self._prepared.describe_data():
                 self._view.say(line)
             for warning in dataset.warnings:

@@ -31,9 +31,10 @@ class ProgressMeter:
             if spec.search.time_limit:
                 until_limit = spec.search.time_limit + self._scheduler.time_budget.started - now
                 seconds_left = max(min(seconds_left, until_limit), 1)
-        reruns = [trial for trial in trials if trial.role == "confirm"]
+        reruns = [trial for trial in trials if trial.role != "search"]
         searched = searches[spec.method].space.searched
         return Snapshot(
+            metric=spec.search.metric,
             total=sum(search.budget for search in searches.values()),
             counts=count_states(trial for trial in trials if trial.role == "search"),
             confirmed=(sum(trial.state != "running" for trial in reruns), len(reruns)),

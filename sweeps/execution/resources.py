@@ -54,7 +54,8 @@ def allocate(prepared: Prepared, nodes: Sequence[Node], shared: bool = False) ->
     spec, nodes = prepared.spec, [node for node in nodes if node.cpus]
     asked, trials = spec.resources, prepared.budgets[spec.method]
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
-    reruns = spec.search.confirm.seeds if spec.search.confirm else 1
+    confirm = spec.search.confirm
+    reruns = max(confirm.seeds, confirm.folds or 0) if confirm else 1
     gpus_each = min(gpus, 1) if asked.gpus_per_worker == "auto" else asked.gpus_per_worker
     rooms = [(node, room) for node in nodes if (room := _room(node, 1, gpus_each))]
     room = sum(room for _, room in rooms)

@@ -37,7 +37,6 @@ def start_sweep(
 ) -> Summary:
     """Start a new sweep. A submitted one brings its ``bundle``, and perhaps warm ``starts``."""
     folder.require_vacant()
-    given.require_validation()
     if not given.storage and default_storage():
         given = load_spec(given.as_given(), {"storage": default_storage()})
     if given.storage:
@@ -135,14 +134,17 @@ def _identity(prepared: Prepared) -> dict[str, Any]:
     if init := spec["model"]["init"]:
         identity["model.init's content"] = open_cache().content_key([require_file(init)])[:16]
     identity |= {f"revisions.{name}": revision for name, revision in spec["revisions"].items()}
-    for key in ("metric", "early_stopping", "confirm"):
+    for key in ("metric", "early_stopping"):
         identity[f"search.{key}"] = spec["search"][key]
+    confirm = prepared.spec.search.confirm
+    identity["search.confirm"] = confirm.model_dump(exclude_none=True) if confirm else False
     for name, params in spec["baseline_spaces"].items():
         identity |= {f"search.baselines.{name}.{key}": entry for key, entry in params.items()}
     identity |= {f"{name} rows": size for name, size in prepared.dataset.sizes().items()}
     for section in ("model", "params"):
         identity |= {f"{section}.{key}": value for key, value in spec[section].items()}
-    return identity
+    # Sweeps of formats 1 and 2 trained without a forest, and have no such parameter.
+    return {k: v for k, v in identity.items() if not (k.endswith(".forest_weight") and v == 0)}
 
 
 def _require_same(before: Mapping[str, Any] | None, now: Mapping[str, Any], folder: Folder) -> None:

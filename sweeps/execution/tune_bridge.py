@@ -24,7 +24,7 @@ from dashboards.live import View
 from sweeps.environment import environment
 from sweeps.execution.capacity import Capacity
 from sweeps.search.scheduler import Scheduler
-from trainables.jobs import Job
+from trainables.jobs import Job, SimpleJob
 from trainables.tune_trainable import PackTrainable
 from trainables.worker_context import WorkerContext
 
@@ -57,7 +57,7 @@ class _JobSearcher(Searcher):
     ) -> None:
         super().__init__()
         self._scheduler, self._capacity, self._tick, self._view = scheduler, capacity, tick, view
-        self._jobs: dict[str, Job] = {}
+        self._jobs: dict[str, Job | SimpleJob] = {}
         self._tune_trials: dict[str, Trial] = {}
         self._idle: set[str] = set()
         """These Tune trials only keep a worker warm, since a new one takes seconds to start."""
@@ -157,7 +157,7 @@ class _JobSearcher(Searcher):
             return Searcher.FINISHED
         return {"retire": True} if self._has_spare else None
 
-    def _end(self, trial_id: str) -> Job:
+    def _end(self, trial_id: str) -> Job | SimpleJob:
         self._idle_since = None
         del self._tune_trials[trial_id]
         return self._jobs.pop(trial_id)

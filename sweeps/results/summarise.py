@@ -3,32 +3,28 @@
 from statistics import fmean
 from typing import Any
 
-from sweeps.results.intervals import mean_interval
-from sweeps.results.summary import Summary, Winner
-from sweeps.results.verdict import compare, edges, verdict
+from sweeps.results.outcome import Outcome, Result
+from sweeps.results.summary import Export, SimpleModel, Summary, Winner
+from sweeps.results.verdict import edges, verdict
 from sweeps.spec.preparing import Prepared
 from sweeps.spec.space import Space
 from sweeps.store.folder import Folder, write_text
 from sweeps.store.ranking import Finalist, find_winner, leaders
 from sweeps.store.record import Record, count_states
-from sweeps.store.scores import TestScore
 
 
 def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
     spec, sizes = prepared.spec, prepared.dataset.sizes()
     assert spec.id is not None
     best_of = {name: best for name in prepared.spaces if (best := find_winner(record.trials, name))}
-    tests = {name: record.test_scores(best.runs) for name, best in best_of.items()}
+    outcome = Outcome.of(record)
+    results = {n: outcome.result_of(best) if outcome else None for n, best in best_of.items()}
     winners = {
-        name: _winner(record, prepared.spaces[name], best, tests[name])
+        name: _winner(record, prepared.spaces[name], best, results[name])
         for name, best in best_of.items()
     }
-    own = tests.pop(spec.method, [])
-    comparisons = {
-        name: compare(own, theirs, winners[name].failed_seeds + winners[spec.method].failed_seeds)
-        for name, theirs in tests.items()
-        if own and theirs
-    }
+    current = outcome if all(results.values()) else None
+    training = sizes["labeled"] - sizes["validation"] * prepared.dataset.refit
     summary = Summary(
         format_version=spec.format_version,
         id=spec.id,
@@ -41,9 +37,16 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
         trials=_counts(record, spec.method),
         best=winners.pop(spec.method, None),
         baselines=winners,
-        comparisons=comparisons,
+        simple_models={
+            name: SimpleModel(params=params, **_scores(outcome.results[name]))
+            for name, params in (outcome.simple_params if outcome else {}).items()
+            if outcome and name in outcome.results
+        },
+        export=outcome and _export(outcome, sizes["labeled"]),
+        comparisons=current.comparisons if current else {},
+        unlabeled_gain=current and current.gain,
         labels={
-            "training": sizes["labeled"],
+            "training": training,
             "validation": sizes["validation"],
             "test": sizes["test"],
         },
@@ -53,8 +56,9 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
         storage=spec.storage,
         folder=folder.path,
     )
-    uses_unlabeled = prepared.spaces[spec.method].method.uses_unlabeled
-    return summary.model_copy(update={"verdict": verdict(summary, uses_unlabeled)})
+    if summary.status != "finished" or current is None:
+        return summary
+    return summary.model_copy(update={"verdict": verdict(summary, current, prepared)})
 
 
 def _counts(record: Record, method: str) -> dict[str, int]:
@@ -62,20 +66,37 @@ def _counts(record: Record, method: str) -> dict[str, int]:
     return count_states(t for t in trials if t.method == method and t.role == "search")
 
 
-def _winner(record: Record, space: Space, best: Finalist, tests: list[TestScore]) -> Winner:
-    scores: dict[str, Any] = {}
-    if tests:
-        scores = {"test": fmean(test.value for test in tests), "test_exported": tests[0].value}
-        scores["test_interval"] = mean_interval(tests)
+def _export(outcome: Outcome, labels: int) -> Export:
+    result = outcome.results[outcome.best]
+    return Export(
+        name=outcome.best,
+        members=result.blend.shares() if result.blend else {outcome.best: 1.0},
+        labels=labels,
+        test=result.tests[0] if result.tests else None,
+        test_interval=result.exported_interval,
+        scored_on=outcome.scored_on,
+        learned=outcome.learned,
+        **result.model_dump(include={"validation", "validation_interval", "metrics"}),
+    )
+
+
+def _scores(result: Result) -> dict[str, Any]:
+    test = fmean(result.tests) if result.tests else None
+    return {"validation": result.validation, "test": test, "test_interval": result.test_interval}
+
+
+def _winner(record: Record, space: Space, best: Finalist, result: Result | None) -> Winner:
+    scores = _scores(result) if result else {"validation": best.validation}
     trials = record.trials.values()
     leader = leaders(trials, best.trial.method)[0]
     confirmed = any(t.role == "confirm" and t.parent == leader.number for t in trials)
     return Winner(
         trial=best.trial.number,
         params=best.trial.params,
-        validation=best.validation,
-        exported_trial=best.runs[0].number,
-        seeds=[run.seed for run in best.runs],
+        test_exported=result.tests[0] if result and result.tests else None,
+        exported_trial=best.tested[0].number,
+        seeds=[run.seed for run in best.tested],
+        confirmations=len(best.runs) * (best.runs[0] is not best.trial),
         failed_seeds=best.failed_seeds,
         unconfirmed_leader=None if leader == best.trial or confirmed else leader.number,
         edges=edges(space, best.trial.params),

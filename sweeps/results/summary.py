@@ -8,12 +8,13 @@ from pydantic import BaseModel
 from trainables.errors import TrainingFailed
 
 Status = Literal["running", "finished", "stopped", "failed"]
+ScoredOn = Literal["test", "out-of-fold", "validation"]
 
 
 class Winner(BaseModel, frozen=True):
-    """Describes a method's best trial. Scores are error rates, and test scores come at the end.
+    """Describes a method's best trial. Lower scores are better, and test scores come at the end.
 
-    After confirmation, ``validation`` and ``test`` are means over the fresh seeds.
+    ``test`` is a mean over fresh seeds. So is ``validation``, unless it is out-of-fold.
     """
 
     trial: int
@@ -23,8 +24,10 @@ class Winner(BaseModel, frozen=True):
     test_interval: tuple[float, float] | None = None
     test_exported: float | None = None
     exported_trial: int
-    """This run's weights are exported. It is the first confirmation run, or else the trial."""
+    """This run's weights are exported. It is the first of those that were tested."""
     seeds: list[int]
+    confirmations: int | None = None
+    """This many runs on folds or fresh seeds confirmed it."""
     failed_seeds: int
     """It failed on this many fresh seeds, which its means therefore leave out."""
     unconfirmed_leader: int | None
@@ -35,12 +38,50 @@ class Winner(BaseModel, frozen=True):
 
 
 class Comparison(BaseModel, frozen=True):
-    """Compares test errors. ``gain`` is a baseline's error minus that of the sweep's method."""
+    """Compares two scores. ``gain`` is a rival's score minus that of the sweep's method."""
 
     gain: float
     interval: tuple[float, float]
     seeds: int
     outcome: Literal["better", "worse", "unclear"]
+    doubt: Literal["interval", "one seed", "failed seeds", "no test"] | None = None
+    """This is the reason why the outcome is unclear."""
+
+
+class Gain(Comparison, frozen=True):
+    """Compares the strongest contender that used unlabelled data with the strongest that didn't."""
+
+    contender: str
+    rival: str
+    score: float
+    rival_score: float
+
+
+class SimpleModel(BaseModel, frozen=True):
+    params: dict[str, Any]
+    validation: float
+    test: float | None
+    test_interval: tuple[float, float] | None
+
+
+class Export(BaseModel, frozen=True):
+    """Describes the model in ``best/``, which is the best of all that the sweep tried."""
+
+    name: str
+    """This is a method, a simple model, or ``blend``."""
+    members: dict[str, float]
+    """Each member has this share of the weight."""
+    labels: int
+    """It learned from this many labels."""
+    validation: float
+    validation_interval: tuple[float, float]
+    test: float | None
+    test_interval: tuple[float, float] | None
+    scored_on: ScoredOn
+    """This says where ``metrics`` and the verdict come from."""
+    metrics: dict[str, float]
+    """These are as they are usually given, so a higher ``f1`` or ``auc`` is better."""
+    learned: bool
 
 
 class Summary(BaseModel, frozen=True):
@@ -56,7 +97,10 @@ class Summary(BaseModel, frozen=True):
     """This counts the search trials of the sweep's own method, by state."""
     best: Winner | None
     baselines: dict[str, Winner]
+    simple_models: dict[str, SimpleModel] = {}
+    export: Export | None = None
     comparisons: dict[str, Comparison]
+    unlabeled_gain: Gain | None = None
     labels: dict[str, int]
     verdict: str | None
     mlflow_run_id: str | None

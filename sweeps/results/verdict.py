@@ -1,30 +1,26 @@
-"""Says in plain words whether the unlabelled data helped."""
+"""Says in plain words whether the unlabelled data helped, why, and what to do next."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dashboards.text import metric_name
-from sweeps.results.intervals import LEVEL, gap_interval
+from dashboards.text import describe_export, metric_name, score_text
+from sweeps.results.intervals import LEVEL
+from sweeps.results.outcome import BLEND, LABELS_ONLY_BLEND, Outcome
 from sweeps.results.summary import Comparison, Summary
 from sweeps.spec.domains import Range
+from sweeps.spec.preparing import Prepared
 from sweeps.spec.space import Space
-from sweeps.store.scores import TestScore
+from trainables.errors import shown
 
 _EDGE_FRACTION = 0.03
 _FEW_TRIALS = 8
-
-
-def compare(
-    method: Sequence[TestScore], baseline: Sequence[TestScore], failed_seeds: int = 0
-) -> Comparison:
-    """Compare test errors. One run, or only the runs that didn't fail, can't show a difference."""
-    low, high = gap_interval(method, baseline)
-    gain = fmean(run.value for run in baseline) - fmean(run.value for run in method)
-    seeds = min(len(method), len(baseline))
-    is_unclear = seeds < 2 or failed_seeds or low <= 0 <= high
-    outcome = "unclear" if is_unclear else "better" if low > 0 else "worse"
-    return Comparison(gain=gain, interval=(low, high), seeds=seeds, outcome=outcome)
+_NAMES = {BLEND: "the blend", LABELS_ONLY_BLEND: "the best blend that used none"}
+_DOUBTS = {
+    "interval": "That interval includes zero.",
+    "one seed": "That interval leaves out the luck of training, because it rests on one seed.",
+    "failed seeds": "That interval leaves out the runs that failed, so it may flatter.",
+    "no test": "Those rows also chose the winners, so both scores are too good.",
+}
 
 
 def edges(space: Space, values: Mapping[str, Any]) -> dict[str, str]:
@@ -38,47 +34,92 @@ def edges(space: Space, values: Mapping[str, Any]) -> dict[str, str]:
     return found
 
 
-def verdict(summary: Summary, uses_unlabeled: bool) -> str | None:
-    if summary.status != "finished":
-        return None
-    return " ".join(_sentences(summary, uses_unlabeled))
+def verdict(summary: Summary, outcome: Outcome, prepared: Prepared) -> str:
+    if not outcome.learned:
+        return _nothing_learned(summary, outcome, prepared.dataset.transcribe)
+    uses_unlabeled = prepared.spaces[summary.method].method.uses_unlabeled
+    sentences = [*_finding(summary, outcome, uses_unlabeled), *_caveats(summary, outcome)]
+    return " ".join([*sentences, f"Next, {_next_step(summary, outcome, prepared)}."])
 
 
-def _sentences(summary: Summary, uses_unlabeled: bool) -> Iterator[str]:
-    assert summary.best is not None
-    metric, best = metric_name(summary.metric), summary.best
-    if uses_unlabeled and "supervised" not in summary.comparisons:
-        yield "With no supervised baseline, this can't tell whether the unlabelled data helped."
-    for name in sorted(summary.comparisons, key=lambda name: name != "supervised"):
-        gap, other = summary.comparisons[name], summary.baselines[name]
-        if name == "supervised":
-            yield {
-                "better": "The unlabelled data helped.",
-                "worse": "The unlabelled data hurt.",
-                "unclear": "The data can't tell whether the unlabelled data helped.",
-            }[gap.outcome]
-        sign = 1 if gap.gain >= 0 else -1
-        low, high = sorted(100 * sign * end for end in gap.interval)
-        cut = ""
-        if gap.outcome == "better" and other.test:
-            cut = f", a cut of {gap.gain / other.test:.0%}"
+def _nothing_learned(summary: Summary, outcome: Outcome, transcribe: bool) -> str:
+    assert summary.export is not None
+    score = summary.export.validation if summary.export.test is None else summary.export.test
+    like = "saying nothing" if transcribe else "guessing, as far as these labels can show"
+    longer = "raise params.epochs or label more" if transcribe else "label more"
+    return (
+        f"Nothing was learned. The best model's {outcome.scored_on} {metric_name(summary.metric)} "
+        f"is {score_text(score, summary.metric)}, and it does no better than {like}. So its "
+        "settings mean nothing, and the export is of no use. Next, see with `semisweep check` that "
+        f"the target and the inputs are read as you meant, then {longer}."
+    )
+
+
+def _finding(summary: Summary, outcome: Outcome, uses_unlabeled: bool) -> Iterator[str]:
+    metric, own = summary.metric, outcome.comparisons.get("supervised")
+    if (gain := outcome.gain) is None:
         yield (
-            f"Test {metric} is {best.test:.1%} with {summary.method} and {other.test:.1%} with "
-            f"{name}: {100 * sign * gap.gain:.1f} points {'lower' if sign > 0 else 'higher'} "
-            f"({LEVEL:.0%} interval {low:.1f} to {high:.1f}){cut}."
+            "With no supervised baseline, this can't tell whether the unlabelled data helped."
+            if uses_unlabeled
+            else "No unlabelled data was used."
         )
-    if any(gap.seeds < 2 for gap in summary.comparisons.values()):
-        yield "That rests on a single seed, and leaves out the luck of training."
-    winners = {summary.method: best, **summary.baselines}
+    else:
+        # Losing to another kind of model is no sign that the unlabelled data did harm.
+        did_harm = gain.rival == "supervised" or (own and own.outcome == "worse")
+        yield {
+            "better": "The unlabelled data helped.",
+            "worse": f"The unlabelled data {'hurt' if did_harm else 'did not help'}.",
+            "unclear": "The data can't tell whether the unlabelled data helped.",
+        }[gain.outcome]
+        ours, rival = (_NAMES.get(name, name) for name in (gain.contender, gain.rival))
+        cut = f", a cut of {gain.gain / gain.rival_score:.0%}" if gain.outcome == "better" else ""
+        mean = f", over {gain.seeds} seeds," * (gain.seeds > 1 and outcome.scored_on == "test")
+        yield (
+            f"{outcome.scored_on.capitalize()} {metric_name(metric)}{mean} is "
+            f"{score_text(gain.score, metric)} with {ours} and "
+            f"{score_text(gain.rival_score, metric)} with {rival}: {_gap(gain, metric)}{cut}."
+        )
+        if gain.doubt:
+            yield _DOUBTS[gain.doubt]
+    for name, gap in outcome.comparisons.items():
+        is_said = gain and (gain.contender, gain.rival) == (summary.method, name)
+        if name in summary.baselines and not is_said:
+            yield f"On its own, {summary.method} against {name} is {_gap(gap, metric)}."
+    assert summary.export is not None
+    yield f"The export is {describe_export(summary.export.model_dump())}."
+
+
+def _gap(gap: Comparison, metric: str) -> str:
+    sign = 1 if gap.gain >= 0 else -1
+    low, high = sorted(sign * end for end in gap.interval)
+    scale, digits, unit = (1, 3, "") if metric == "log_loss" else (100, 1, " points")
+    size, start, end = (f"{scale * value:.{digits}f}" for value in (sign * gap.gain, low, high))
+    return (
+        f"{size}{unit} {'lower' if sign > 0 else 'higher'} ({LEVEL:.0%} interval {start} to {end})"
+    )
+
+
+def _caveats(summary: Summary, outcome: Outcome) -> Iterator[str]:
+    assert summary.best is not None and summary.export is not None
+    labels, learned = summary.labels, summary.export.labels
+    chose = f", {labels['validation']:,} more chose it" * (learned == labels["training"])
+    tested = f", and {labels['test']:,} more tested it" * bool(labels["test"])
+    yield f"It learned from {learned:,} labels{chose}{tested}."
+    if outcome.scored_on == "out-of-fold":
+        yield (
+            "With no test split, each label was predicted by models that had not learned it. The "
+            "same labels chose the settings, so the scores may be a little too good."
+        )
+    if outcome.commonest_class is not None:
+        yield f"Its error is about that of always answering {shown(outcome.commonest_class)}."
+    winners = {summary.method: summary.best, **summary.baselines}
     counts = {name: w.trials["complete"] + w.trials["pruned"] for name, w in winners.items()}
     if len(counts) > 1 and min(counts.values()) < max(_FEW_TRIALS, max(counts.values()) / 2):
         had = " and ".join(f"{name} {count}" for name, count in counts.items())
         yield f"The tuning was slight or unequal: trials that didn't fail were {had}."
-    labels = summary.labels
-    yield (
-        f"It took {labels['training'] + labels['validation']:,} labels ({labels['training']:,} to "
-        f"train, {labels['validation']:,} to choose), and {labels['test']:,} more to test."
-    )
+    for name, reason in outcome.failures.items():
+        cause = reason.splitlines()[0][:200].rstrip(".")
+        yield f"The {name} model failed, and is left out: {cause}."
     for name, winner in winners.items():
         if winner.failed_seeds:
             yield (
@@ -90,3 +131,26 @@ def _sentences(summary: Summary, uses_unlabeled: bool) -> Iterator[str]:
         if winner.edges:
             ends = ", ".join(f"{param} ({end})" for param, end in winner.edges.items())
             yield f"The {name} winner is at the edge of its range in {ends}; wider may do better."
+
+
+def _next_step(summary: Summary, outcome: Outcome, prepared: Prepared) -> str:
+    gain, data = outcome.gain, prepared.spec.data
+    if outcome.commonest_class is not None:
+        return "if the rarer classes matter, run again with search.metric set to f1 or auc"
+    use = "use the export"
+    if summary.labels["test"] and data.refit and not isinstance(data.test, str):
+        use += ", or let it learn the test labels too with `semisweep train --set data.test=0`"
+    if gain is None or gain.outcome == "better":
+        return use
+    if gain.outcome == "worse":
+        return f"{use}. Check that the unlabelled data is like the labelled before gathering more"
+    if gain.doubt == "no test":
+        return f"{use}. For a verdict, run again with a test split"
+    if gain.doubt != "interval":
+        return f"{use}. For a verdict, run again with search.confirm on, and time for it to finish"
+    low, high = gain.interval
+    times = ((high - low) / 2 / gain.gain) ** 2 if gain.gain > 0 else float("inf")
+    if times > 25:
+        return f"{use}. More labels are likelier to improve it than more unlabelled data"
+    needed = float(f"{2 * times * outcome.scored_rows:.1g}")
+    return f"{use}. It would take about {needed:,.0f} labels to score on to show a gap of this size"

@@ -10,8 +10,8 @@ from statistics import fmean
 from sweeps.search.asha import RungResults, RungSchedule
 from sweeps.search.samplers import Sampler, Values, as_optuna, identity
 from sweeps.spec.preparing import Prepared
-from sweeps.store.ranking import finalists, rank_key
-from sweeps.store.record import Record, Trial
+from sweeps.store.ranking import finalists, find_winner, rank_key
+from sweeps.store.record import Record, Role, Trial
 
 
 class MethodSearch:
@@ -32,7 +32,8 @@ class MethodSearch:
         self._branched: set[int] = set()
         self._final_keys: dict[int, tuple[float, ...]] = {}
         """The rank keys of trials that have ended are cached, since they can't change."""
-        self._confirming = False
+        self._confirming = self._refitting = False
+        self._starts = self.space.method.starts(prepared.dataset)
         for trial in record.trials.values():
             if trial.method == method and trial.role == "search":
                 self._register(trial)
@@ -107,22 +108,29 @@ class MethodSearch:
         """Begin the confirmation runs of ``top`` finalists. Call this once the search has ended."""
         reruns = [] if self._confirming else self._reruns(top)
         self._confirming = True
-        return [
-            self._record.begin(
-                as_optuna(self.space, t.params), self.method, "confirm", seed, t.params, t.number
-            )
-            for t, seed in reruns
-        ]
+        has_folds = self._spec.data.refit
+        return [self._rerun(t, "confirm", n, n if has_folds else None) for t, n in reruns]
 
-    def steps_to_confirm(self, top: int) -> int:
-        return sum(self.schedule(trial).steps for trial, _ in self._reruns(top))
+    def refit(self) -> list[Trial]:
+        """Begin the winner's runs on every label. Call this once confirmation has ended."""
+        trials, is_first = self._record.trials, not self._refitting
+        self._refitting = True
+        if not (is_first and self._spec.data.refit and (best := find_winner(trials, self.method))):
+            return []
+        begun = sum((t.role, t.parent) == ("final", best.trial.number) for t in trials.values())
+        count = self._finals(is_confirmed=best.runs[0] is not best.trial)
+        return [self._rerun(best.trial, "final", number) for number in range(begun, count)]
+
+    def steps_to_confirm(self, top: int) -> float:
+        reruns = sum(self.schedule(trial).steps for trial, _ in self._reruns(top))
+        return reruns + self._finals(is_confirmed=True) * self._typical_steps()
 
     def steps_to_finish(self, live: Iterable[Trial]) -> float:
         """Estimate the steps needed to finish and confirm, if no more trials are drawn."""
         confirm = self._spec.search.confirm
-        reruns = 0
+        reruns = 0 if self._refitting else self._finals(is_confirmed=True)
         if confirm and not self._confirming:
-            reruns = min(confirm.top, self.budget) * confirm.seeds
+            reruns += min(confirm.top, self.budget) * (confirm.folds or confirm.seeds)
         live_steps = sum(self.schedule(t).expected_steps(t.epoch) for t in live)
         return live_steps + reruns * self._typical_steps()
 
@@ -132,12 +140,23 @@ class MethodSearch:
         return trunks * fraction * self._typical_steps()
 
     def _reruns(self, top: int) -> list[tuple[Trial, int]]:
-        """Pair each finalist with each fresh seed on which it has not been trained yet."""
+        """Pair each finalist with the number of each confirmation run that it has not had yet."""
         confirm, trials = self._spec.search.confirm, self._record.trials.values()
-        seeds = [(self._spec.seed + 1 + i) % 2**32 for i in range(confirm.seeds if confirm else 0)]
+        runs = range(confirm.folds or confirm.seeds if confirm else 0)
         done = {(trial.parent, trial.seed) for trial in trials if trial.role == "confirm"}
         chosen = finalists(trials, self.method, top)
-        return [(t, seed) for seed in seeds for t in chosen if (t.number, seed) not in done]
+        return [(t, n) for n in runs for t in chosen if (t.number, self._fresh_seed(n)) not in done]
+
+    def _fresh_seed(self, number: int) -> int:
+        return (self._spec.seed + 1 + number) % 2**32
+
+    def _finals(self, is_confirmed: bool) -> int:
+        confirm = self._spec.search.confirm
+        return (confirm.seeds if confirm and is_confirmed else 1) if self._spec.data.refit else 0
+
+    def _rerun(self, trial: Trial, role: Role, number: int, fold: int | None = None) -> Trial:
+        drawn, seed = as_optuna(self.space, trial.params), self._fresh_seed(number)
+        return self._record.begin(drawn, self.method, role, seed, trial.params, trial.number, fold)
 
     def _typical_steps(self) -> float:
         recent = [self._schedules[number].steps for number in self._search_trials[-64:]]
@@ -161,11 +180,11 @@ class MethodSearch:
         return RungSchedule(rungs, trunk, method.last_epoch(params), method.steps(params))
 
     def _initial_points(self) -> list[Values]:
-        """Return the points of the space nearest to earlier winners, then to the defaults."""
+        """Return the points of the space nearest to earlier winners, defaults and good starts."""
         if self._sampler_kind == "grid":
             return []
         earlier = self._record.get("warm_start", {}).get(self.method, [])
-        return [*map(self.space.nearest, earlier), self.space.nearest({})]
+        return [self.space.nearest(values) for values in (*earlier, {}, *self._starts)]
 
     def _take_unseen(self, size: int, candidates: Iterable[Values]) -> list[Values]:
         """Take up to ``size`` unseen candidates that can share a pack with the first of them."""

@@ -16,15 +16,16 @@ class Retention:
         stems = (name.removesuffix(".safetensors") for name in folder.names())
         self._held = {int(stem) for stem in stems if stem.isdigit()} & record.trials.keys()
         """These trials may have a checkpoint."""
-        self._reruns = {t.number for t in record.trials.values() if t.role == "confirm"}
+        self._reruns = {t.number for t in record.trials.values() if t.role != "search"}
 
     def expect(self, trial: Trial) -> None:
         self._held.add(trial.number)
-        if trial.role == "confirm":
+        if trial.role != "search":
             self._reruns.add(trial.number)
 
-    def has(self, trial: Trial) -> bool:
-        return checkpoint_path(self._folder, trial.number).exists()
+    def has(self, trial: int | str) -> bool:
+        """Return whether the trial of this number, or this simple model, has a checkpoint."""
+        return checkpoint_path(self._folder, trial).exists()
 
     def share_trunk(self, trunk: Trial, siblings: list[Trial]) -> None:
         """Copy the trunk's checkpoint to its siblings. Without one, they train from scratch."""
@@ -44,7 +45,7 @@ class Retention:
         for method in {trial.method for trial in trials.values()}:
             kept.update(trial.number for trial in leaders(trials.values(), method)[:_LEADERS_KEPT])
             if best := find_winner(trials, method):
-                kept.update(run.number for run in best.runs)
+                kept.update(run.number for run in (*best.runs, *best.finals))
         confirming = {trial.family for trial in live if trial.role == "confirm"}
         kept.update(number for number in self._reruns if every[number].family in confirming)
         for number in self._held - kept:

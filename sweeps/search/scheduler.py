@@ -2,23 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from sweeps.search.faults import FaultTracker
 from sweeps.search.method_search import MethodSearch
 from sweeps.search.retention import Retention
 from sweeps.search.samplers import identity
+from sweeps.search.scoring import Scoring, held_out_by
 from sweeps.search.time_budget import TimeBudget
 from sweeps.spec.preparing import Prepared
-from sweeps.store.ranking import find_winner, leaders, rank_key, score_key
+from sweeps.store.ranking import leaders, rank_key, score_key
 from sweeps.store.record import Record, Trial
-from sweeps.store.scores import TestScore
-from trainables.jobs import Job, Progress
+from trainables.jobs import Job, Progress, SimpleJob
 from trainables.storage import StoragePath
 
 
 class Scheduler:
     def __init__(self, prepared: Prepared, record: Record, checkpoints: StoragePath) -> None:
-        self._prepared, self._spec = prepared, prepared.spec
+        self._spec = prepared.spec
         self._record, self.retention = record, Retention(checkpoints, record)
         self.searches = {name: MethodSearch(name, prepared, record) for name in prepared.spaces}
         self.time_budget = TimeBudget(self._spec.search, record, self.searches.values())
@@ -29,9 +30,9 @@ class Scheduler:
         self._live = {number for number, trial in record.trials.items() if trial.state == "running"}
         self._assigned: dict[int, Job] = {}
         """This maps each trial that a worker is running to its job."""
-        self._done: set[str] = set()
-        """These methods' winners have been tested."""
-        self._untested: list[Trial] = []
+        self._trained: set[str] = set()
+        """These methods have nothing left to train."""
+        self._scoring = Scoring(prepared, record, self.retention)
 
     @property
     def failure(self) -> str | None:
@@ -40,13 +41,13 @@ class Scheduler:
 
     @property
     def finished(self) -> bool:
-        return self.failure is not None or self._done == self.searches.keys()
+        return self.failure is not None or self._scoring.is_done
 
-    def next_job(self) -> Job | None:
+    def next_job(self) -> Job | SimpleJob | None:
         """Return the next job, or None if nothing can start until a running job ends.
 
         Full packs of survivors go first and new trials next, which lets survivors fill their packs.
-        A worker that would otherwise be idle takes any trials that are waiting.
+        A worker that would otherwise be idle takes any waiting trials, or else a simple model.
         """
         if self.failure:
             return None
@@ -56,8 +57,12 @@ class Scheduler:
         pack = self._survivors(eager=False) or self._new_trials()
         self.advance_stages()  # again, because a space may just have run out
         pack = self._with_siblings(pack or self._survivors(eager=True))
-        pack = pack or [run for run in self._untested if run.number not in self._assigned][:1]
         self._record.commit()
+        if not pack and (simple := self._scoring.next_simple_job()):
+            return simple
+        pack = (
+            pack or [run for run in self._scoring.unscored if run.number not in self._assigned][:1]
+        )
         if not pack:
             return None
         for trial in pack:
@@ -66,10 +71,17 @@ class Scheduler:
         self._assigned |= dict.fromkeys(job.members, job)
         return job
 
-    def report(self, job: Job, reports: Sequence[Progress]) -> None:
+    def report(self, job: Job | SimpleJob, reports: Sequence[Any]) -> None:
+        """Take a job's reports, which are `Progress`, or `Fitted` for a simple model."""
+        if isinstance(job, SimpleJob):
+            for fitted in reports:
+                self._scoring.add_simple(fitted)
+                self.advance_stages()
+            self._record.commit()
+            return
         for progress in reports:
             if job.test:
-                self._report_test(progress)
+                self._faults.failure = self._scoring.add_run(progress) or self.failure
             else:
                 self._report_training(job, progress)
             if progress.state != "running":
@@ -81,11 +93,14 @@ class Scheduler:
         if any_ended:
             self.retention.delete_unneeded()
 
-    def report_lost(self, job: Job, reason: str | None) -> None:
+    def report_lost(self, job: Job | SimpleJob, reason: str | None) -> None:
         """Handle the death of a job's worker. Its trials continue from their checkpoints.
 
         ``reason`` is None if the trials can't be the cause, as when a whole node is lost.
         """
+        if isinstance(job, SimpleJob):
+            self._scoring.lose_simple(job.name, reason)
+            return
         lost = [number for number in job.members if self._assigned.get(number) is job]
         if reason:
             self._faults.count_death(lost, reason)
@@ -97,23 +112,20 @@ class Scheduler:
             self._assigned.pop(number, None)
 
     def advance_stages(self) -> None:
-        """Move each method whose search has ended on to confirmation, testing and completion."""
+        """Move each method whose search has ended on to confirmation, final runs and scoring."""
         self.time_budget.plan_confirmation(bool(self._live))
-        top, self._untested = self.time_budget.finalists, []
+        top = self.time_budget.finalists
         for name, search in self.searches.items():
             is_busy = search.asked < search.budget or self._unfinished(name)
-            if top is None or name in self._done or is_busy:
+            if top is None or name in self._trained or is_busy:
                 continue
-            if reruns := search.confirm(top):
-                for trial in reruns:
-                    self._live.add(trial.number)
-                    self.retention.expect(trial)
-                continue
-            best = find_winner(self._record.trials, name)
-            untested = [run for run in (best.runs if best else []) if not self._is_tested(run)]
-            self._untested += untested
-            if not untested:
-                self._done.add(name)
+            for trial in (reruns := search.confirm(top) or search.refit()):
+                self._live.add(trial.number)
+                self.retention.expect(trial)
+            if not reruns:
+                self._trained.add(name)
+        if self._trained == self.searches.keys():
+            self._scoring.advance()
 
     def resize(self, workers: int, pack: int) -> None:
         self.time_budget.workers, self.pack = max(workers, 1), pack
@@ -150,7 +162,7 @@ class Scheduler:
         group = min(
             ready, key=lambda g: (g[0].role != "search", g[0].epoch if eager else -g[0].epoch)
         )
-        group.sort(key=lambda trial: score_key(trial) if trial.curve else (0, 0, 0))
+        group.sort(key=lambda trial: score_key(trial) if _has_score(trial) else (0, 0, 0))
         return group[: self.pack]
 
     def _pack_key(self, trial: Trial) -> tuple[object, ...]:
@@ -160,7 +172,16 @@ class Scheduler:
         shared = identity({k: v for k, v in trial.params.items() if k not in varying})
         alone = trial.number if self._faults.is_suspect(trial.number) else None
         stop = search.schedule(trial).next_stop(trial.epoch)
-        return trial.method, trial.seed, trial.epoch, stop, shared, alone
+        return (
+            trial.method,
+            trial.seed,
+            trial.role == "final",
+            trial.fold,
+            trial.epoch,
+            stop,
+            shared,
+            alone,
+        )
 
     def _is_worth_starting(self, group: list[Trial]) -> bool:
         """Return whether to start a group now. Only trials at a rung gain by waiting for others."""
@@ -188,9 +209,6 @@ class Scheduler:
         self._live.update(sibling.number for sibling in siblings)
         return (pack + siblings)[: self.pack]
 
-    def _is_tested(self, run: Trial) -> bool:
-        return self._record.get(f"test {run.number}") is not None and self.retention.has(run)
-
     def _enforce_time_limit(self) -> None:
         """Stop drawing in time and, past the limit, prune the trials that no result needs."""
         self.time_budget.close_in_time(self._unfinished())
@@ -216,19 +234,15 @@ class Scheduler:
         if progress.state not in ("running", "paused"):
             self._live.remove(trial.number)
 
-    def _report_test(self, progress: Progress) -> None:
-        if progress.test is not None:
-            score = TestScore.of(progress.test, self._prepared.dataset.test.groups)
-            self._record.put(f"test {progress.trial}", score.plain())
-        elif progress.state != "running":
-            self._faults.failure = (
-                f"Trial {progress.trial} won, but can't be scored: {progress.reason}"
-            )
-
     def _job(self, trials: Sequence[Trial]) -> Job:
         first = trials[0]
         search, test = self.searches[first.method], first.state == "complete"
         members = {trial.number: search.space.separate(trial.params)[1] for trial in trials}
         model = search.space.separate(first.params)[0]
         until = None if test else search.schedule(first).next_stop(first.epoch)
-        return Job(first.method, model, first.seed, self._spec.search.metric, members, test, until)
+        metric, held_out = self._spec.search.metric, held_out_by(first, self._spec)
+        return Job(first.method, model, first.seed, metric, members, test, until, held_out)
+
+
+def _has_score(trial: Trial) -> bool:
+    return bool(trial.curve) and trial.role != "final"

@@ -37,7 +37,13 @@ def _from_config(path: Path) -> Starts:
         return {}
     config = read_stored(path)
     fixed = {k: v for k, v in config.params.items() if not isinstance(v, dict | list)}
-    return {config.method: [fixed | {f"model.{k}": v for k, v in config.model.items()}]}
+    members = config.blend.members.items() if config.blend else ()
+    found = {name: (m.params or {}, m.model) for name, m in members if m.model}
+    found[config.method] = fixed, config.model
+    return {
+        method: [params | {f"model.{k}": v for k, v in model.items()}]
+        for method, (params, model) in found.items()
+    }
 
 
 def _from_sweep(source: str) -> Starts:

@@ -35,8 +35,8 @@ def baseline_params(name: str, main: Space, dataset: Dataset) -> dict[str, Any]:
             params[key] = entry
 
     if isinstance(searched := own.get("augment"), Mapping) and main.fixed.get("augment"):
-        ends = {end: searched[end] * main.fixed["augment"] for end in ("low", "high")}
-        params["augment"] = {**searched, **ends}
+        scaled = {end: searched[end] * main.fixed["augment"] for end in ("low", "high")}
+        params["augment"] = {**searched, **scaled}
 
     steps_ratio = _max_steps(main) / max(_max_steps(default), 1)
     epochs_ratio = max(main.extremes("epochs")) / max(default.extremes("epochs"))

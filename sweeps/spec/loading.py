@@ -47,10 +47,10 @@ def load_spec(
             _assign(given, key, plain_values(value))
         anchor(given, Path.cwd())
         complete(given, base)
-        spec = _validated(given)
+        spec = _validated(given, resuming)
         if not resuming:  # a stored spec that is run anew derives all of this again
             data = spec.data.model_copy(update={"format_1": False})
-            spec = spec.model_copy(update={"baseline_spaces": {}, "data": data})
+            spec = spec.model_copy(update={"baseline_spaces": {}, "data": data, "blend": None})
         extend_import_path(spec.python_path)
         with (Snapshot() if resuming else Snapshot.take(spec)).imported():
             check_space(spec)
@@ -63,18 +63,22 @@ def load_spec(
 def read_stored(path: Path) -> Spec:
     """Read the spec that a sweep has stored, without importing any code that it names."""
     try:
-        return _validated(_read(path))
+        return _validated(_read(path), migrate=True)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _validated(given: dict[str, Any]) -> Spec:
+def _validated(given: dict[str, Any], migrate: bool) -> Spec:
     version = given.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"has format {version}, from a newer release. Upgrade semisweep.")
-    if version == 1 and isinstance(data := given.get("data"), dict):
-        given = given | {"format_version": 2, "data": data | {"format_1": True}}
-    return Spec.parse(given)
+    data, search = given.get("data"), given.get("search", {})
+    if migrate and version in (1, 2) and isinstance(data, dict) and isinstance(search, dict):
+        data = (
+            {"reshape": False, "refit": False} | data | ({"format_1": True} if version == 1 else {})
+        )
+        given = given | {"data": data, "search": {"simple_models": False} | search}
+    return Spec.parse(given | ({"format_version": FORMAT_VERSION} if version in (1, 2) else {}))
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:

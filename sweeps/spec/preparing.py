@@ -11,11 +11,12 @@ from sweeps.environment import cache_folder
 from sweeps.spec.baselines import baseline_params
 from sweeps.spec.encoders import default_model, encoder_params, encoder_use
 from sweeps.spec.grid import grid_points
-from sweeps.spec.schema import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Spec
+from sweeps.spec.schema import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Confirm, Spec
 from sweeps.spec.space import Space, asks_for_encoder
 from sweeps.spec.user_code import Snapshot, references
 from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset
+from trainables.data.folds import FOLDS, most_folds
 from trainables.data.load import load_dataset, resolved_settings
 from trainables.encoders.sources import EncoderSource, find_encoder, local_source
 from trainables.errors import InputError
@@ -29,6 +30,7 @@ from trainables.models import (
     parse_model,
     with_default_name,
 )
+from trainables.simple import MOST_BOOSTED_CLASSES, SIMPLE_MODELS
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Prepared:
     def describe_data(self) -> list[str]:
         """Return the lines that show users how their data was read, without the warnings."""
         data = self.dataset
-        lines = [describe_data(data.sizes(), data.describe())]
+        lines = [describe_data(data.sizes(), data.describe(), data.refit)]
         lines += [*describe_reading(data.reading.model_dump()), *data.notes]
         return lines + [f"Your code: {listed(sorted(self.code.files))}"] * bool(self.code.files)
 
@@ -64,6 +66,7 @@ def prepare(
     Without ``download``, encoders on the Hub are left unchecked, and the result can't be trained.
     """
     code = code or Snapshot.take(spec)
+    spec = spec.model_copy(update={"data": spec.data.for_a_sweep()})
 
     def stride(shape: Shape) -> float:
         if asks_for_encoder(spec):  # That is refused below.
@@ -98,6 +101,8 @@ def prepare(
         "trials": _trials(spec, space, grids[spec.method]),
         "metric": _metric(spec, dataset),
         "baselines": {name: spec.search.baselines[name] for name in baselines},
+        "confirm": _confirm(spec, dataset),
+        "simple_models": _simple_models(spec, dataset),
     }
     filled = {
         "data": resolved_settings(spec.data, dataset),
@@ -150,7 +155,10 @@ def _space(
             f"{spec.data.source}: {name} needs unlabelled rows, and there are none. Leave some "
             "targets empty, name a file as data.unlabeled, or hide labels with data.labeled."
         )
-    space = Space(name, model, params, method.space(dataset))
+    defaults = method.space(dataset)
+    if spec.data_fingerprint:  # A stored space is whole, and takes nothing that was added since.
+        defaults = {key: entry for key, entry in defaults.items() if key in params}
+    space = Space(name, model, params, defaults)
     strides = [_probe(settings, dataset.input_shape, dataset.kind) for settings in space.models()]
     method.check(dataset, space.extremes, None not in strides)
     return space
@@ -186,12 +194,40 @@ def _probe(settings: dict[str, Any], shape: Shape, kind: str) -> float | None:
         raise InputError(f"model: fails on inputs of shape {list(shape)}: {error!r}") from error
 
 
+def _confirm(spec: Spec, dataset: Dataset) -> Confirm | None:
+    """Fill in the folds. Slow trials get fewer, so that all reruns together number the same."""
+    confirm = spec.search.confirm
+    if confirm and confirm.folds and not dataset.refit:
+        raise InputError(
+            "search.confirm.folds: would train on the validation rows. Set data.refit to true."
+        )
+    if not confirm or not dataset.refit:
+        return confirm
+    filled = {
+        "folds": min(confirm.folds or (FOLDS if dataset.has_rows else 3), most_folds(dataset))
+    }
+    if not dataset.has_rows and "top" not in confirm.model_fields_set:
+        filled["top"] = 2
+    return confirm.model_copy(update=filled)
+
+
+def _simple_models(spec: Spec, dataset: Dataset) -> tuple[str, ...]:
+    if (asked := spec.search.simple_models) is not None:
+        if asked and not dataset.has_rows:
+            raise InputError("search.simple_models: need a table, or a frozen encoder's features.")
+        return tuple(dict.fromkeys(asked))
+    if not dataset.has_rows or not spec.search.baselines:
+        return ()
+    is_boosted = len(dataset.classes) <= MOST_BOOSTED_CLASSES
+    return tuple(name for name in SIMPLE_MODELS if is_boosted or name != "boosting")
+
+
 def _metric(spec: Spec, dataset: Dataset) -> str:
     allowed = TEXT_METRICS if dataset.transcribe else CLASS_METRICS
     if spec.search.metric not in ("auto", *allowed):
         raise InputError(
             f"search.metric: {'transcripts' if dataset.transcribe else 'classes'} are scored by "
-            f"{' or '.join(allowed)}; found {spec.search.metric!r}"
+            f"{', '.join(allowed[:-1])} or {allowed[-1]}; found {spec.search.metric!r}"
         )
     return allowed[0] if spec.search.metric == "auto" else spec.search.metric
 

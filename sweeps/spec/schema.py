@@ -10,10 +10,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from trainables.data.settings import DataSettings, Location, Names
-from trainables.errors import InputError, choices, shown
+from trainables.errors import choices, shown
 from trainables.methods import get_method
+from trainables.scoring.blend import Blend
 from trainables.serving.card import FORMAT_VERSION
 from trainables.settings import Count, PositiveCount, Seed, Settings
+from trainables.simple import SIMPLE_MODELS
 
 MAX_TRIALS = 100_000
 _UNITS = {
@@ -22,7 +24,7 @@ _UNITS = {
     3600: ("h", "hr", "hour", "hours"),
     86_400: ("d", "day", "days"),
 }
-CLASS_METRICS, TEXT_METRICS = ("error", "balanced_error"), ("wer", "cer")
+CLASS_METRICS, TEXT_METRICS = ("error", "balanced_error", "f1", "auc", "log_loss"), ("wer", "cer")
 
 
 def one_of(*names: str) -> PlainValidator:
@@ -111,6 +113,13 @@ def _by_name(baselines: Any) -> Any:
     return {str(name): {} for name in names}
 
 
+def _simple_models(value: Any) -> Any:
+    switch = _on_or_off(value)
+    if value is None or switch not in ({}, None):
+        return [value] if isinstance(value, str) else value
+    return () if switch is None else tuple(SIMPLE_MODELS)
+
+
 Params = Annotated[dict[str, Any], BeforeValidator(_flatten_params)]
 MethodName = Annotated[str, AfterValidator(_method)]
 _BLANK_IS_DEFAULT = BeforeValidator(lambda section: {} if section is None else section)
@@ -126,6 +135,7 @@ def _default_siblings(search: dict[str, Any]) -> int:
 class Confirm(Settings):
     top: Annotated[PositiveCount, Field(le=100)] = 3
     seeds: Annotated[PositiveCount, Field(le=100)] = 3
+    folds: Annotated[PositiveCount, Field(ge=2, le=100)] | None = None
 
 
 class Search(Settings):
@@ -140,6 +150,10 @@ class Search(Settings):
     baselines: Annotated[dict[MethodName, Params], BeforeValidator(_by_name)] = Field(
         default_factory=lambda: {"supervised": dict[str, Any]()}
     )
+    simple_models: Annotated[
+        tuple[Annotated[str, one_of(*SIMPLE_MODELS)], ...] | None, BeforeValidator(_simple_models)
+    ] = None
+    """If this is None, it is decided by the data, and by whether there are baselines."""
     warm_start: str | None = None
 
 
@@ -172,11 +186,8 @@ class Spec(Settings):
     baseline_spaces: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """These spaces were derived from ``params``. Only a resumed sweep reuses them."""
 
-    def require_validation(self) -> None:
-        if self.data.refit:
-            raise InputError(
-                "data.refit: is for `semisweep train`. A sweep needs its validation rows to choose."
-            )
+    blend: Blend | None = None
+    """An export's config has this. Only the ``train`` command uses it."""
 
     def as_given(self) -> dict[str, Any]:
         """Return the keys that the user set, as plain YAML values."""

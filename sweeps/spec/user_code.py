@@ -113,8 +113,9 @@ class Snapshot:
 
 
 def references(spec: Spec) -> list[str]:
-    named = (spec.method, *spec.search.baselines, spec.model.get("factory", ""))
-    return [name for name in named if ":" in name]
+    members = spec.blend.members if spec.blend else ()
+    named = (spec.method, *spec.search.baselines, *members, spec.model.get("factory", ""))
+    return [name for name in dict.fromkeys(named) if ":" in name]
 
 
 def init_files(spec: Spec) -> list[str]:

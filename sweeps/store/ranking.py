@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from sweeps.store.record import Trial
@@ -14,8 +14,15 @@ class Finalist:
     trial: Trial
     """This is the search trial that became a finalist."""
     runs: list[Trial]
-    """These are its complete confirmation runs, or else the trial itself. The first is exported."""
+    """These are its complete confirmation runs, or else the trial itself."""
     failed_seeds: int
+    finals: list[Trial] = field(default_factory=list)
+    """These complete runs learned from every label."""
+
+    @property
+    def tested(self) -> list[Trial]:
+        """Return the runs that are scored on the test split. The first is exported."""
+        return self.finals or self.runs
 
     @property
     def validation(self) -> float:
@@ -62,6 +69,14 @@ def finalists(trials: Iterable[Trial], method: str, count: int) -> list[Trial]:
 
 
 def find_winner(trials: dict[int, Trial], method: str) -> Finalist | None:
+    if (best := _best_finalist(trials, method)) is None:
+        return None
+    finals = [t for t in trials.values() if (t.role, t.parent) == ("final", best.trial.number)]
+    failed = best.failed_seeds + sum(run.state == "failed" for run in finals)
+    return replace(best, finals=[r for r in finals if r.state == "complete"], failed_seeds=failed)
+
+
+def _best_finalist(trials: dict[int, Trial], method: str) -> Finalist | None:
     """Pick the best mean validation score on fresh seeds. One that failed on a seed ranks lower."""
     reruns = defaultdict(list)
     for trial in trials.values():

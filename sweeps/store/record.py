@@ -17,9 +17,9 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from sweeps.store.journal import Journal, Writer
-from sweeps.store.scores import TestScore
 from trainables.jobs import Curve, Progress
 
+Role = Literal["search", "confirm", "final"]
 TrialStatus = Literal["running", "complete", "pruned", "failed"]
 _NO_COST = {"steps": 0, "seconds": 0.0}
 _SWEEP_STUDY = "semisweep"
@@ -30,13 +30,14 @@ _SWEEP_STUDY = "semisweep"
 class Trial:
     number: int
     method: str
-    role: str
+    role: Role
+    """A ``confirm`` run scores a finalist, and a ``final`` run of the winner has every label."""
     state: TrialStatus
     seed: int
     params: dict[str, Any]
     """This holds every value, including the fixed ones."""
     parent: int | None
-    """This is the trial whose trunk it shares, or the trial that it confirms."""
+    """This is the trial whose trunk it shares, or the trial that it trains again."""
     curve: Curve
     times: dict[int, float]
     """This holds the time at which each epoch was reported."""
@@ -48,6 +49,8 @@ class Trial:
     traceback: str
     started: float
     ended: float | None
+    fold: int | None = None
+    """A confirmation run holds out this fold, or else the validation rows."""
 
     @cached_property
     def epoch(self) -> int:
@@ -61,7 +64,7 @@ class Trial:
     def value(self) -> float | None:
         """Return the last validation score of a complete or pruned trial."""
         has_score = self.state in ("complete", "pruned")
-        return self.curve[self.epoch]["validation"] if has_score else None
+        return self.curve[self.epoch].get("validation") if has_score else None
 
     def score(self, epoch: int | None = None) -> float:
         """Return the validation score at ``epoch`` or the latest, rounded to make ties exact."""
@@ -124,23 +127,19 @@ class Record:
     def put(self, key: str, value: Any) -> None:
         self.study(_SWEEP_STUDY).set_user_attr(key, value)
 
-    def test_scores(self, runs: Iterable[Trial]) -> list[TestScore]:
-        """Return the test scores of ``runs``, or an empty list until all have been tested."""
-        found = [self.get(f"test {run.number}") for run in runs]
-        return [TestScore.from_plain(plain) for plain in found] if all(found) else []
-
     def begin(
         self,
         drawn: FrozenTrial,
         method: str,
-        role: str,
+        role: Role,
         seed: int,
         params: Mapping[str, Any],
         parent: int | None,
+        fold: int | None = None,
     ) -> Trial:
         """Create a trial in one line of the journal, so that it exists whole or not at all."""
         config = {"method": method, "role": role, "seed": seed, "params": params, "parent": parent}
-        drawn.user_attrs = {"config": config}
+        drawn.user_attrs = {"config": config | {"fold": fold}}
         if role == "search" and parent is not None:
             trunk = self.trials[parent]
             drawn.user_attrs["trunk"] = {"steps": trunk.steps, "seconds": trunk.seconds}
@@ -168,7 +167,9 @@ class Record:
         return self.trials[trial.number]
 
     def complete(self, number: int) -> None:
-        self._end(number, TrialState.COMPLETE, self.trials[number].score())
+        """Optuna needs a value even of a final run, which has no score."""
+        trial = self.trials[number]
+        self._end(number, TrialState.COMPLETE, 0.0 if trial.role == "final" else trial.score())
 
     def prune(self, number: int) -> None:
         self._end(number, TrialState.PRUNED, self.trials[number].score())

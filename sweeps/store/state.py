@@ -11,8 +11,10 @@ SweepState = dict[str, Any]
 
 def bare_state(sweep_id: str, status: str, address: str | None, created: float) -> SweepState:
     known = {"id": sweep_id, "status": status, "address": address, "created": created}
-    unknown = dict.fromkeys(("job", "error", "method", "best", "verdict", "storage"))
-    return known | unknown | {"trials": {}, "baselines": {}, "seconds": 0}
+    unknown = dict.fromkeys(
+        ("job", "error", "method", "metric", "best", "export", "verdict", "storage")
+    )
+    return known | unknown | {"trials": {}, "baselines": {}, "simple_models": {}, "seconds": 0}
 
 
 def local_state(sweep_id: str, folder: Folder, ask_storage: bool = False) -> SweepState:

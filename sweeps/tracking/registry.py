@@ -8,7 +8,6 @@ from typing import Any
 
 from sweeps.environment import default_store, environment, tracking_uri, without_credentials
 from sweeps.spec.schema import Spec
-from sweeps.store.record import Trial
 from sweeps.tracking.tracker import mlflow_environment
 from trainables.errors import InputError
 
@@ -28,7 +27,7 @@ def _client() -> Iterator[Any]:
             raise (InputError if code == "INVALID_PARAMETER_VALUE" else OSError)(message) from None
 
 
-def register_model(spec: Spec, trial: Trial, model: Path, name: str) -> str:
+def register_model(spec: Spec, what: str, trial: int | None, model: Path, name: str) -> str:
     """Register a model and return its version. It gets its own run, which outlives the sweep's."""
     with _client() as client:
         from mlflow.exceptions import MlflowException
@@ -40,8 +39,9 @@ def register_model(spec: Spec, trial: Trial, model: Path, name: str) -> str:
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        tags = {"sweep": spec.id, "trial": str(trial.number), "role": "registered"}
-        title = f"{trial.method}-{trial.number} (registered)"
+        tags, title = {"sweep": spec.id, "role": "registered"}, f"{what} (registered)"
+        if trial is not None:
+            tags["trial"], title = str(trial), f"{what}-{trial} (registered)"
         run = client.create_run(experiment_of(client, spec), None, tags, title).info
         client.log_artifacts(run.run_id, str(model), "model")
         client.set_terminated(run.run_id)

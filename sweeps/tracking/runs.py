@@ -22,7 +22,9 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from dashboards.mlflow_ui import saved_view
+from dashboards.text import describe_export
 from sweeps.environment import default_store, home, sqlite_uri, tracking_uri
+from sweeps.results.outcome import Outcome
 from sweeps.results.summary import Summary
 from sweeps.spec.schema import Spec
 from sweeps.store.folder import Folder
@@ -40,6 +42,7 @@ _RUN_STATUS = {
     "stopped": "KILLED",
     "failed": "FAILED",
 }
+_RELATIONS = {"search": "from", "confirm": "confirms", "final": "final fit of"}
 _MAX_METRICS, _MAX_PARAMS, _MAX_TEXT = 800, 100, 5000
 _FILES = ("spec.yaml", "trials.parquet", "metrics.parquet", "report.html", "summary.json", "best")
 _PACKAGES = ("semisweep", "torch", "ray", "optuna", "mlflow", "numpy", "pyarrow")
@@ -101,7 +104,9 @@ class Runs:
             name = f"{trial.method}-{trial.number}"
             if trial.parent is not None:
                 tags["parent_trial"] = str(trial.parent)
-                name += f" ({'confirms' if trial.role == 'confirm' else 'from'} {trial.parent})"
+                name += f" ({_RELATIONS[trial.role]} {trial.parent})"
+            if trial.fold is not None:
+                tags["fold"] = str(trial.fold)
             run = self._client.create_run(self.experiment_id, _ms(trial.started), tags, name)
             sent = self._sent[str(trial.number)] = _Sent(run.info.run_id)
         if (sent.state, sent.epoch) != (state, trial.epoch):
@@ -122,13 +127,14 @@ class Runs:
         """Tag each method's finalists and winner, and log the test scores of the winner's runs."""
         trials, tested = self._record.trials, dict[int, float]()
         wanted = {t.family: "finalist" for t in trials.values() if t.role == "confirm"}
+        outcome = Outcome.of(self._record)
         for method in (self._spec.method, *self._spec.search.baselines):
             best = find_winner(trials, method)
-            if best and (scores := self._record.test_scores(best.runs)):
-                values = [score.value for score in scores]
-                tested |= {run.number: value for run, value in zip(best.runs, values, strict=True)}
-                tested[best.trial.number] = fmean(values)
-                wanted |= {run.number: "tested" for run in best.runs}
+            if best and outcome and (result := outcome.result_of(best)):
+                if values := result.tests:
+                    tested |= {run.number: v for run, v in zip(best.tested, values, strict=True)}
+                    tested[best.trial.number] = fmean(values)
+                    wanted |= {run.number: "tested" for run in best.tested}
                 is_baseline = method != self._spec.method
                 wanted[best.trial.number] = "best baseline" if is_baseline else "winner"
         for key, sent in self._sent.items():
@@ -176,8 +182,11 @@ class Runs:
             if best := summary.best:
                 values |= {"validation": best.validation, "test": best.test}
                 tags["best_trial"] = str(best.trial)
-            for name, baseline in summary.baselines.items():
-                values[_key(f"test_{name}")] = baseline.test
+            for others in (summary.baselines, summary.simple_models):
+                values |= {_key(f"test_{name}"): other.test for name, other in others.items()}
+            if export := summary.export:
+                values |= {f"export_{name}": value for name, value in export.metrics.items()}
+                tags["export"] = describe_export(export.model_dump())
             tags["mlflow.note.content"] = _escape_markdown(summary.verdict or summary.error or "")
             now, step = _ms(time.time()), len(self._record.trials)
             metrics = [Metric(k, v, now, step) for k, v in values.items() if v is not None]

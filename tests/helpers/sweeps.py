@@ -55,7 +55,7 @@ def mlflow_runs(folder, uri=None):
 
 def sweep_here(out, spec, overrides=None):
     """Run a whole sweep in this process, without Ray or MLflow."""
-    from sweeps.exports.writer import write_best
+    from sweeps.exports.contenders import write_best
     from sweeps.results.summarise import write_summary
     from sweeps.results.tables import write_tables
     from sweeps.search.scheduler import Scheduler

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 from trainables.jobs import Job, checkpoint_path
-from trainables.worker import run_job, start_pack
+from trainables.worker import carry_out, run_job, start_pack
 
 CPU = torch.device("cpu")
 SMALL_MLP = {"name": "mlp", "hidden": [24, 16]}
@@ -43,7 +43,7 @@ def train_here(scheduler, task, folder, workers=1):
     running = []
     while True:
         while len(running) < workers and (job := scheduler.next_job()):
-            running.append((job, run_job(job, task, folder)))
+            running.append((job, carry_out(job, task, folder)))
         if not running:
             return
         job, reports = entry = running.pop(0)

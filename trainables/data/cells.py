@@ -73,6 +73,8 @@ class Numbers:
         self._read: dict[str, tuple[NDArray[Any], NDArray[Any]]] = {}
         self.marks: dict[str, str] = {}
         """These are the marks of the columns whose values depend on one. Presets are obeyed."""
+        self.lost: dict[str, int] = {}
+        """This counts each column's cells of ``###``, which are read as empty."""
 
     def read(self, column: str) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the values (NaN where there is no number) and a mask of the non-numeric cells."""
@@ -112,6 +114,10 @@ class Numbers:
                 if not is_text or mark or self._format_1 or self._settle_points(column):
                     return values, np.zeros(len(cells), bool)
         text, codes = _unformatted(cells)
+        # A spreadsheet saves ### for a number that it could not show, and the value is then lost.
+        is_lost = pc.match_substring_regex(text, "^###+$").fill_null(False)
+        if not self._format_1 and (lost := int(np.asarray(is_lost)[codes].sum())):
+            text, self.lost[column] = pc.if_else(is_lost, None, text), lost
         if mark := mark or self._decimal_mark(column, text, codes):
             self.marks[column] = mark
         fits = pc.match_substring_regex(text, _NUMBER[mark or "."])

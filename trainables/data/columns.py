@@ -11,7 +11,14 @@ from numpy.typing import NDArray
 from trainables.data.cells import Numbers, as_names
 from trainables.data.dataset import column_width
 from trainables.data.dates import periods_in, read_dates
-from trainables.data.features import Column, category_codes, category_names, free_text, usual_marks
+from trainables.data.features import (
+    Column,
+    category_codes,
+    category_names,
+    free_text,
+    standardised,
+    usual_marks,
+)
 from trainables.data.raw import RawInputs
 from trainables.data.raw_sources import raw_texts, text_keys
 from trainables.data.reading import ColumnRole
@@ -23,6 +30,9 @@ from trainables.errors import InputError, shown
 _ONE_HOT, _ONE_HOT_CELLS = (256, 2048), 1 << 26
 """A column has between so many one-hot categories, as far as its rows leave room in memory."""
 _TYPICAL_DEPARTURE, _OUTLYING = 2.0, 10.0
+_SKEWNESS, _KURTOSIS = 1.0, 6.0
+"""A column past either is reshaped. A normal distribution has 0 and 3."""
+_KNOTS, _RANKED_ROWS = 17, 20_000
 
 
 @dataclass(frozen=True)
@@ -72,7 +82,12 @@ def fit_table(
             parts = [each.require(own) for each, own in zip(readers, spellings, strict=True)]
             cells.append(np.concatenate(parts))
             outliers = _fit_numbers(column, cells[-1][training], settings.format_1)
+            if settings.reshape:
+                _fit_ranks(column, cells[-1][training])
             details = ["decimal commas"] * (reader.marks.get(name) == ",")
+            if lost := reader.lost.get(name):
+                details.append(f"{lost:,} cell{'s' * (lost > 1)} of ### taken as empty")
+            details += ["skewed"] * ("knots" in column)
             details += [f"scaled without {outliers:,} outlier{'s' * (outliers > 1)}"] * bool(
                 outliers
             )
@@ -164,6 +179,33 @@ def _fit_numbers(column: Column, values: NDArray[Any], format_1: bool) -> int:
     mean = float(usual.mean()) if len(usual) else 0.0
     column.update(mean=mean, scale=scale, flag_missing=len(known) < len(values))
     return len(known) - len(usual)
+
+
+def _fit_ranks(column: Column, values: NDArray[Any]) -> None:
+    """Give a skewed or heavy-tailed column an encoding that is mostly its rank.
+
+    Standardising alone would crowd most of its values together. A part of the standardised value
+    stays in, so that a value beyond all that training saw is still told apart.
+    """
+    known = values[~np.isnan(values)]
+    known = np.sort(known[:: len(known) // _RANKED_ROWS + 1])
+    scaled = standardised(column, known)
+    if len(np.unique(scaled)) < 3:
+        return
+    normed = (scaled - scaled.mean()) / scaled.std()
+    if abs(np.mean(normed**3)) < _SKEWNESS and np.mean(normed**4) < _KURTOSIS:
+        return
+    is_other = known != known[len(known) // 2]
+    levels = np.linspace(0, 1, _KNOTS)
+    knots = np.unique([np.quantile(v, levels, method="lower") for v in (known, known[is_other])])
+    ranks = (np.searchsorted(known, knots) + np.searchsorted(known, knots, "right")).astype(float)
+    ranks /= np.interp(known, knots, ranks).std()
+    slope = 0.5 / scaled.std()
+    mixed = np.interp(known, knots, ranks) + slope * scaled
+    departure = np.sqrt(np.mean((mixed[is_other] - np.median(mixed)) ** 2))
+    scale = max(mixed.std(), departure / _TYPICAL_DEPARTURE)
+    ranks = (ranks - mixed.mean()) / scale
+    column.update(knots=knots.tolist(), ranks=ranks.tolist(), slope=float(slope / scale))
 
 
 def _ninth_decile(departures: NDArray[Any]) -> float:

@@ -44,6 +44,10 @@ class Split:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __getitem__(self, index: NDArray[Any] | slice) -> "Split":
+        groups = None if self.groups is None else self.groups[index]
+        return Split(self.rows[index], self.labels[index], groups)
+
 
 @dataclass(frozen=True)
 class Encoded:
@@ -87,6 +91,10 @@ class Dataset:
     raw: RawInputs | None = None
     """Until they are encoded, this holds the encoder's inputs, and `inputs` only a table's rest."""
     encoded: Encoded | None = None
+    refit: bool = False
+    """If true, `labeled` includes `validation`. `trainables.data.folds` keeps the two apart."""
+    units: NDArray[Any] | None = None
+    """This holds a number for each row, which its group or its copies share."""
 
     @property
     def profile(self) -> Profile:
@@ -97,9 +105,14 @@ class Dataset:
             return "table"
         return "features" if self.encoding or self.kind == "text" else self.kind
 
+    def held_out(self) -> dict[str, Split]:
+        """Return the splits that have rows, and that training doesn't learn from."""
+        splits = {} if self.refit else {"validation": self.validation}
+        return splits | ({"test": self.test} if len(self.test) else {})
+
     def used_rows(self) -> NDArray[Any]:
         scored = (split.rows for split in (self.labeled, self.validation, self.test))
-        return np.sort(np.concatenate([self.unlabeled, *scored]))
+        return np.unique(np.concatenate([self.unlabeled, *scored]))
 
     def typical_frames(self) -> int:
         """Return the median length of the labelled clips, which are already sorted by length."""
@@ -122,3 +135,8 @@ class Dataset:
     def sizes(self) -> dict[str, int]:
         names = ("labeled", "unlabeled", "validation", "test")
         return {name: len(getattr(self, name)) for name in names}
+
+    @property
+    def has_rows(self) -> bool:
+        """Return whether a network gets rows of numbers, on which trials are cheap."""
+        return self.profile in ("table", "features")

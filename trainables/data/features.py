@@ -23,7 +23,8 @@ _ROWS_AT_ONCE = 8192
 Column = dict[str, Any]
 """An encoding holds ``name``, and either ``categories`` and ``one_hot``, or ``mean``, ``scale``,
 ``flag_missing``, ``decimal`` and ``thousands_points``. A date has ``periods`` and ``day_first`` in
-place of the last two. Free text has only ``text``."""
+place of the last two, and a skewed number has ``knots``, ``ranks`` and ``slope`` too. Free text has
+only ``text``."""
 
 
 class UnseenCategories(UserWarning):
@@ -135,6 +136,11 @@ def build_matrix(columns: Sequence[Column], cells: Sequence[NDArray[Any]]) -> ND
     return matrix
 
 
+def standardised(column: Column, values: NDArray[Any]) -> NDArray[Any]:
+    scaled = (values - column["mean"]) / column["scale"]
+    return scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=scaled)
+
+
 def _encode(column: Column, values: NDArray[Any], out: NDArray[Any]) -> None:
     """Write standardised numbers or one-hot codes into the first columns of the zeroed ``out``."""
     if "text" in column:
@@ -146,9 +152,11 @@ def _encode(column: Column, values: NDArray[Any], out: NDArray[Any]) -> None:
         for place, digits in enumerate(np.divmod(values[rare] - one_hot, base) if base else ()):
             out[rare, one_hot + place * base + digits] = 1
         return
-    scaled, missing = (values - column["mean"]) / column["scale"], np.isnan(values)
+    scaled, missing = standardised(column, values), np.isnan(values)
+    if "knots" in column:
+        scaled = np.interp(values, column["knots"], column["ranks"]) + column["slope"] * scaled
     scaled[missing] = 0
-    out[:, 0] = scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=scaled)
+    out[:, 0] = scaled
     if column["flag_missing"]:
         out[:, 1] = missing
     for index, period in enumerate(column.get("periods", ())):

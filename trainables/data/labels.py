@@ -24,7 +24,7 @@ _MARKER = re.compile(
     re.IGNORECASE,
 )
 _SAME_VALUE = {"true": "1", "false": "0"}
-_MANY = 20
+_FEW, _MANY = 3, 20
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _refuse_other_tasks(
     """Refuse quantities, free text and tags, none of which are classes."""
     numbers = [spelling for spelling in counts if is_number(spelling)]
     is_quantity = len(numbers) > max(_MANY, 0.9 * len(counts))
-    seldom_repeats = sum(count < 3 for count in counts.values()) > max(_MANY, len(counts) / 2)
+    seldom_repeats = sum(count < _FEW for count in counts.values()) > max(_MANY, len(counts) / 2)
     has_fractions = sum(not _whole(spelling) for spelling in numbers) > len(numbers) / 2
     found = f"{settings.source}: the target has {len(counts):,} different"
     if is_quantity and (seldom_repeats or (has_fractions and not settings.task)):
@@ -140,7 +140,7 @@ def _refuse_other_tasks(
         )
     if seldom_repeats or len(counts) > MAX_CLASSES:
         raise InputError(
-            f"{found} values. Each class needs 3 rows, and the limit is {MAX_CLASSES:,} classes. "
+            f"{found} values. Most classes need 3 rows, and the limit is {MAX_CLASSES:,} classes. "
             "Is data.target the right column?"
         )
     tags = {
@@ -166,21 +166,28 @@ def _natural_sort_key(name: str) -> tuple[bool, int, str, str]:
 
 def check_classes(
     labels: NDArray[Any], classes: list[str], labeled: NDArray[Any], locate: Callable[[int], str]
-) -> None:
+) -> list[str]:
+    """Refuse classes that can't be learned, and return a warning of those with very few labels."""
+
+    def first_row(number: int) -> str:
+        return locate(int(np.argmax(labels == number)))
+
     if len(classes) < 2:
         raise InputError(
-            f"{locate(int(np.argmax(labels == 0)))}: every label is {shown(classes[0])}, like this "
-            "one. Two classes are needed."
+            f"{first_row(0)}: every label is {shown(classes[0])}, like this one. Two classes are "
+            "needed."
         )
     counts = np.bincount(labels[labels >= 0])
     trained = np.isin(np.arange(len(classes)), labels[labeled])
-    for number in np.flatnonzero((counts < 3) | ~trained)[:1]:
-        problem = (
-            f"has only {counts[number]} labelled row(s), and needs 3 to be trained and scored"
-            if counts[number] < 3
-            else "is held out whole, so no row of it is left to train on"
-        )
+    for number in np.flatnonzero(~trained & ((counts >= _FEW) | (trained.sum() < 2)))[:1]:
         raise InputError(
-            f"{locate(int(np.argmax(labels == number)))}: the class {shown(classes[number])} "
-            f"{problem}. Label more of it, mend its spelling or remove it."
+            f"{first_row(number)}: the class {shown(classes[number])} is held out whole, so no row "
+            "of it is left to train on. Label more of it, mend its spelling or remove it."
         )
+    if not len(rare := np.flatnonzero(counts < _FEW)):
+        return []
+    named = ", ".join(f"{shown(classes[number])} ({first_row(number)})" for number in rare[:8])
+    return [
+        f"{len(rare):,} class(es) have only one or two labels, too few to learn or to score: "
+        f"{named}. Label more of them, or mend their spelling."
+    ]

@@ -36,8 +36,14 @@ def repeats_by_chance(table: FittedTable, hashes: NDArray[Any], splits: Splits) 
         seen, own = np.sort(cells[sample]), cells[repeated]
         counts = np.searchsorted(seen, own, "right") - np.searchsorted(seen, own)
         log_expected += np.log(np.maximum(counts - 1, 0.1) / len(sample))  # less the equal itself
-    bar = max(_BY_CHANCE, 0.1 * np.isin(splits.test, repeated).mean())
+    bar = max(_BY_CHANCE, 0.1 * np.isin(splits.test, repeated).sum() / max(len(splits.test), 1))
     return repeated[log_expected >= np.log(bar)]
+
+
+def copy_units(hashes: NDArray[Any], by_chance: Index) -> NDArray[Any]:
+    """Return a number for each row, which it shares only with its copies."""
+    is_common = np.isin(hashes, hashes[by_chance])
+    return np.where(is_common, np.arange(len(hashes)), hashes.view(np.int64))
 
 
 def without_copies(
@@ -61,6 +67,8 @@ def without_copies(
             "such common values do by chance."
         )
     found = f"{len(copied):,} of {len(test):,} test rows have a copy in another split"
+    if not len(test):
+        found = "Some rows are copies of others"
     if settings.copies == "keep" or settings.format_1:
         return splits, notes + [f"{found}, which flatters the test score."] * bool(len(copied))
     validation = uncopied(splits.validation, test)

@@ -143,7 +143,8 @@ def read_outline(settings: DataSettings) -> Outline:
     groups = rows.groups(strata >= 0)
     splits = rows.keep_apart(split_rows(settings, rows.of, strata, groups))
     if classes:
-        check_classes(labels, classes.names, _refitted(splits, settings).labeled, rows.locate)
+        trained = _refitted(splits, settings).labeled
+        classes.warnings.extend(check_classes(labels, classes.names, trained, rows.locate))
     return Outline(rows, labels, strata, classes, groups, splits)
 
 
@@ -215,7 +216,9 @@ def _build(
         detail = f"the model takes only the {'images' if source.kind == 'image' else 'clips'}"
         roles += [ColumnRole(name=name, role="left out", detail=detail) for name in unused]
     splits, copies = leaks.without_copies(splits, hashes, by_chance, outline.strata, settings)
-    splits = _refitted(splits, settings)
+    splits, units = _refitted(splits, settings), None
+    if groups is not None or settings.copies == "remove":
+        units = leaks.copy_units(hashes, by_chance) if groups is None else groups
     if raw:
         content = digest(content, hashlib.sha256(raw.keys.tobytes()).hexdigest())
     elif kind != "table":
@@ -256,6 +259,8 @@ def _build(
         reading=_reading(outline, settings, roles),
         encoding=("finetuned" if encoder.finetune else "frozen") if raw and encoder else None,
         raw=raw,
+        refit=bool(settings.refit),
+        units=units,
     )
 
 

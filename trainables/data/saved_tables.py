@@ -14,11 +14,13 @@ _SPLITS = ("labeled", "validation", "test")
 def save_table(dataset: Dataset, entry: Path) -> None:
     np.save(entry / "inputs.npy", np.asarray(dataset.inputs))
     arrays = {"unlabeled": dataset.unlabeled}
+    if dataset.units is not None:
+        arrays["units"] = dataset.units
     for name in _SPLITS:
         parts = vars(getattr(dataset, name)).items()
         arrays |= {f"{name} {part}": array for part, array in parts if array is not None}
     np.savez(entry / "splits.npz", allow_pickle=False, **arrays)
-    names = ("classes", "preprocessing", "fingerprint", "notes", "warnings")
+    names = ("classes", "preprocessing", "fingerprint", "notes", "warnings", "refit")
     plain = {name: getattr(dataset, name) for name in names}
     (entry / "table.json").write_text(json.dumps(plain | {"reading": dataset.reading.model_dump()}))
 
@@ -46,4 +48,6 @@ def open_table(entry: Path) -> Dataset:
         notes=tuple(plain["notes"]),
         warnings=tuple(plain["warnings"]),
         reading=Reading(**plain["reading"]),
+        refit=plain["refit"],
+        units=arrays.get("units"),
     )

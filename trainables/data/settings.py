@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
@@ -30,6 +30,10 @@ def _held_out(value: Any) -> int | float | str:
     if is_whole_float or (type(value) is int and value >= 1):
         return int(value)
     raise ValueError("should be a count of rows, a fraction between 0 and 1, or a path")
+
+
+def _held_out_or_none(value: Any) -> int | float | str:
+    return 0 if type(value) is not bool and value in (0, "0", "0%") else _held_out(value)
 
 
 def _encoding(name: str) -> str:
@@ -63,7 +67,7 @@ class DataSettings(Settings):
     labeled: PositiveCount | None = None
     unlabeled: Annotated[tuple[Location, ...], _ONE_OR_MANY] = ()
     validation: HeldOut | None = None
-    test: HeldOut = 0.2
+    test: Annotated[Any, PlainValidator(_held_out_or_none)] = 0.2
     seed: Seed = 0
     group: str | None = None
     input: str | None = None
@@ -85,10 +89,17 @@ class DataSettings(Settings):
     media_folder: str | None = None
     time_unit: Literal["seconds", "milliseconds", "samples"] | None = None
     copies: Literal["remove", "keep"] = "remove"
+    reshape: bool = True
+    """If true, skewed and heavy-tailed numbers are moved toward their ranks."""
     format_1: bool = False
     """A sweep or config stored in format 1 is read by that format's rules, to get the same data."""
-    refit: bool = False
-    """If true, the validation rows are trained on too. Only the ``train`` command allows it."""
+    refit: bool | None = None
+    """If true, the final model learns from the validation rows too. `for_a_sweep` has a default."""
+
+    def for_a_sweep(self) -> Self:
+        """Refit unless the spec says exactly what to train on, as one that follows a paper does."""
+        is_exact = self.labeled is not None or isinstance(self.validation, str)
+        return self.model_copy(update={"refit": not is_exact}) if self.refit is None else self
 
     @property
     def codec(self) -> str:

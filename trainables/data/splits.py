@@ -52,6 +52,9 @@ def split_rows(
                 raise InputError(f"{getattr(settings, name)}: no row has a label to score.")
             continue
         count = _count(settings, name, total)
+        if getattr(settings, name) == 0:
+            held[name] = pool[:0]
+            continue
         if not 0 < count < len(pool):
             raise InputError(
                 f"data.{name}: asks for {count:,} rows, but should be at least 1 and leave some "

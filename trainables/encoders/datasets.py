@@ -54,16 +54,14 @@ def encoded_dataset(dataset: Dataset, store: EncodingStore, cache: Cache) -> Dat
         offsets=offsets,
         fingerprint=fingerprint,
         raw=None,
+        units=None if dataset.units is None else dataset.units[rows],
         encoded=encoded,
     )
 
 
 def _shortest_first(split: Any, lengths: NDArray[Any]) -> Any:
-    if not isinstance(split, Split):
-        return split[np.argsort(lengths[split], kind="stable")]
-    order = np.argsort(lengths[split.rows], kind="stable")
-    groups = None if split.groups is None else split.groups[order]
-    return Split(split.rows[order], split.labels[order], groups)
+    rows = split.rows if isinstance(split, Split) else split
+    return split[np.argsort(lengths[rows], kind="stable")]
 
 
 def _gather(store: EncodingStore, keys: NDArray[Any], path: Path) -> tuple[Any, NDArray[Any]]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from trainables.errors import InputError
 from trainables.settings import Count, Fraction, NonNegative, Positive, PositiveCount, Settings
 
 if TYPE_CHECKING:
@@ -103,6 +104,10 @@ class Method(ABC):
     def space(self, dataset: Dataset) -> dict[str, Any]:
         """Return the default search space for this data, in the form of a spec's ``params``."""
 
+    def starts(self, dataset: Dataset) -> list[dict[str, Any]]:
+        """Return settings that did well on other data of this kind, which a search tries first."""
+        return []
+
     @abstractmethod
     def steps(self, params: Any) -> int:
         """Return the number of training steps in a whole trial."""
@@ -151,6 +156,11 @@ def common_space(dataset: Dataset) -> dict[str, Any]:
     if dataset.profile == "table" and dataset.encoding:
         batches["table"]["noise"] = log_range(0.25, 0.8)
     return space | batches[dataset.profile]
+
+
+def check_forest(weights: Sequence[float], dataset: Dataset) -> None:
+    if any(weights) and not dataset.has_rows:
+        raise InputError("params.forest_weight: needs a table, or a frozen encoder's features.")
 
 
 def epoch_steps(dataset: Dataset, times: float = 1.0) -> int:

@@ -10,8 +10,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from trainables.methods.base import Method, Params, Rung, cosine
-from trainables.methods.bl_just_space import LowerLossParams, check_lower_losses, default_space
+from trainables.methods.base import Method, Params, Rung, check_forest, cosine
+from trainables.methods.bl_just_space import (
+    TABLE_STARTS,
+    LowerLossParams,
+    check_lower_losses,
+    default_space,
+)
 from trainables.packs.descent import descend
 from trainables.settings import Count, NonNegative, Positive
 
@@ -77,10 +82,14 @@ class BlJust(Method):
     def space(self, dataset: Dataset) -> dict[str, Any]:
         return {k: v for k, v in default_space(dataset).items() if k in self.params.model_fields}
 
+    def starts(self, dataset: Dataset) -> list[dict[str, Any]]:
+        return TABLE_STARTS if dataset.profile == "table" else []
+
     def check(
         self, dataset: Dataset, options: Callable[[str], Sequence[Any]], has_frames: bool
     ) -> None:
         check_lower_losses(options("unsupervised_loss"), dataset, has_frames)
+        check_forest(options("forest_weight"), dataset)
 
     def steps(self, params: BlJustParams) -> int:
         finetunes = params.epochs if params.finetune == "each_epoch" else 1

@@ -13,13 +13,14 @@ from trainables.settings import Fraction, NonNegative, Positive, PositiveCount
 
 
 class LowerLossParams(Params):
-    per_member = Params.per_member | {"balance", "confidence_threshold"}
+    per_member = Params.per_member | {"balance", "confidence_threshold", "forest_weight"}
     inherited_if_chosen = frozenset({"unsupervised_loss"})
     inherited = Params.inherited | {"temperature", "mask_start", "mask_span", "codes"}
 
     unsupervised_loss: Literal["self-labels", "infonce", "best-rq", "cpc"] = "infonce"
     balance: NonNegative = 3.0
     confidence_threshold: Fraction = 0.55
+    forest_weight: Fraction = 0.0
     temperature: Positive = 0.2
     mask_start: Annotated[Positive, Field(le=1)] = 0.02
     mask_span: PositiveCount = 20
@@ -48,11 +49,12 @@ def check_lower_losses(losses: Sequence[str], dataset: Dataset, has_frames: bool
 
 _BY_PROFILE: dict[str, dict[str, Any]] = {
     "table": {
-        "gamma_max": log_range(0.3, 10),
-        "alpha": log_range(3e-3, 2e-2),
+        "gamma_max": log_range(1, 8),
+        "alpha": log_range(4e-3, 2e-2),
         "rho": log_range(1e-3, 1e-2),
-        "balance": log_range(0.3, 10),
-        "weight_decay": 0.1,
+        "balance": log_range(0.5, 8),
+        "weight_decay": log_range(0.1, 1.5),
+        "forest_weight": {"low": 0, "high": 0.8, "when": {"unsupervised_loss": "self-labels"}},
         "confidence_threshold": 0.35,
     },
     "image": {
@@ -85,11 +87,15 @@ _BY_PROFILE: dict[str, dict[str, Any]] = {
         "clip_norm": 1.0,
     },
 }
+TABLE_STARTS = [
+    {"noise": noise, "forest_weight": forest, "weight_decay": decay, "gamma_max": 3.0}
+    | {"alpha": 8e-3, "rho": 3e-3, "balance": 2.0, "n1": 5, "tau": 1e-4}
+    for noise, forest, decay in ((0.06, 0.5, 0.4), (0.2, 0.5, 1.0), (0.12, 0.1, 0.2))
+]
 
 
 def default_space(dataset: Dataset) -> dict[str, Any]:
-    # Tables get a wider range, because their steps are cheap and unequal trials still pack well.
-    shortest, longest = {"table": (1, 2), "features": (0.5, 0.9)}.get(dataset.profile, (0.9, 1.2))
+    shortest, longest = (0.5, 0.9) if dataset.has_rows else (0.9, 1.2)
     space: dict[str, Any] = common_space(dataset) | {
         "schedule": "cosine",
         "tau": log_range(1e-5, 1e-3),

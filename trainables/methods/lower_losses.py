@@ -47,7 +47,7 @@ class SelfLabels(LowerLoss):
     an offset: ``balance`` times a moving average of how much less often than expected it is
     predicted. This relaxes the equal proportions that SeLa (Asano et al., arXiv 1911.05371)
     enforces, so imbalanced data is distorted little. η holds only the offsets, because φ does the
-    scoring.
+    scoring. On a table, ``forest_weight`` of each guess comes from a forest.
     """
 
     is_supervised = True
@@ -66,7 +66,8 @@ class SelfLabels(LowerLoss):
             for piece in plain.micro_batches(pack.shared.micro_batch)
         ]
         offsets = pack.buffer("unsupervised", "offsets")
-        probabilities = log_softmax(torch.cat(scores, 1) + offsets[:, None]).exp()
+        logits = task.with_forest(pack, plain, torch.cat(scores, 1))
+        probabilities = log_softmax(logits + offsets[:, None]).exp()
         count = len(known.prior)
         shortfall = (1 - probabilities.mean(1) / known.prior).clamp(min=-self._MAX_SURPLUS)
         offsets.lerp_(shortfall * pack.scalar("balance")[:, None], self._RATE)

@@ -11,11 +11,19 @@ term are our interpretation, because the paper's full text was not at hand.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainables.methods.base import CosineParams, Method, common_space, epoch_steps, log_range
+from trainables.methods.base import (
+    CosineParams,
+    Method,
+    check_forest,
+    common_space,
+    epoch_steps,
+    log_range,
+)
 from trainables.settings import Fraction, NonNegative, Positive
 
 if TYPE_CHECKING:
@@ -29,12 +37,13 @@ if TYPE_CHECKING:
 
 class MetaSemiParams(CosineParams):
     per_member = CosineParams.per_member.union(
-        {"beta", "teacher_decay", "consistency", "teacher_temperature"}
+        {"beta", "teacher_decay", "consistency", "teacher_temperature", "forest_weight"}
     )
 
     beta: Positive = 0.5
     teacher_decay: Fraction = 0.95
     teacher_temperature: Positive = 1.0
+    forest_weight: Fraction = 0.0
     consistency: NonNegative = 0.0
     score_teacher: bool = False
 
@@ -51,13 +60,15 @@ class MetaSemi(Method):
         # A table's small, shallow model takes high learning rates, and MixUp may suit rows badly.
         is_table = dataset.profile == "table"
         space = common_space(dataset) | {
-            "steps_per_epoch": epoch_steps(dataset, 1.5 if is_table else 0.5),
+            "steps_per_epoch": epoch_steps(dataset, 0.8 if is_table else 0.5),
             "beta": log_range(0.02, 4) if is_table else log_range(0.1, 2),
             "lr": log_range(0.05, 0.8) if is_table else log_range(0.02, 0.2),
             "weight_decay": log_range(2e-5, 2e-3),
             "teacher_decay": {"low": 0.5, "high": 0.95},
             "teacher_temperature": log_range(0.3, 1),
         }
+        if is_table:
+            space["forest_weight"] = {"low": 0, "high": 0.9}
         if dataset.profile == "features":
             space |= {
                 "steps_per_epoch": epoch_steps(dataset, 0.7),
@@ -70,6 +81,11 @@ class MetaSemi(Method):
         if dataset.profile == "finetuned":
             space |= {"lr": log_range(0.01, 0.1), "clip_norm": 1.0}
         return space
+
+    def check(
+        self, dataset: Dataset, options: Callable[[str], Sequence[Any]], has_frames: bool
+    ) -> None:
+        check_forest(options("forest_weight"), dataset)
 
     def steps(self, params: MetaSemiParams) -> int:
         return params.epochs * params.steps_per_epoch
@@ -102,7 +118,8 @@ class MetaSemi(Method):
     def teacher_labels(self, pack: Pack, task: Task, plain: Batch) -> Tensor:
         """Return the teacher's class probabilities ``[P, B, C]`` for unaugmented examples."""
         temperature = pack.scalar("teacher_temperature")[:, None, None]
-        return task.log_softmax(pack.predict(plain, averaged=True) / temperature).exp()
+        logits = task.with_forest(pack, plain, pack.predict(plain, averaged=True))
+        return task.log_softmax(logits / temperature).exp()
 
     def example_weights(self, pack: Pack, task: Task, labeled: Batch, mixed: Batch) -> Tensor:
         """Return Ũ's 0/1 weights w ``[P, B]``, and leave the gradient of Σ w_j·ℓ_j in the pack."""

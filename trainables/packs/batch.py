@@ -33,6 +33,8 @@ class Batch:
     per_member: bool = False
     neighbours: Tensor | None = None
     """On an encoder's features, this holds a near neighbour of each unlabelled example."""
+    guesses: Tensor | None = None
+    """This holds a forest's class probabilities for a whole unlabelled batch, if it is wanted."""
 
     def __len__(self) -> int:
         return self.inputs.shape[self.per_member]

@@ -9,8 +9,10 @@ from pydantic import BaseModel
 from trainables.data.dataset import Kind
 from trainables.data.reading import Reading
 from trainables.errors import InputError
+from trainables.scoring.blend import Blend
+from trainables.simple import SIMPLE_MODELS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """This versions sweep folders and exports. Raising it needs a migration and a stored example."""
 
 
@@ -24,6 +26,9 @@ class ModelCard(BaseModel):
     model: dict[str, Any]
     precision: Literal["float32", "float64", "bfloat16"]
     reading: Reading = Reading()
+    blend: Blend | None = None
+    """Without this, the one network's outputs are the answers. A member that is a network has its
+    own ``model``, and its ``precision`` in ``params``, where those differ from the card's."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -44,6 +49,11 @@ class ModelCard(BaseModel):
     @property
     def has_encoder(self) -> bool:
         return "encoder" in self.model and "factory" not in self.model
+
+    def weights_prefix(self, member: str) -> str:
+        """A lone network's weights are a plain ``state_dict``. Others begin with their name."""
+        is_alone = self.blend is None or len(self.blend.members) == 1
+        return "" if is_alone and member not in SIMPLE_MODELS else f"{member}/"
 
     def input_names(self) -> list[str]:
         if self.takes_rows:

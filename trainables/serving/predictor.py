@@ -1,4 +1,4 @@
-"""Runs an exported network together with its preprocessing."""
+"""Runs an exported model together with its preprocessing."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,20 +9,17 @@ import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from trainables.data.decoding import codec_for, read_each
 from trainables.data.features import RowEncoder
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError
-from trainables.models import parse_model
-from trainables.models.backbones import build_backbone
-from trainables.models.network import Network
 from trainables.packs.batch import default_device
 from trainables.parallel import for_each
 from trainables.plugins import CodeScope
+from trainables.scoring.blend import Blend, Member
 from trainables.serving.card import ModelCard
+from trainables.serving.members import load_members
 from trainables.serving.raw_encoder import RawEncoder
 from trainables.tasks.loader import BatchLoader
 from trainables.tasks.objectives import objective_for
@@ -43,19 +40,11 @@ class Predictor:
         self._dtype = torch.float64 if card.precision == "float64" else torch.float32
         self._objective: Any = objective_for(card.classes, card.transcribe)
         self._encoder = RawEncoder(data, card, self._device) if card.has_encoder else None
-        has_frames = card.kind == "audio" and not card.has_encoder
+        self._blend = card.blend or Blend(members={"network": Member()})
         self._code = CodeScope(data / "code")
         with _USERS_CODE, self._code, torch.random.fork_rng([]):
-            model = parse_model(card.model)
-            backbone = build_backbone(model, card.input_shape, has_frames)
-            network = Network(backbone.module, self._objective.head(backbone.features), None)
-        self.network = network.to(self._device, self._dtype).eval()
-        path = data / "weights.safetensors"
-        try:
-            weights = load_file(path).items()
-            network.load_state_dict({k: v for k, v in weights if not k.startswith("unsupervised.")})
-        except (OSError, SafetensorError, RuntimeError) as error:
-            raise InputError(f"{path}: doesn't hold this model's weights: {error}") from None
+            path = data / "weights.safetensors"
+            self.members = load_members(card, self._blend.members, path, self._device)
 
     def row_encoder(self, decimal: str | None = None, day_first: bool | None = None) -> RowEncoder:
         """Return an encoder for one input. The arguments override what training found."""
@@ -96,15 +85,14 @@ class Predictor:
         @torch.inference_mode()
         def fill(rows: NDArray[Any]) -> None:
             batch = loader.batch(rows, self._dtype)
-            with torch.autocast(self._device.type, torch.bfloat16, card.precision == "bfloat16"):
-                outputs = self.network(batch.inputs, batch.lengths)
+            outputs = {name: member(batch) for name, member in self.members.items()}
             if card.transcribe:
-                texts[rows] = self._objective.decode((outputs[0][None], outputs[1]))[0]
+                [(logits, lengths)] = outputs.values()
+                texts[rows] = self._objective.decode((logits[None], lengths))[0]
                 return
-            logits = outputs.to(self._dtype)
             places = slice(rows[0], rows[-1] + 1) if offsets is None else rows
-            best[places] = logits.cpu().numpy().argmax(1)
-            probabilities[:, places] = logits.T.softmax(0).cpu().numpy()
+            blended, best[places] = self._blend.answers(outputs, card.classes)
+            probabilities[:, places] = np.exp(blended.T)
 
         batches = list(
             _batches(count, offsets, _BATCH_VALUES[offsets is not None] // inputs[0].size)

@@ -1,14 +1,15 @@
 """An objective is the supervised side of a task: its head, targets, loss f and error counts."""
 
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from trainables.data.dataset import Split
 from trainables.models.layers import log_softmax
 from trainables.models.network import ExampleHead
+from trainables.scoring.metrics import Score, score_outputs, score_predictions
 
 
 class Objective(Protocol):
@@ -23,16 +24,16 @@ class Objective(Protocol):
     def likelihoods(self, outputs: Any, targets: Tensor) -> Tensor:
         """Return the log-probabilities ``[P, B, K]`` of K targets, up to a constant per example."""
 
-    def mistakes(self, outputs: Any, labels: NDArray[Any], metric: str) -> NDArray[Any]:
-        """Return each member's number of errors on each example, ``[P, B]``."""
+    def answers(self, outputs: Any, probabilities: bool) -> NDArray[Any]:
+        """Return each member's answers ``[P, B]``, or its log-probabilities if it has any."""
 
-    def metric_weights(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return each example's weight for errors, and its size in the metric's denominator."""
+    def score(self, answers: NDArray[Any], labels: NDArray[Any], metric: str) -> Score:
+        """Score one member's answers to a whole split."""
 
 
 class Classification:
-    def __init__(self, classes: tuple[str, ...]) -> None:
-        self._count = len(classes)
+    def __init__(self, classes: tuple[str, ...], positive: int | None) -> None:
+        self._count, self._positive = len(classes), positive
 
     def head(self, features: int) -> nn.Module:
         return ExampleHead(features, self._count)
@@ -48,20 +49,21 @@ class Classification:
         """Return the logits, because the K targets are the classes in order."""
         return outputs
 
-    def mistakes(self, outputs: Tensor, labels: NDArray[Any], metric: str) -> NDArray[Any]:
-        return np.asarray(outputs.argmax(-1).cpu().numpy() != labels)
+    def answers(self, outputs: Tensor, probabilities: bool) -> NDArray[Any]:
+        return (log_softmax(outputs) if probabilities else outputs.argmax(-1)).cpu().numpy()
 
-    def metric_weights(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
-        weights = np.ones(len(split))
-        if metric == "balanced_error":
-            counts = np.bincount(split.labels)
-            weights = len(split) / np.count_nonzero(counts) / counts[split.labels]
-        return weights, weights
+    def score(self, answers: NDArray[Any], labels: NDArray[Any], metric: str) -> Score:
+        if answers.ndim == 1:
+            return score_predictions(answers, labels, metric, self._positive)
+        score = score_outputs(answers, answers.argmax(1), labels, metric, self._positive)
+        return replace(score, outputs=answers)
 
 
-def objective_for(classes: tuple[str, ...], transcribe: bool) -> Objective:
+def objective_for(
+    classes: tuple[str, ...], transcribe: bool, positive: int | None = None
+) -> Objective:
     if not transcribe:
-        return Classification(classes)
+        return Classification(classes, positive)
     from trainables.tasks.transcription import Transcription
 
     return Transcription(classes)

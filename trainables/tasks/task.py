@@ -1,5 +1,6 @@
 """A task puts a data set on a device, and gives methods their batches, losses and scores."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -12,15 +13,16 @@ from torch import Tensor
 
 from trainables.cuda import replayed
 from trainables.data.dataset import Dataset, Split, column_width
+from trainables.data.folds import HeldOut, holding_out
 from trainables.data.label_prior import label_prior
 from trainables.encoders.loading import load_encoder
-from trainables.jobs import Score
 from trainables.models import Model, OnEncoder, layers
 from trainables.models.backbones import build_backbone
 from trainables.models.network import Network
 from trainables.packs.batch import Batch, to_device
 from trainables.packs.descent import Term
 from trainables.packs.pack import Pack
+from trainables.scoring.metrics import OF_PROBABILITIES, Score, positive_class
 from trainables.tasks import augment
 from trainables.tasks.loader import BatchLoader
 from trainables.tasks.objectives import Objective, objective_for
@@ -43,11 +45,24 @@ class Task:
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self.dataset, self.device = dataset, device
         self.loader = BatchLoader(dataset.inputs, dataset.offsets, dataset.preprocessing, device)
-        self.objective: Objective = objective_for(dataset.classes, dataset.transcribe)
+        self.objective: Objective = objective_for(
+            dataset.classes, dataset.transcribe, positive_class(dataset)
+        )
         columns, spread = _table_layout(dataset)
         if dataset.profile == "features":
             spread = _feature_spread(dataset)
         self._columns, self._spread = to_device(columns, device), to_device(spread, device)
+        self._parts: dict[HeldOut, Task] = {}
+
+    def holding_out(self, held_out: HeldOut) -> "Task":
+        """Return the task of a run that doesn't learn from these labels. It shares the inputs."""
+        if not self.dataset.refit:
+            return self
+        if held_out not in self._parts:
+            # This task only hands out parts, so it has cached nothing that depends on the labels.
+            part = self._parts[held_out] = copy.copy(self)
+            part.dataset = holding_out(self.dataset, held_out)
+        return self._parts[held_out]
 
     def network(self, model: Model, unsupervised_head: Callable[[int], Any]) -> Network:
         """Build a network with fresh weights. ``unsupervised_head`` takes the feature count.
@@ -70,6 +85,19 @@ class Task:
         targets = to_device(self.objective.targets(labels), self.device)
         return KnownLabels(targets, to_device(prior.astype(np.float32), self.device))
 
+    @cached_property
+    def _forest(self) -> Callable[[NDArray[Any]], NDArray[Any]]:
+        from trainables.simple.tuning import forest_teacher
+
+        return forest_teacher(self.dataset)
+
+    def with_forest(self, pack: Pack, plain: Batch, logits: Tensor) -> Tensor:
+        """Mix each member's guesses ``[P, B, C]`` with a forest's, by its ``forest_weight``."""
+        if plain.guesses is None:
+            return logits
+        weight = pack.scalar("forest_weight")[:, None, None]
+        return layers.log_softmax(logits).exp().lerp(plain.guesses, weight).add_(1e-30).log_()
+
     def labeled(self, pack: Pack) -> Batch:
         """Return this step's labelled batch, augmented. Classes are probabilities ``[B, C]``."""
         split = self.dataset.labeled
@@ -84,6 +112,9 @@ class Task:
         rows = self.dataset.unlabeled
         picked = self.loader.pick(pack.rng, len(rows), pack.shared.unlabeled_batch)
         batch, encoded = self.loader.batch(rows[picked], pack.dtype), self.dataset.encoded
+        if any(getattr(params, "forest_weight", 0) for params in pack.params):
+            guesses = to_device(self._forest(picked), self.device)
+            batch = replace(batch, guesses=guesses.to(pack.dtype))
         if encoded is None or encoded.neighbours is None:
             return batch
         which = pack.rng.integers(encoded.neighbours.shape[1], size=len(picked))
@@ -120,21 +151,23 @@ class Task:
         """Return f on labelled batches, as a term of an objective."""
         return Term("supervised_loss", self.labeled, self.supervised_loss, self.objective.losses)
 
-    def score(self, pack: Pack, split: Split, metric: str) -> list[Score]:
-        """Return each member's score on the whole of ``split``."""
-        params, totals, mistakes = pack.shared, [], []
+    def score(
+        self, pack: Pack, split: Split, metric: str, probabilities: bool = False
+    ) -> list[tuple[Score, float]]:
+        """Return each member's score and mean loss on the whole of ``split``."""
+        params, totals, answers = pack.shared, [], []
         # Without gradients, twice a training batch fits in memory wherever training does.
         size = 2 * (params.micro_batch or max(params.labeled_batch, params.unlabeled_batch))
+        probabilities |= metric in OF_PROBABILITIES
         for start in range(0, len(split), size):
             rows, labels = split.rows[start : start + size], split.labels[start : start + size]
             batch = self._with_labels(pack, rows, labels)
             outputs = pack.predict(batch, averaged=params.scores_average())
             totals.append(self.objective.losses(outputs, batch.labels).sum(1))
-            mistakes.append(self.objective.mistakes(outputs, labels, metric))
-        weights, sizes = self.objective.metric_weights(split, metric)
+            answers.append(self.objective.answers(outputs, probabilities))
         losses = (torch.stack(totals).sum(0) / len(split)).tolist()
-        weighted = np.concatenate(mistakes, 1) * weights
-        return [Score(row, sizes, loss) for row, loss in zip(weighted, losses, strict=True)]
+        scores = (self.objective.score(a, split.labels, metric) for a in np.concatenate(answers, 1))
+        return list(zip(scores, losses, strict=True))
 
     def _with_labels(self, pack: Pack, rows: NDArray[Any], labels: NDArray[Any]) -> Batch:
         targets = to_device(self.objective.targets(labels), self.device)

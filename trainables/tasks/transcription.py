@@ -9,9 +9,9 @@ from rapidfuzz.distance import Levenshtein
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.data.dataset import Split
 from trainables.models.layers import log_softmax
 from trainables.models.network import FrameHead
+from trainables.scoring.metrics import Score
 
 _BLANK = 0
 _IMPOSSIBLE = 1e4
@@ -55,17 +55,14 @@ class Transcription:
         kept = self._symbols[best * (new & (np.arange(best.shape[-1]) < lengths[:, None]))]
         return [[" ".join("".join(clip).split()) for clip in member] for member in kept]
 
-    def mistakes(
-        self, outputs: tuple[Tensor, Tensor], labels: NDArray[Any], metric: str
-    ) -> NDArray[Any]:
-        references, distances = [_tokens(text, metric) for text in labels], []
-        for texts in self.decode(outputs):
-            pairs = zip(references, texts, strict=True)
-            distances.append([Levenshtein.distance(r, _tokens(t, metric)) for r, t in pairs])
-        return np.array(distances)
+    def answers(self, outputs: tuple[Tensor, Tensor], probabilities: bool) -> NDArray[Any]:
+        return np.array(self.decode(outputs), dtype=object)
 
-    def metric_weights(self, split: Split, metric: str) -> tuple[NDArray[Any], NDArray[Any]]:
-        return np.ones(len(split)), np.array([len(_tokens(t, metric)) for t in split.labels], float)
+    def score(self, answers: NDArray[Any], labels: NDArray[Any], metric: str) -> Score:
+        references = [_tokens(text, metric) for text in labels]
+        pairs = zip(references, answers, strict=True)
+        distances = [Levenshtein.distance(wanted, _tokens(text, metric)) for wanted, text in pairs]
+        return Score(np.array(distances, float), np.array([*map(len, references)], float))
 
 
 def _ctc(scores: Tensor, lengths: Tensor, targets: Tensor, zero_infinity: bool) -> Tensor:

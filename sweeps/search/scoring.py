@@ -1,0 +1,153 @@
+"""Gathers the contenders' predictions at the end of a sweep, and records the outcome.
+
+Predictions are kept in memory alone. After an interruption, checkpoints give them again.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from sweeps.results.choosing import Contender, choose
+from sweeps.results.outcome import Outcome, runs_of
+from sweeps.search.retention import Retention
+from sweeps.spec.encoded import dataset_for
+from sweeps.spec.preparing import Prepared
+from sweeps.spec.schema import Spec
+from sweeps.store.ranking import Finalist, find_winner
+from sweeps.store.record import Record, Trial
+from trainables.data.folds import FOLDS, Fold, HeldOut, held_out_split
+from trainables.jobs import Fitted, Progress, SimpleJob
+from trainables.scoring.metrics import Score
+
+_MAX_DEATHS = 3
+
+
+def held_out_by(trial: Trial, spec: Spec) -> HeldOut:
+    if trial.fold is None:
+        return trial.role != "final"
+    assert spec.search.confirm is not None and spec.search.confirm.folds
+    return Fold(trial.fold, spec.search.confirm.folds)
+
+
+class Scoring:
+    def __init__(self, prepared: Prepared, record: Record, retention: Retention) -> None:
+        self._prepared, self._spec = prepared, prepared.spec
+        self._record, self._retention = record, retention
+        self.is_done = False
+        self.unscored: list[Trial] = []
+        """These runs of the winners have yet to be scored. It is empty until all are known."""
+        self._winners: dict[str, Finalist] | None = None
+        self._runs: dict[int, Progress] = {}
+        self._names = self._spec.search.simple_models or ()
+        self._waiting, self._fitted = list(self._names), dict[str, Fitted]()
+        self._deaths: Counter[str] = Counter()
+        self._dataset = cache(lambda encoder: dataset_for(prepared, {"encoder": encoder}))
+        self._simple_model = prepared.spaces[self._spec.method].models()[0]
+
+    def next_simple_job(self) -> SimpleJob | None:
+        if self.is_done or not self._waiting:
+            return None
+        confirm = self._spec.search.confirm
+        folds = (confirm and confirm.folds) or FOLDS
+        return SimpleJob(self._waiting.pop(), self._simple_model, folds)
+
+    def add_simple(self, fitted: Fitted) -> None:
+        self._fitted[fitted.name] = fitted
+
+    def lose_simple(self, name: str, reason: str | None) -> None:
+        if name in self._fitted:
+            return
+        self._deaths[name] += bool(reason)
+        if self._deaths[name] < _MAX_DEATHS:
+            self._waiting.append(name)
+        else:
+            self.add_simple(Fitted(name, reason=f"Its worker kept dying. {reason}"))
+
+    def add_run(self, progress: Progress) -> str | None:
+        """Keep a run's scores. If it has none, return why the sweep can't go on."""
+        if progress.state == "done":
+            self._runs[progress.trial] = progress
+        elif progress.state != "running":
+            return f"Trial {progress.trial} won, but can't be scored: {progress.reason}"
+        return None
+
+    def advance(self) -> None:
+        """Record the outcome if every prediction is in. Call this once all training has ended."""
+        if self._winners is None:
+            found = (
+                (name, find_winner(self._record.trials, name)) for name in self._prepared.spaces
+            )
+            self._winners = {name: best for name, best in found if best}
+            self.is_done = self._spec.method not in self._winners or self._is_recorded(
+                self._winners
+            )
+        if self.is_done:
+            return
+        runs = (run for best in self._winners.values() for run in (*best.runs, *best.finals))
+        self.unscored = [run for run in runs if run.number not in self._runs]
+        if self.unscored or len(self._fitted) < len(self._names):
+            return
+        fitted = [self._fitted[name] for name in self._names]
+        contenders = [self._network(name, best) for name, best in self._winners.items()]
+        contenders += [self._simple(each) for each in fitted if not each.reason]
+        outcome = choose(contenders, self._dataset(contenders[0].encoder), self._spec.search.metric)
+        outcome.runs = {name: runs_of(best) for name, best in self._winners.items()}
+        outcome.simple_params = {each.name: dict(each.params) for each in fitted if not each.reason}
+        outcome.failures = {each.name: each.reason for each in fitted if each.reason}
+        self._record.put("outcome", outcome.model_dump(mode="json"))
+        self.is_done = True
+
+    def _is_recorded(self, winners: dict[str, Finalist]) -> bool:
+        outcome = Outcome.of(self._record)
+        return (
+            outcome is not None
+            and outcome.runs == {name: runs_of(best) for name, best in winners.items()}
+            and outcome.simple_params.keys() == set(self._names)
+            and all(self._retention.has(best.tested[0].number) for best in winners.values())
+            and all(map(self._retention.has, self._names))
+        )
+
+    def _network(self, name: str, best: Finalist) -> Contender:
+        space = self._prepared.spaces[name]
+        encoder = space.separate(best.trial.params)[0].get("encoder")
+        dataset = self._dataset(encoder)
+        rows = [held_out_split(dataset, held_out_by(run, self._spec)).rows for run in best.runs]
+        scores: list[Any] = [self._runs[run.number].validation for run in best.runs]
+        if is_out_of_fold := best.runs[0].fold is not None:
+            rows, scores = [np.concatenate(rows)], [_joined(scores)]
+        tests = [score for run in best.tested if (score := self._runs[run.number].test)]
+        return Contender(
+            name,
+            encoder,
+            rows[0],
+            scores,
+            dataset.test.rows,
+            tests,
+            is_out_of_fold,
+            space.method.uses_unlabeled,
+            seeds=len(tests or best.runs),
+            failed_seeds=best.failed_seeds,
+        )
+
+    def _simple(self, fitted: Fitted) -> Contender:
+        dataset = self._dataset(encoder := self._simple_model.get("encoder"))
+        held = dataset.labeled if dataset.refit else dataset.validation
+
+        def unscored(outputs: Any) -> list[Score]:
+            nothing = np.zeros(len(outputs))
+            return [Score(nothing, nothing, outputs)] if len(outputs) else []
+
+        held_out, test = unscored(fitted.held_out), unscored(fitted.test)
+        return Contender(
+            fitted.name, encoder, held.rows, held_out, dataset.test.rows, test, dataset.refit
+        )
+
+
+def _joined(scores: Sequence[Score]) -> Score:
+    mistakes, sizes, outputs = zip(*((s.mistakes, s.sizes, s.outputs) for s in scores), strict=True)
+    joined = Score(np.concatenate(mistakes), np.concatenate(sizes))
+    return joined if outputs[0] is None else replace(joined, outputs=np.concatenate(outputs))

@@ -1,0 +1,1 @@
+"""Scores, calibrates and blends the class probabilities of trained models. It needs no PyTorch."""
