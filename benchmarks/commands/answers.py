@@ -74,7 +74,10 @@ def predictions(root, name, data):
     decoded, whole, *bare = median_seconds(
         lambda: predictor.run(inputs, dataset.offsets),
         lambda: sweeps.predict(export, data["source"], out=out),
-        *(bare_pass(predictor.network, dataset, size) for size in (64, 256, 2048)),
+        *(
+            bare_pass(predictor.members["network"].network, dataset, size)
+            for size in (64, 256, 2048)
+        ),
         repeats=3,
     )
     cells = [f"{seconds:.3f} ({seconds / min(bare):.2f}x)" for seconds in (decoded, whole)]

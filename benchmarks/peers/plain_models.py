@@ -83,7 +83,9 @@ class Transcriber(nn.Module):
         texts, mistakes = Transcription(self.data.classes), 0
         parts = np.array_split(self.data.transcripts, len(outputs))
         for (scores, lengths), wanted in zip(outputs, parts, strict=True):
-            mistakes += texts.mistakes((scores[None], lengths), wanted, "wer").sum()
+            mistakes += texts.score(
+                texts.decode((scores[None], lengths))[0], wanted, "wer"
+            ).mistakes.sum()
         return float(mistakes / sum(len(text.split()) for text in self.data.transcripts))
 
 

@@ -62,10 +62,10 @@ def peer(kind, prepared, task, seed):
             space.method.train_epoch(pack, task, epoch)
             pack.take_records()
             going = []
-            for member, score in enumerate(task.score(pack, data.validation, "error")):
+            for member, (score, loss) in enumerate(task.score(pack, data.validation, "error")):
                 trial, value = (
                     trials[pack.trials[member]],
-                    score.value + 1e-6 * min(score.loss, 100),
+                    score.value + 1e-6 * min(loss, 100),
                 )
                 trial.report(value, epoch)
                 if not np.isfinite(value):

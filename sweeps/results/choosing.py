@@ -26,7 +26,7 @@ from trainables.scoring.metrics import (
 Array = NDArray[Any]
 Answers = tuple[Array, Array]
 """These are log-probabilities, and the classes predicted."""
-_PRIOR_SHARE = {"table": 2.0, "features": 12.0}
+_PRIOR_SHARE = {"table": 3.0, "features": 12.0}
 """Before any label is seen, a semi-supervised member weighs as much as this many others."""
 _PARTS = 5
 _USELESS = 0.95

@@ -9,11 +9,13 @@ from sweeps.spec.loading import load_spec
 from sweeps.spec.preparing import prepare
 from sweeps.store.record import Record
 from tests.helpers.sweeps import QUICK
-from trainables.jobs import Progress, Score, checkpoint_path
+from trainables.jobs import Progress, checkpoint_path
 from trainables.methods import get_method
+from trainables.scoring.metrics import Score
 from trainables.storage import StoragePath
 
-DEFAULT_SEARCH = {"search": {}, "params.epochs": 18}
+DEFAULT_SEARCH = {"search": {"simple_models": False}, "params.epochs": 18}
+SIZES = {"validation": 100, "test": 359}
 
 
 def open_scheduler(folder, overrides=None, pack=4):
@@ -29,6 +31,10 @@ def error_of(params, seed=0):
     return abs(math.log(params.get("alpha", params.get("lr", 0.001)) / 0.001)) / 10
 
 
+def _score(error, size):
+    return Score((size * error - np.arange(size)).clip(0, 1), np.ones(size))
+
+
 def answer(job, folder, error_of=error_of):
     method, reports = get_method(job.method), []
     for number, given in job.members.items():
@@ -38,13 +44,13 @@ def answer(job, folder, error_of=error_of):
         curve = {
             e: {"validation": round(error, 2), "validation_loss": error} for e in range(1, stop + 1)
         }
-        test = Score(np.arange(100) < 100 * error, np.ones(100), error) if job.test else None
+        scores = {name: _score(error, size) for name, size in SIZES.items() if job.test}
         checkpoint_path(folder, number).touch()
         state = "done" if stop == last else "paused"
         steps = method.steps(params)
         if stop < last:
             steps = (steps - given.get("n3", 0)) * stop // params.epochs
-        reports.append(Progress(number, state, curve, steps, 0.003 * steps, test=test))
+        reports.append(Progress(number, state, curve, steps, 0.003 * steps, **scores))
     return reports
 
 

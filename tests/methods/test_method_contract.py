@@ -33,7 +33,7 @@ def varied(name, **shared):
             elif key in (*RATES, "beta", "teacher_decay", "teacher_temperature"):
                 member[key] = default * (turn + 1) / 4
             else:
-                member[key] = (default or 1) * turn / 3
+                member[key] = (default or 0.9) * turn / 3
         members.append(member)
     return members
 

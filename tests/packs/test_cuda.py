@@ -117,7 +117,7 @@ def test_an_export_predicts_as_on_a_cpu(digits, monkeypatch):
     on_cuda = predictor.Predictor(data)
     monkeypatch.setattr(predictor, "default_device", lambda: CPU)
     found, expected = (each.run(rows).to_pydict() for each in (on_cuda, predictor.Predictor(data)))
-    assert next(on_cuda.network.parameters()).is_cuda
+    assert next(on_cuda.members["network"].network.parameters()).is_cuda
     assert found.pop("prediction") == expected.pop("prediction")
     assert_close(found, expected, 1e-5)
 

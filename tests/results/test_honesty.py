@@ -8,20 +8,20 @@ import pyarrow.parquet
 import pytest
 from scipy.stats import beta
 
-from sweeps.results.intervals import mean_interval
+from sweeps.results.choosing import compare
+from sweeps.results.intervals import by_group, mean_interval
 from sweeps.results.summarise import summarise
-from sweeps.results.verdict import compare
 from sweeps.search.scheduler import Scheduler
 from sweeps.spec.loading import load_spec, to_yaml
 from sweeps.spec.preparing import prepare
 from sweeps.store.folder import Folder
 from sweeps.store.record import Record
-from sweeps.store.scores import TestScore
 from tests.helpers.fake_results import DEFAULT_SEARCH, answer, drive, error_of, open_scheduler
 from tests.helpers.sweeps import QUICK
 from tests.helpers.training import CPU, assert_close, job_of, saved, train, train_here
 from trainables.data.sources import read_sheet
-from trainables.jobs import Progress, Score, checkpoint_path
+from trainables.jobs import Progress, checkpoint_path
+from trainables.scoring.metrics import Score
 from trainables.storage import StoragePath
 from trainables.tasks.task import Task
 from trainables.worker import run_job
@@ -93,16 +93,16 @@ def test_a_sibling_equals_the_same_trial_trained_from_the_start(digits, tmp_path
 
 @pytest.mark.parametrize(("wrong", "size"), [(0, 40), (7, 100), (180, 359)])
 def test_one_runs_interval_is_jeffreys(wrong, size):
-    interval = mean_interval([TestScore(np.arange(size) < wrong, np.ones(size))])
+    interval = mean_interval([Score(np.arange(size) < wrong, np.ones(size))])
     assert interval == pytest.approx(
         beta(wrong + 0.5, size - wrong + 0.5).interval(0.95), abs=0.005
     )
 
 
 def test_mistakes_that_cluster_in_groups_widen_it():
-    score, groups = Score(np.arange(400) < 80, np.ones(400), 0), np.arange(400) // 20
-    by_example, by_group = (np.ptp(mean_interval([TestScore.of(score, g)])) for g in (None, groups))
-    assert by_group > 3 * by_example
+    score, groups = Score(np.arange(400) < 80, np.ones(400)), np.arange(400) // 20
+    by_example, by_groups = (np.ptp(mean_interval([by_group(score, g)])) for g in (None, groups))
+    assert by_groups > 3 * by_example
 
 
 def two_methods(rng, size, seeds, luck, quirk, lead=0.0):
@@ -111,7 +111,7 @@ def two_methods(rng, size, seeds, luck, quirk, lead=0.0):
     for shift in (-lead, 0):
         own = difficulty + quirk * rng.normal(size=size) + shift
         logits = own + luck * rng.normal(size=(seeds, 1)) + 0.5 * rng.normal(size=(seeds, size))
-        yield [TestScore((row > 0).astype(float), np.ones(size)) for row in logits]
+        yield [Score((row > 0).astype(float), np.ones(size)) for row in logits]
 
 
 @pytest.mark.parametrize(
@@ -120,13 +120,17 @@ def two_methods(rng, size, seeds, luck, quirk, lead=0.0):
 )
 def test_with_no_real_difference_the_verdict_claims_one_within_its_level(size, seeds, luck, quirk):
     rng = np.random.default_rng(0)
-    outcomes = [compare(*two_methods(rng, size, seeds, luck, quirk)).outcome for _ in range(400)]
+    outcomes = [
+        compare(*two_methods(rng, size, seeds, luck, quirk), seeds).outcome for _ in range(400)
+    ]
     assert 1 - outcomes.count("unclear") / 400 <= 0.05
 
 
 def test_a_real_difference_is_found():
     rng = np.random.default_rng(0)
-    outcomes = [compare(*two_methods(rng, 1000, 3, 0.05, 0.5, lead=0.8)).outcome for _ in range(50)]
+    outcomes = [
+        compare(*two_methods(rng, 1000, 3, 0.05, 0.5, lead=0.8), 3).outcome for _ in range(50)
+    ]
     assert outcomes.count("better") >= 45
 
 
@@ -147,7 +151,7 @@ def test_the_verdict_in_words(tmp_path, gap, opening):
     scheduler, record = open_scheduler(tmp_path, overrides)
 
     def errors(params, seed):
-        return 0.295 + error_of(params) / 1e3 + gap * ("rho" not in params)
+        return 0.3 + error_of(params) / 1e4 + gap * ("rho" not in params)
 
     drive(scheduler, tmp_path, error_of=errors)
     record.put("status", "finished")
@@ -155,7 +159,7 @@ def test_the_verdict_in_words(tmp_path, gap, opening):
     assert text.startswith(opening)
     assert f"30.0% with bl-just and {0.3 + gap:.1%} with supervised" in text
     assert ("a cut of 50%" in text) == (gap > 0)
-    assert "It took 150 labels (50 to train, 100 to choose), and 359 more to test." in text
+    assert "It learned from 50 labels, 100 more chose it, and 359 more tested it." in text
     assert re.search(r"The bl-just winner is at the edge of its range in [^;]*alpha \(low\)", text)
 
 

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from torch.nn.functional import ctc_loss, one_hot, pad
 
 from tests.helpers.training import assert_close, job_of, pack_of, train
-from trainables.data.dataset import Split
 from trainables.packs.batch import Batch
 from trainables.tasks.transcription import Transcription
 
@@ -32,8 +31,7 @@ def test_wer_and_cer_agree_with_jiwer(pairs):
     objective, labels = Transcription(CHARACTERS), np.array(references, dtype=object)
     assert objective.decode(spelling(guesses)) == [guesses]
     for metric, expected in (("wer", jiwer.wer), ("cer", jiwer.cer)):
-        _, sizes = objective.metric_weights(Split(np.arange(len(labels)), labels), metric)
-        rate = objective.mistakes(spelling(guesses), labels, metric).sum() / sizes.sum()
+        rate = objective.score(objective.answers(spelling(guesses), False)[0], labels, metric).value
         assert rate == pytest.approx(expected(references, guesses))
 
 

@@ -61,4 +61,4 @@ def test_smoothing_spreads_training_labels_and_leaves_scores_alone(digits):
     targets = digits.labeled(next(smooth.phase("test", 1, [1]))).targets
     assert targets.unique().tolist() == pytest.approx([0.02, 0.82])
     [a], [b] = (digits.score(pack, digits.dataset.validation, "error") for pack in (plain, smooth))
-    assert a.loss == b.loss
+    assert a[1] == b[1]

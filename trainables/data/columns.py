@@ -12,6 +12,7 @@ from trainables.data.cells import Numbers, as_names
 from trainables.data.dataset import column_width
 from trainables.data.dates import periods_in, read_dates
 from trainables.data.features import (
+    MAX_DEVIATIONS,
     Column,
     category_codes,
     category_names,
@@ -187,8 +188,8 @@ def _fit_ranks(column: Column, values: NDArray[Any]) -> None:
     Standardising alone would crowd most of its values together. A part of the standardised value
     stays in, so that a value beyond all that training saw is still told apart.
     """
-    known = values[~np.isnan(values)]
-    known = np.sort(known[:: len(known) // _RANKED_ROWS + 1])
+    known = values[:: len(values) // _RANKED_ROWS + 1]
+    known = np.sort(known[np.abs(standardised(column, known)) < MAX_DEVIATIONS])
     scaled = standardised(column, known)
     if len(np.unique(scaled)) < 3:
         return

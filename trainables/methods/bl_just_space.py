@@ -50,9 +50,9 @@ def check_lower_losses(losses: Sequence[str], dataset: Dataset, has_frames: bool
 _BY_PROFILE: dict[str, dict[str, Any]] = {
     "table": {
         "gamma_max": log_range(1, 8),
-        "alpha": log_range(4e-3, 2e-2),
+        "alpha": log_range(3e-3, 2e-2),
         "rho": log_range(1e-3, 1e-2),
-        "balance": log_range(0.5, 8),
+        "balance": log_range(0.3, 10),
         "weight_decay": log_range(0.1, 1.5),
         "forest_weight": {"low": 0, "high": 0.8, "when": {"unsupervised_loss": "self-labels"}},
         "confidence_threshold": 0.35,
@@ -88,9 +88,12 @@ _BY_PROFILE: dict[str, dict[str, Any]] = {
     },
 }
 TABLE_STARTS = [
-    {"noise": noise, "forest_weight": forest, "weight_decay": decay, "gamma_max": 3.0}
-    | {"alpha": 8e-3, "rho": 3e-3, "balance": 2.0, "n1": 5, "tau": 1e-4}
-    for noise, forest, decay in ((0.06, 0.5, 0.4), (0.2, 0.5, 1.0), (0.12, 0.1, 0.2))
+    {"gamma_max": 3.0, "rho": 3e-3, "balance": 2.0, "n1": 5, "tau": 1e-4} | own
+    for own in (
+        {"noise": 0.06, "forest_weight": 0.5, "weight_decay": 0.4, "alpha": 8e-3},
+        {"noise": 0.2, "forest_weight": 0.5, "weight_decay": 1.0, "alpha": 1e-2},
+        {"noise": 0.12, "forest_weight": 0.1, "weight_decay": 0.2, "alpha": 6e-3},
+    )
 ]
 
 

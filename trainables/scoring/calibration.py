@@ -15,7 +15,7 @@ from trainables.scoring.blend import Blend, Member, log_softmax
 Array = NDArray[Any]
 _FLOOR = 1e-3
 """This is added to each probability in the loss, so that one wrong label can't decide the fit."""
-_TOWARD_PRIOR, _TOWARD_ONE, _TOWARD_ZERO = 4.0, 2.0, 2.0
+_TOWARD_PRIOR, _TOWARD_ONE, _TOWARD_ZERO = 4.0, 2.0, 6.0
 """These penalise the weights' distance from their prior, their sum's from 1, and the biases."""
 _LEAST_SHARE = 0.05
 """A member with less of the weight is dropped, because it would only slow predictions down."""

@@ -15,9 +15,8 @@ class Linear(Settings):
 
 
 class Kernel(Settings):
-    """This is kernel ridge regression. ``gamma`` is relative to the mean distance between rows."""
+    """This is kernel ridge regression. The Gaussian's ``gamma`` is per mean squared distance."""
 
-    kernel: Literal["rbf", "laplacian"] = "rbf"
     gamma: Positive = 1.0
     alpha: Positive = 0.1
 
@@ -35,6 +34,7 @@ class Boosting(Settings):
     rounds: PositiveCount = 120
     rate: Positive = 0.08
     depth: PositiveCount = 4
+    features: Positive = 0.4
 
 
 SIMPLE_MODELS: dict[str, type[Settings]] = {

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingClassifier
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import pairwise_distances
+from sklearn.metrics import euclidean_distances
 
 from trainables.data.dataset import Dataset, Split
 from trainables.data.splits import draw
@@ -57,14 +57,14 @@ def _linear(settings: Linear, inputs: Array, labels: Array) -> Arrays:
 
 
 def _kernel(settings: Kernel, inputs: Array, labels: Array) -> Arrays:
-    power, targets = 1 + (settings.kernel == "rbf"), np.eye(labels.max() + 1)[labels]
-    distances = pairwise_distances(inputs.astype(float), metric=f"l{power}") ** power
+    targets = np.eye(labels.max() + 1)[labels]
+    distances = euclidean_distances(inputs.astype(float), squared=True)
     gamma, mean = settings.gamma / (distances.mean() or 1), targets.mean(0)
     model = KernelRidge(settings.alpha, kernel="precomputed")
     model.fit(np.exp(-gamma * distances), targets - mean)
     # Scores between 0 and 1 make roughly calibrated logits at five times their size.
     learned = {"weight": 5 * model.dual_coef_, "bias": 5 * mean, "rows": inputs}
-    return learned | {"gamma": np.array([gamma], np.float32), "power": np.array([power])}
+    return learned | {"gamma": np.array([gamma], np.float32)}
 
 
 def _forest(settings: Forest, inputs: Array, labels: Array) -> Arrays:
@@ -88,7 +88,7 @@ def _boosting(settings: Boosting, inputs: Array, labels: Array) -> Arrays:
         max_depth=settings.depth,
         min_samples_leaf=3,
         subsample=min(0.7, _BOOSTED_ROWS / len(labels)),
-        max_features=min(0.4, 40 / inputs.shape[1]),
+        max_features=min(settings.features, 1.0),
         random_state=0,
     ).fit(inputs, labels)
     places = np.tile(np.eye(model.estimators_.shape[1]), (settings.rounds, 1))

@@ -28,8 +28,7 @@ def _logits(model: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
         total = functional.embedding_bag(_leaves(model, inputs), model["weight"], mode="sum")
         return ((total + model["floor"]).log() if "floor" in model else total) + model["bias"]
     if "rows" in model:
-        power = int(model["power"])
-        inputs = torch.cdist(inputs, model["rows"], power).pow_(power).mul_(-model["gamma"]).exp_()
+        inputs = torch.cdist(inputs, model["rows"]).square_().mul_(-model["gamma"]).exp_()
     return torch.addmm(model["bias"], inputs, model["weight"])
 
 

@@ -73,10 +73,10 @@ def _grid(name: str, dataset: Dataset) -> list[Settings]:
     if name == "linear":
         return [Linear(c=c) for c in (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100)]
     if name == "kernel":
-        smooth = product(["rbf"], (0.3, 1, 3, 8), (0.01, 0.1, 1))
-        rough = product(["laplacian"] * is_table, (0.3, 1, 3), (0.03, 0.3))
-        return [Kernel(kernel=k, gamma=g, alpha=a) for k, g, a in (*smooth, *rough)]
+        return [Kernel(gamma=g, alpha=a) for g, a in product((0.3, 1, 3, 8), (0.01, 0.1, 1))]
+    some, most = round(min(0.4, 30 / width), 4), round(min(0.8, 80 / width), 4)
     if name == "forest":
-        fractions = [width**-0.5, *[min(0.7, 100 / width)] * is_table]
-        return [Forest(features=round(fraction, 3)) for fraction in fractions]
-    return [Boosting()] if classes == 2 else [Boosting(rounds=400 // classes, rate=0.15)]
+        return [Forest(features=each) for each in (round(width**-0.5, 4), *[most] * is_table)]
+    rounds, rate = (120, 0.08) if classes <= 3 else (max(400 // classes, 1), 0.15)
+    shapes = [(4, some), *[(6, most)] * (is_table and classes <= 3)]
+    return [Boosting(rounds=rounds, rate=rate, depth=d, features=f) for d, f in shapes]
