@@ -10,6 +10,7 @@ WORK = {
     "unlabeled_batch": 75,
     "noise": 0.4,
     "label_smoothing": 0,
+    "forest_weight": 0,
 }
 FIXED = {
     "bl-just": {"n1": 20, "n2": 20, "n3": 20, "schedule": "constant", "weight_decay": 0.01}

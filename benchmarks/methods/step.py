@@ -57,6 +57,7 @@ def now(device):
 
 def members_of(method, dataset, size, fraction):
     rng, space = random.Random(0), method.space(dataset)
+    space.pop("forest_weight", None)  # The plain loop has no forest to learn from.
     members = [method.params.parse(drawn(space, rng)).model_dump() for _ in range(size)]
     return [m | {k: math.ceil(m[k] * fraction) for k in LENGTHS if k in m} for m in members]
 

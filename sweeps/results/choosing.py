@@ -26,8 +26,10 @@ from trainables.scoring.metrics import (
 Array = NDArray[Any]
 Answers = tuple[Array, Array]
 """These are log-probabilities, and the classes predicted."""
-_PRIOR_SHARE = {"table": 3.0, "features": 12.0}
-"""Before any label is seen, a semi-supervised member weighs as much as this many others."""
+_PRIORS = {"features": (30.0, 16.0)}
+_USUAL_PRIOR = 3.0, 4.0
+"""Before any label is seen, a semi-supervised member weighs as much as the first number of others,
+as firmly as the second says. On features it seldom loses, and few labels would only dilute it."""
 _PARTS = 5
 _USELESS = 0.95
 """A model is no use if its score is at least this fraction of a constant answer's."""
@@ -178,7 +180,7 @@ class _Scorer:
     def _fit(
         self, members: Sequence[Contender], outputs: Mapping[str, Array], rows: Array
     ) -> Blend:
-        share = _PRIOR_SHARE.get(self._dataset.profile, 1.0)
+        share, firmness = _PRIORS.get(self._dataset.profile, _USUAL_PRIOR)
         return fit_blend(
             {name: own[rows] for name, own in outputs.items()},
             self._held.labels[rows],
@@ -186,6 +188,7 @@ class _Scorer:
             self._dataset.classes,
             self._metric,
             self._positive,
+            firmness,
         )
 
     def _cross_fitted(
@@ -215,11 +218,13 @@ class _Scorer:
     ) -> _Scored:
         held_out = [by_group(score, self._held.groups) for score in held_out]
         test = [by_group(score, self._test.groups) for score in test]
+        outputs = _by_seed(members, lambda member: member.held_out)[0]
         metrics = {self._metric: (test or held_out)[0].value}
         for last, split in answers[-1:]:
             metrics = usual_metrics(*last, split.labels, self._positive)
         result = Result(
             blend=blend,
+            members=blend.shares(outputs) if blend else {members[0].name: 1.0},
             validation=fmean(score.value for score in held_out),
             validation_interval=mean_interval(held_out),
             tests=[score.value for score in test],

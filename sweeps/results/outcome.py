@@ -17,6 +17,7 @@ class Result(BaseModel):
 
     blend: Blend | None
     """This is None for transcripts, which have no probabilities to calibrate."""
+    members: dict[str, float]
     validation: float
     validation_interval: tuple[float, float]
     tests: list[float]

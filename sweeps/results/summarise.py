@@ -70,13 +70,12 @@ def _export(outcome: Outcome, labels: int) -> Export:
     result = outcome.results[outcome.best]
     return Export(
         name=outcome.best,
-        members=result.blend.shares() if result.blend else {outcome.best: 1.0},
         labels=labels,
         test=result.tests[0] if result.tests else None,
         test_interval=result.exported_interval,
         scored_on=outcome.scored_on,
         learned=outcome.learned,
-        **result.model_dump(include={"validation", "validation_interval", "metrics"}),
+        **result.model_dump(include={"members", "validation", "validation_interval", "metrics"}),
     )
 
 

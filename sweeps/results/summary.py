@@ -70,7 +70,7 @@ class Export(BaseModel, frozen=True):
     name: str
     """This is a method, a simple model, or ``blend``."""
     members: dict[str, float]
-    """Each member has this share of the weight."""
+    """Each member has this share of the influence on its answers."""
     labels: int
     """It learned from this many labels."""
     validation: float

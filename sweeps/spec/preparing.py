@@ -156,7 +156,8 @@ def _space(
             "targets empty, name a file as data.unlabeled, or hide labels with data.labeled."
         )
     defaults = method.space(dataset)
-    if spec.data_fingerprint:  # A stored space is whole, and takes nothing that was added since.
+    is_stored = spec.data_fingerprint if name == spec.method else name in spec.baseline_spaces
+    if is_stored:  # A stored space is whole, and takes nothing that was added since.
         defaults = {key: entry for key, entry in defaults.items() if key in params}
     space = Space(name, model, params, defaults)
     strides = [_probe(settings, dataset.input_shape, dataset.kind) for settings in space.models()]

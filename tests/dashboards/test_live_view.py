@@ -7,6 +7,7 @@ from dashboards.live import PlainView, Snapshot, TerminalView
 
 SNAPSHOT = Snapshot(
     total=8,
+    metric="error",
     counts={"complete": 7, "pruned": 0, "failed": 1},
     fraction=0.5,
     seconds_left=200,

@@ -136,7 +136,6 @@ REFUSED = {
         text(mapped(2, lambda x: '"' + x if x == "red" else x)[:4] + ROWS[4:]),
         "row 2: a cell opens",
     ),
-    "rare-class": (text(changed(7, 3, "dgo")), "row 9: the class 'dgo' has only 1"),
     "one-class": (text(mapped(3, lambda _: "cat")), "every label is 'cat'"),
     "no-labels": (text(mapped(3, lambda _: "")), "no row has a label"),
     "no-target": (text(header=[*HEADER[:3], "Kinds"]), "no column 'Kind'.* Did you mean 'Kinds'"),
@@ -337,3 +336,27 @@ def test_a_table_needs_no_cache_and_images_name_the_one_that_cannot_be_written(t
     assert len(load_dataset(settings, cache).test) == 12
     with pytest.raises(InputError, match=r"cache: can't be written.* SEMISWEEP_HOME"):
         load_dataset(DataSettings(source=str(samples.picture_folder(tmp_path / "a"))), cache)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_class_with_very_few_labels_is_trained_on_with_a_warning(load, rows):
+    data = load(text([[*row[:3], "emu" if i < rows else row[3]] for i, row in enumerate(ROWS)]))
+    assert (data.labeled.labels == data.classes.index("emu")).sum() >= 1
+    assert "only one or two labels" in data.warnings[0]
+    assert "'emu' (" in data.warnings[0]
+
+
+def test_a_number_that_a_spreadsheet_could_not_show_is_a_gap(load):
+    lost, empty = (load(text(changed(5, 0, cell))) for cell in ("#" * 255, ""))
+    assert np.array_equal(lost.inputs, empty.inputs)
+    assert "1 cell of ### taken as empty" in [column.detail for column in lost.reading.columns]
+
+
+def test_a_skewed_column_is_spread_out_in_the_same_order_and_a_plain_one_is_left(load):
+    amounts = np.random.default_rng(0).lognormal(0, 1.2, len(ROWS)).round(4)
+    content = with_column("amount", lambda i, _: str(amounts[i]))
+    shaped, plain = load(content), load(content, reshape=False)
+    assert np.array_equal(shaped.inputs[:, 1:], plain.inputs[:, 1:])
+    assert (np.diff(shaped.inputs[np.argsort(amounts), 0]) >= 0).all()
+    quartiles = [np.ptp(np.quantile(d.inputs[:, 0], [0.25, 0.75])) for d in (shaped, plain)]
+    assert quartiles[0] > 1.3 * quartiles[1]

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_digits
+from sklearn.ensemble import ExtraTreesClassifier
 from torch.nn.functional import cross_entropy, ctc_loss
 
 from tests.helpers.training import (
@@ -186,3 +187,18 @@ def test_offsets_settle_among_many_uneven_classes(digits):
         pack.shared.lower_loss().batch(keyed, task)
         prior.append(offsets.softmax(1)[0, 0].item())
     assert 0.1 < min(prior[-100:]) <= max(prior[-100:]) < 0.3
+
+
+@pytest.mark.parametrize("method", ["bl-just", "meta-semi"])
+def test_a_forest_teaches_an_untrained_network_its_guesses(digits, method):
+    pack = pack_of(job_of(method, {"forest_weight": 0.0}, {"forest_weight": 0.9}), digits)
+    live = next(pack.phase("test", 1, [1, 1]))
+    plain = digits.unlabeled(live)
+    own = live.predict(plain)
+    mixed = digits.with_forest(live, plain, own).exp()
+    assert_close(mixed[0], own[0].softmax(-1), 1e-5)
+    assert_close(mixed[1], 0.1 * own[1].softmax(-1) + 0.9 * plain.guesses, 1e-5)
+    data = digits.dataset
+    forest = ExtraTreesClassifier(max_features=0.4, random_state=0)
+    forest.fit(data.inputs[data.labeled.rows], data.labeled.labels)
+    assert plain.guesses.numpy() == pytest.approx(forest.predict_proba(plain.inputs), abs=0.04)

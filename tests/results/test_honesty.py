@@ -8,6 +8,7 @@ import pyarrow.parquet
 import pytest
 from scipy.stats import beta
 
+from dashboards.text import describe_outcome
 from sweeps.results.choosing import compare
 from sweeps.results.intervals import by_group, mean_interval
 from sweeps.results.summarise import summarise
@@ -16,6 +17,7 @@ from sweeps.spec.loading import load_spec, to_yaml
 from sweeps.spec.preparing import prepare
 from sweeps.store.folder import Folder
 from sweeps.store.record import Record
+from tests.helpers import samples
 from tests.helpers.fake_results import DEFAULT_SEARCH, answer, drive, error_of, open_scheduler
 from tests.helpers.sweeps import QUICK
 from tests.helpers.training import CPU, assert_close, job_of, saved, train, train_here
@@ -194,3 +196,38 @@ def test_failed_trials_do_not_count_as_tuning(tmp_path):
     record.put("status", "finished")
     text = summarise(prepare(load_spec(QUICK, overrides)), record, Folder(tmp_path)).verdict
     assert "trials that didn't fail were bl-just 16 and supervised 4." in text
+
+
+def invented_verdict(folder, overrides, errors):
+    overrides = DEFAULT_SEARCH | {"id": "x", "search.trials": 8} | overrides
+    scheduler, record = open_scheduler(folder, overrides)
+    drive(scheduler, folder, error_of=lambda params, _: errors["rho" not in params])
+    record.put("status", "finished")
+    return summarise(prepare(load_spec(QUICK, overrides)), record, Folder(folder))
+
+
+def test_when_the_method_loses_the_baseline_is_exported(tmp_path):
+    summary = invented_verdict(tmp_path, {}, (0.4, 0.1))
+    assert (summary.export.name, summary.export.test) == ("supervised", pytest.approx(0.1))
+
+
+def test_a_clear_gap_on_one_seed_gives_that_as_the_reason_for_doubt(tmp_path):
+    summary = invented_verdict(tmp_path, {"search.confirm": False}, (0.1, 0.4))
+    assert summary.unlabeled_gain.interval[0] > 0
+    assert re.match(r"The data can't tell.*rests on one seed.*Next,.*confirm", summary.verdict)
+
+
+def test_a_score_of_all_wrong_names_no_winner_and_gives_no_advice_on_ranges(tmp_path):
+    summary = invented_verdict(tmp_path, {}, (1.0, 1.0))
+    assert summary.verdict.startswith("Nothing was learned.")
+    assert "range" not in summary.verdict
+    assert "Winner" not in " ".join(describe_outcome(summary.model_dump(), [], {}, ""))
+
+
+def test_on_images_the_baseline_may_augment_as_strongly_as_self_labels_do(tmp_path):
+    data = {"source": samples.picture_folder(tmp_path / "shapes"), "labeled": 6}
+    spec = {"method": "bl-just", "data": data, "model": "cnn"}
+    for strength in (1, 0.5):
+        spaces = prepare(load_spec(spec, {"params.augment": strength})).spaces
+        low, high = spaces["supervised"].extremes("augment")
+        assert low < strength < 2 * strength < high

@@ -147,7 +147,7 @@ def test_trials_that_a_condition_sets_apart_do_not_share_a_job(tmp_path):
 
 def test_a_space_that_runs_out_still_ends_with_a_tested_winner(tmp_path):
     fixed = ("gamma_max", "alpha", "rho", "tau", "n1", "n2", "noise", "balance")
-    params = dict.fromkeys(fixed, 1) | {"n3": [1, 2]}
+    params = dict.fromkeys(fixed, 1) | {"n3": [1, 2], "weight_decay": 0.1, "forest_weight": 0}
     params["clip_norm"] = {"low": 0, "high": 1, "when": {"optimizer": "sgd"}}
     scheduler, record = open_scheduler(tmp_path, {"params": params})
     assert drive(scheduler, tmp_path)[-1].test

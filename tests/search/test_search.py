@@ -169,6 +169,7 @@ def test_a_grid_visits_each_point_once_across_an_extension(tmp_path):
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
 def test_a_small_space_is_exhausted_without_repeats(tmp_path, sampler):
     fixed = {"alpha": 0.1, "rho": 0.1, "tau": 0.1, "n1": 1, "n2": 1, "noise": 0.4, "balance": 1}
+    fixed |= {"weight_decay": 0.1, "forest_weight": 0}
     overrides = {"params": GRID | fixed, "search.sampler": sampler, "search.trials": 30}
     scheduler, record = open_scheduler(tmp_path, overrides)
     drive(scheduler, tmp_path)
@@ -357,11 +358,11 @@ def test_baselines_get_the_same_model_augmentation_and_budget_and_lengths_to_mat
         )
         assert prepared.spaces[name].model == prepared.spec.model
     supervised = prepared.spaces["supervised"]
-    # The longest trial has 25,911 steps in 50 epochs, and the default space's 1,508 in 18.
-    # That is 6.19 times as many an epoch, where the baselines' defaults are 4 to 147, and 55.
-    assert supervised.extremes("n2") == (25, 910)
+    # The longest trial has 25,911 steps in 50 epochs, and the default space's 771 in 18.
+    # That is 12.1 times as many an epoch, where the baselines' defaults are 4 to 147, and 55.
+    assert supervised.extremes("n2") == (49, 1781)
     assert supervised.extremes("alpha") == (1e-5, 0.02)
-    assert prepared.spaces["fixmatch"].fixed["steps_per_epoch"] == 341
+    assert prepared.spaces["fixmatch"].fixed["steps_per_epoch"] == 667
 
 
 @pytest.mark.parametrize("losses", ["self-labels", ["self-labels", "infonce"], "infonce"])

@@ -40,9 +40,14 @@ class Blend(Settings):
             return blended, blended.argmax(1)
         return blended, (blended + [self.offsets.get(name, 0) for name in classes]).argmax(1)
 
-    def shares(self) -> dict[str, float]:
-        total = sum(member.weight for member in self.members.values())
-        return {name: member.weight / total for name, member in self.members.items()}
+    def shares(self, outputs: Mapping[str, NDArray[Any]]) -> dict[str, float]:
+        """Return how far each member moves the logits, as a fraction of all. A weight alone doesn't
+        say, because it also undoes the scale of its member's outputs."""
+        moves = {
+            name: member.weight * float(np.ptp(outputs[name], axis=1).mean()) + 1e-12
+            for name, member in self.members.items()
+        }
+        return {name: move / sum(moves.values()) for name, move in moves.items()}
 
 
 def log_softmax(logits: NDArray[Any]) -> NDArray[Any]:

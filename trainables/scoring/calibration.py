@@ -15,10 +15,10 @@ from trainables.scoring.blend import Blend, Member, log_softmax
 Array = NDArray[Any]
 _FLOOR = 1e-3
 """This is added to each probability in the loss, so that one wrong label can't decide the fit."""
-_TOWARD_PRIOR, _TOWARD_ONE, _TOWARD_ZERO = 4.0, 2.0, 6.0
-"""These penalise the weights' distance from their prior, their sum's from 1, and the biases."""
+_TOWARD_ONE, _TOWARD_ZERO = 2.0, 6.0
+"""These penalise the distance of the weights' sum from 1, and the biases."""
 _LEAST_SHARE = 0.05
-"""A member with less of the weight is dropped, because it would only slow predictions down."""
+"""A member with a smaller share is dropped, because it would only slow predictions down."""
 _MOST_VALUES = 200_000
 
 
@@ -40,30 +40,40 @@ def fit_blend(
     classes: Sequence[str],
     metric: str,
     positive: int | None,
+    firmness: float = 4.0,
 ) -> Blend:
-    """Fit a blend of the models in ``prior``, which holds the shares expected before any label."""
+    """Fit a blend of the models in ``prior``, which holds the shares expected before any label.
+
+    ``firmness`` weighs the penalty on the weights' squared distance from those shares.
+    """
     rows = np.random.default_rng(0).permutation(len(labels))[: _MOST_VALUES // len(classes) + 500]
     labels, sample = labels[rows], {name: outputs[name][rows].astype(float) for name in prior}
     factors = {name: temperature(own, labels)[0] for name, own in sample.items()}
-    weights, biases = dict.fromkeys(prior, 1.0), {}
-    names = list(prior)
+    blend, names = _blend(factors, {}), list(prior)
     while len(prior) > 1:
         stacked = np.stack([log_softmax(factors[name] * sample[name]) for name in names])
-        fitted, added = _weights(stacked, labels, np.array([prior[name] for name in names]))
-        weights = dict(zip(names, fitted.clip(1e-6), strict=True))
-        biases = _by_class(classes, added)
-        names = [n for n in names if weights[n] >= _LEAST_SHARE * sum(weights.values())]
-        if len(names) in (0, len(weights)):
+        weights, biases = _weights(
+            stacked, labels, np.array([prior[name] for name in names]), firmness
+        )
+        scaled = {
+            n: factors[n] * max(weight, 1e-6) for n, weight in zip(names, weights, strict=True)
+        }
+        blend = _blend(scaled, _by_class(classes, biases))
+        names = [name for name, share in blend.shares(sample).items() if share >= _LEAST_SHARE]
+        if len(names) in (0, len(scaled)):
             break
-    members = {n: Member(weight=float(f"{w * factors[n]:.4g}")) for n, w in weights.items()}
-    blend = Blend(members=members, biases=biases)
     if metric not in ("balanced_error", "f1"):
         return blend
     offsets = _offsets(blend.answers(sample, classes)[0], labels, metric, positive)
     return blend.model_copy(update={"offsets": _by_class(classes, offsets)})
 
 
-def _weights(stacked: Array, labels: Array, prior: Array) -> tuple[Array, Array]:
+def _blend(weights: Mapping[str, float], biases: dict[str, float]) -> Blend:
+    members = {name: Member(weight=float(f"{weight:.4g}")) for name, weight in weights.items()}
+    return Blend(members=members, biases=biases)
+
+
+def _weights(stacked: Array, labels: Array, prior: Array, firmness: float) -> tuple[Array, Array]:
     """Return the weights of calibrated members ``[M, N, C]``, and each class's bias."""
     prior, count = prior / prior.sum(), len(prior)
 
@@ -71,9 +81,9 @@ def _weights(stacked: Array, labels: Array, prior: Array) -> tuple[Array, Array]
         weights, biases = point[:count], point[count:]
         total, gradient = _loss(np.tensordot(weights, stacked, 1) + biases, labels)
         apart, excess = weights - prior * weights.sum(), weights.sum() - 1
-        total += _TOWARD_PRIOR * apart @ apart + _TOWARD_ONE * excess**2
+        total += firmness * apart @ apart + _TOWARD_ONE * excess**2
         by_weight = np.tensordot(stacked, gradient, 2) + 2 * _TOWARD_ONE * excess
-        by_weight += 2 * _TOWARD_PRIOR * (apart - apart @ prior)
+        by_weight += 2 * firmness * (apart - apart @ prior)
         by_bias = gradient.sum(0) + 2 * _TOWARD_ZERO * biases
         return total + _TOWARD_ZERO * biases @ biases, np.concatenate([by_weight, by_bias])
 

@@ -3,8 +3,6 @@
 scikit-learn fits them. They are kept as plain arrays, so that an export needs no pickle.
 """
 
-from typing import Literal
-
 from trainables.settings import Positive, PositiveCount, Settings
 
 
