@@ -60,7 +60,7 @@ class MetaSemi(Method):
         # A table's small, shallow model takes high learning rates, and MixUp may suit rows badly.
         is_table = dataset.profile == "table"
         space = common_space(dataset) | {
-            "steps_per_epoch": epoch_steps(dataset, 0.8 if is_table else 0.5),
+            "steps_per_epoch": epoch_steps(dataset, 1.2 if is_table else 0.5),
             "beta": log_range(0.02, 4) if is_table else log_range(0.1, 2),
             "lr": log_range(0.05, 0.8) if is_table else log_range(0.02, 0.2),
             "weight_decay": log_range(2e-5, 2e-3),
