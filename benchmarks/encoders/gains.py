@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 import time
+from collections import defaultdict
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
@@ -46,11 +47,13 @@ def peer(spec):
 def sweep(spec, folder):
     """BL-JUST's sweep tunes the baseline too, so Meta-Semi's need not."""
     shutil.rmtree(folder, ignore_errors=True)
-    changes, started = {} if spec["method"] == METHODS[0] else {"search.baselines": []}, time.time()
+    changes, started = {"data.refit": True}, time.time()  # as if the file had only these labels
+    changes |= {} if spec["method"] == METHODS[0] else {"search.baselines": []}
     summary = sweeps.run(spec, overrides=changes, out=folder, quiet=True)
     shutil.rmtree(folder)
-    baselines = {name: winner.test for name, winner in summary.baselines.items()}
-    return {"test": summary.best.test, "seconds": time.time() - started, **baselines}
+    found = {name: winner.test for name, winner in summary.baselines.items()}
+    found |= {"test": summary.best.test, "export": summary.export.test}
+    return found | {"seconds": time.time() - started}
 
 
 def main():
@@ -79,7 +82,7 @@ def main():
                 write_text(path, json.dumps(outcome))
             yield json.loads(path.read_text())
 
-    ratios = {method: [] for method in options.methods}
+    ratios = defaultdict(list)
     for name in options.sets or SETS:
         for labels in (5, 15):
             theirs = [run["test"] for run in runs(name, labels, "peer")]
@@ -88,14 +91,14 @@ def main():
                 ours = list(runs(name, labels, method))
                 if "supervised" in ours[0]:
                     cells.append(f"{fmean(run['supervised'] for run in ours):.1%}")
-                each = [run["test"] / error for run, error in zip(ours, theirs, strict=True)]
-                error, longest = (
-                    fmean(r["test"] for r in ours),
-                    max(longest, *(r["seconds"] for r in ours)),
-                )
-                ratios[method].append(error / fmean(theirs))
-                spread = f"{ratios[method][-1]:.2f} ({min(each):.2f} to {max(each):.2f})"
-                cells += [f"{error:.1%}", spread]
+                longest = max(longest, *(run["seconds"] for run in ours))
+                shown = {method: "test"} | ({"export": "export"} if method == METHODS[0] else {})
+                for title, key in shown.items():
+                    each = [run[key] / error for run, error in zip(ours, theirs, strict=True)]
+                    error = fmean(run[key] for run in ours)
+                    ratios[title].append(error / fmean(theirs))
+                    spread = f"{ratios[title][-1]:.2f} ({min(each):.2f} to {max(each):.2f})"
+                    cells += [f"{error:.1%}", spread]
             print(f"| {' | '.join(cells)} | {longest:.0f} |", flush=True)
     for method, each in ratios.items():
         print(f"{method}: the geometric mean of the ratios is {geometric_mean(each):.2f}")

@@ -17,7 +17,8 @@ from statistics import fmean, geometric_mean
 
 import numpy as np
 import pandas
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 
 import sweeps
 from benchmarks.peers.chosen import chosen_model
@@ -54,7 +55,8 @@ def peer(files):
     known, test = ((data.inputs[split.rows], split.labels) for split in (data.labeled, data.test))
     model = chosen_model(*known)
     found = {"export": 1 - model.score(*test), "seconds": time.time() - started}
-    linear = LogisticRegressionCV(Cs=np.logspace(-2, 2, 5), scoring="neg_log_loss", max_iter=1000)
+    grid = {"C": np.logspace(-2, 2, 5)}
+    linear = GridSearchCV(LogisticRegression(max_iter=1000), grid, scoring="neg_log_loss")
     if np.bincount(known[1]).min() >= 5:
         outputs = linear.fit(*known).predict_log_proba(test[0])
         found["calibration"] = calibration_error(outputs, test[1])

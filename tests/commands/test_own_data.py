@@ -27,9 +27,22 @@ def sources(tmp_path):
     }
 
 
+def test_init_takes_unlabelled_files_and_hides_labels_only_of_a_large_file(sources, tmp_path):
+    more = [samples.picture_folder(tmp_path / name, seed) for seed, name in enumerate("ab", 1)]
+    options = ["--unlabeled", more[0], "--unlabeled", more[1], "--set", "model.name=cnn"]
+    (tmp_path / "spec.yaml").write_text(semisweep("init", sources["image"], *options).stdout)
+    prepared = prepare(load_spec(tmp_path / "spec.yaml"))
+    sizes = {"labeled": 48, "unlabeled": 120, "validation": 12, "test": 12}
+    assert (prepared.spec.method, prepared.dataset.sizes()) == ("bl-just", sizes)
+    for count, hides in ((300, False), (3000, True)):
+        rows = "".join(f"{row * 7919 % 1009 / 3},{row % 2}\n" for row in range(count))
+        (tmp_path / "rows.csv").write_text(f"size,label\n{rows}")
+        assert ("\n  labeled:" in sweeps.init(tmp_path / "rows.csv")) == hides
+
+
 @pytest.mark.parametrize(
     ("kind", "model", "metric"),
-    [("table", "mlp", "balanced_error"), ("image", "cnn", "error"), ("audio", "conformer", "wer")],
+    [("table", "mlp", "error"), ("image", "cnn", "error"), ("audio", "conformer", "wer")],
 )
 def test_init_prints_a_spec_that_passes_check(sources, tmp_path, kind, model, metric):
     options = {"table": ["--target", "kind: no"], "image": ["--set", "model.name=cnn"]}
@@ -38,7 +51,8 @@ def test_init_prints_a_spec_that_passes_check(sources, tmp_path, kind, model, me
     assert ("# group: Patient" in result.stdout) == (kind == "table")
     plan = sweeps.check(tmp_path / "spec.yaml")
     assert (plan.model["name"], load_spec(tmp_path / "spec.yaml").search.metric) == (model, metric)
-    assert plan.splits["unlabeled"] > 0
+    assert ("set metric to f1" in result.stdout) == (kind == "table")
+    assert (plan.method, plan.splits["unlabeled"], plan.refit) == ("supervised", 0, True)
     shown = {
         "table": "rare (6), usual (64)",
         "image": "blob (20)",

@@ -158,3 +158,15 @@ def test_settings_that_cannot_work_are_named(tiny, tmp_path, model, message):
     spec = spec_for("image", tmp_path, encoder=tiny("vit"), **model)
     with pytest.raises(sweeps.InputError, match=message):
         sweeps.check(spec)
+
+
+def test_on_features_simple_models_compete_and_the_blend_takes_raw_inputs(tiny, tmp_path):
+    spec = spec_for("text", tmp_path, encoder=tiny("bert"))
+    spec["data"]["refit"] = True
+    search = {"trials": 2, "confirm": {"top": 1, "seeds": 1, "folds": 2}}
+    summary = sweep_here(tmp_path / "out", spec | {"search": search, "params": {"epochs": 1}})
+    assert list(summary.simple_models) == ["linear", "kernel", "forest", "boosting"]
+    for name in (None, "linear"):
+        export = sweeps.export(summary.folder, method=name, out=tmp_path / str(name))
+        stated = summary.simple_models.get(name, summary.export).test
+        assert error_of(export, spec["data"]["test"], "text") == pytest.approx(stated)

@@ -95,14 +95,14 @@ def test_predicting_the_test_rows_gives_the_exported_score_and_train_repeats(
     swept, tmp_path, kind, target
 ):
     summary, rows = swept[kind]
-    assert 0 < summary.best.test_exported < 0.5  # so neither a constant nor the labels would pass
-    assert error_of(summary.folder, rows, target) == pytest.approx(summary.best.test_exported)
+    assert 0 < summary.export.test < 0.5  # so neither a constant nor the labels would pass
+    assert error_of(summary.folder, rows, target) == pytest.approx(summary.export.test)
     first, second = (sweeps.train(summary.folder, out=tmp_path / name, quiet=True) for name in "ab")
     assert (tmp_path / "a/weights.safetensors").read_bytes() == (
         tmp_path / "b/weights.safetensors"
     ).read_bytes()
     assert first.test == second.test == pytest.approx(error_of(tmp_path / "a", rows, target))
-    assert first.test == pytest.approx(summary.best.test_exported, abs=0.011)
+    assert first.test == pytest.approx(summary.export.test, abs=0.011)
 
 
 def test_columns_may_move_and_categories_be_new_but_none_may_be_missing(table, tmp_path):
@@ -215,13 +215,11 @@ def test_the_model_is_described_as_mlflows_own_writer_would(table, tmp_path):
     assert {path.name for path in folder.iterdir()} == {path.name for path in tmp_path.iterdir()}
 
 
-def test_refit_trains_on_the_validation_rows_and_no_sweep_may(table, tmp_path, capsys):
+def test_refit_trains_on_the_validation_rows(table, tmp_path, capsys):
     trained = sweeps.train(
         table[0], out=tmp_path / "out", refit=True, overrides={"params.epochs": 2}
     )
     assert (trained.validation, "Data: 90 labelled" in capsys.readouterr().out) == (None, True)
-    with pytest.raises(sweeps.InputError, match=r"data\.refit"):
-        sweeps.run(tmp_path / "out/config.yaml")
     with pytest.raises(sweeps.InputError, match="found several for alpha"):
         sweeps.train(table[0], out=tmp_path / "other", overrides={"params.alpha": [0.1, 0.2]})
     with pytest.raises(sweeps.TrainingFailed, match="Diverged"):
@@ -300,12 +298,26 @@ def test_every_stored_format_still_opens(stored, tmp_path):
     expected = json.loads((folder / "expected.json").read_text())
     assert found["prediction"].to_pylist()[: len(expected)] == expected
     again = sweeps.train(folder, out=tmp_path / "again", quiet=True)
-    assert again.test == pytest.approx(state["best"]["test_exported"], abs=0.01)
+    stated = state["export"]["test"] if state["export"] else state["best"]["test_exported"]
+    assert again.test == pytest.approx(stated, abs=0.01)
     served = pyfunc.load_model(folder / "best/model")  # with today's code, not the copy in it
     rows = read_sheet("digits", None).table[: len(expected)].to_pandas()
     assert list(served.predict(rows)["prediction"]) == expected
+    for name in state["simple_models"]:
+        alone = sweeps.predict(sweeps.export(folder, method=name, out=tmp_path / name), "digits")
+        error = (alone["prediction"].to_numpy() != alone["label"].to_numpy().astype(str)).mean()
+        assert error == pytest.approx(state["simple_models"][name]["test"], abs=0.05)
     extended = sweeps.resume(folder, trials=3, quiet=True)
-    assert (extended.trials["complete"], table_of(folder)[:2]) == (3, table_of(stored))
+    assert extended.trials["complete"] == 3
+    assert all(
+        a.items() <= b.items() for a, b in zip(table_of(stored), table_of(folder), strict=False)
+    )
+    assert all(row.get("forest_weight") in (0, None) for row in table_of(folder)) != bool(
+        state["export"]
+    )
+    assert sweeps.train(folder, out=tmp_path / "last", quiet=True).test == pytest.approx(
+        extended.export.test, abs=0.01
+    )
 
 
 def test_a_newer_format_is_refused(table, tmp_path):
@@ -313,9 +325,9 @@ def test_a_newer_format_is_refused(table, tmp_path):
     for path in (folder / "spec.yaml", folder / "best/model/data/model.json"):
         path.write_text(
             path.read_text()
-            .replace("version: 2", "version: 3")
-            .replace('version": 2', 'version": 3')
+            .replace("version: 3", "version: 4")
+            .replace('version": 3', 'version": 4')
         )
     for opening in (lambda: sweeps.report(folder), lambda: sweeps.predict(folder, table[1])):
-        with pytest.raises(sweeps.InputError, match="format 3, from a newer release"):
+        with pytest.raises(sweeps.InputError, match="format 4, from a newer release"):
             opening()

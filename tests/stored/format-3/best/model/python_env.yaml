@@ -1,0 +1,3 @@
+python: 3.11.7
+build_dependencies: [pip]
+dependencies: [-r requirements.txt]
