@@ -195,8 +195,9 @@ def describe_export(export: Mapping[str, Any]) -> str:
 
 def describe_metrics(export: Mapping[str, Any]) -> list[tuple[str, str]]:
     """Return the name and value of each of the export's usual metrics."""
+    of = "" if export.get("positive") is None else f" of {export['positive'][:60]!r}"
     return [
-        (name.upper(), f"{value:.3f}")
+        (name.upper() + of * (name == "f1"), f"{value:.3f}")
         if name in ("f1", "auc")
         else (metric_name(name), score_text(value, name))
         for name, value in export["metrics"].items()

@@ -117,8 +117,6 @@ def _load(config: SpecSource, overrides: dict[str, Any], view: View) -> Spec:
     if not isinstance(config, Mapping):
         found = (Path(config).expanduser() / name for name in ("config.yaml", "best/config.yaml"))
         config = next((path for path in found if path.is_file()), config)
-    if "method" in overrides:  # A blend's weights are those of its own members.
-        overrides = {"blend": None} | overrides
     spec = load_spec(config, overrides | _NO_SEARCH, resuming=True)
     if (
         not isinstance(config, Mapping)

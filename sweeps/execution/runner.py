@@ -136,6 +136,7 @@ def _identity(prepared: Prepared) -> dict[str, Any]:
     identity |= {f"revisions.{name}": revision for name, revision in spec["revisions"].items()}
     for key in ("metric", "early_stopping"):
         identity[f"search.{key}"] = spec["search"][key]
+    identity["data.positive"] = prepared.dataset.reading.positive
     confirm = prepared.spec.search.confirm
     identity["search.confirm"] = confirm.model_dump(exclude_none=True) if confirm else False
     for name, params in spec["baseline_spaces"].items():

@@ -50,7 +50,8 @@ def export_chosen(
     else:
         trial = record.trials[number]
         name = trial.method
-    if number is None and not method and is_final and (folder.best / FILES[-1]).exists():
+    is_chosen = is_final or Outcome.of(record) is not None
+    if number is None and not method and is_chosen and (folder.best / FILES[-1]).exists():
         for file in Folder(folder.best).files(*FILES):  # without a read-only folder's modes
             (copy := out / file.relative_to(folder.best)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
@@ -108,7 +109,7 @@ def _build_contender(
     config = contender_config(prepared, record, name)
     weights = saved_weights(prepared, record, folder, config)
     if weights is None:
-        view.say(f"A checkpoint of {name} is gone, so it is trained again here")
+        view.say(f"{name} has no final checkpoint, so it is trained here")
         with tempfile.TemporaryDirectory() as scratch:
             weights = train_config(prepared, config, Path(scratch), view, scored=False).weights
     write_export(out, prepared, config, weights)

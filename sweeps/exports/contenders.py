@@ -16,8 +16,7 @@ from trainables.scoring.blend import Blend
 
 def contender_config(prepared: Prepared, record: Record, name: str) -> Config:
     """Return the config of a method's winner, a simple model or a blend, calibrated if scored."""
-    outcome, method = Outcome.of(record), prepared.spec.method
-    runs = {}
+    outcome, runs = Outcome.of(record), {}
     for each in prepared.spaces:
         if best := find_winner(record.trials, each):
             runs[each] = best.tested[0]
@@ -25,9 +24,11 @@ def contender_config(prepared: Prepared, record: Record, name: str) -> Config:
                 outcome = None
     blend: Blend | None = outcome.results[name].blend if outcome else None
     names = list(blend.members) if blend else [name]
-    first = next((runs[each] for each in names if each in runs), runs.get(method))
-    assert first is not None
-    values = first.params
+    own = runs.get(prepared.spec.method) or runs[name]
+    first = next((runs[each] for each in names if each in runs), own)
+    # A blend's config keeps the method's winner at its top, where a warm start looks for it.
+    if len(names) > 1 and first.params.get("model.encoder") == own.params.get("model.encoder"):
+        first = own
     if blend and outcome:
         members = {}
         for each, member in blend.members.items():
@@ -38,18 +39,21 @@ def contender_config(prepared: Prepared, record: Record, name: str) -> Config:
                 member = member.model_copy(update={"model": model, "params": params})
             members[each] = member
         blend = blend.model_copy(update={"members": members})
-        if prepared.encoders and first.method not in names:  # Simple models take the first one.
-            values = values | {"model.encoder": prepared.spaces[method].models()[0]["encoder"]}
-    return fixed_config(prepared, first.method, values, first.seed, blend)
+    return fixed_config(prepared, first.method, first.params, first.seed, blend)
 
 
 def saved_weights(
-    prepared: Prepared, record: Record, folder: Folder, config: Config
+    prepared: Prepared, record: Record, folder: Folder, config: Config, partial: bool = False
 ) -> dict[str, Weights] | None:
-    """Return the weights of each member of a contender's config, unless one's are gone."""
+    """Return the weights of each member of a contender's config, unless one's are gone.
+
+    With ``partial``, a run that held some labels out may stand in for a final run still to come.
+    """
     checkpoints, found = checkpoints_of(prepared.spec, folder), {}
     for name in config["blend"]["members"] if config["blend"] else [config["method"]]:
         best = find_winner(record.trials, name)
+        if best and prepared.dataset.refit and not best.finals and not partial:
+            return None
         found[name] = Weights()
         with suppress(FileNotFoundError):
             path = checkpoint_path(checkpoints, best.tested[0].number if best else name)
@@ -58,9 +62,8 @@ def saved_weights(
 
 
 def best_name(record: Record, method: str) -> str | None:
-    """Name the best of all or, while the outcome is unknown or out of date, the sweep's method."""
-    outcome = Outcome.of(record)
-    if outcome and outcome.is_current(record):
+    """Name what ``best/`` holds: the best of all or, until that is known, the sweep's method."""
+    if outcome := Outcome.of(record):
         return outcome.best
     return method if find_winner(record.trials, method) else None
 
@@ -72,5 +75,5 @@ def write_best(prepared: Prepared, record: Record, folder: Folder) -> None:
         return
     if name := best_name(record, prepared.spec.method):
         config = contender_config(prepared, record, name)
-        if weights := saved_weights(prepared, record, folder, config):
+        if weights := saved_weights(prepared, record, folder, config, partial=True):
             write_export(folder.best, prepared, config, weights)

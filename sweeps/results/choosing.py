@@ -16,6 +16,7 @@ from trainables.data.dataset import Dataset, Split
 from trainables.scoring.blend import Blend
 from trainables.scoring.calibration import fit_blend
 from trainables.scoring.metrics import (
+    OF_CLASSES,
     Score,
     positive_class,
     score_outputs,
@@ -56,9 +57,13 @@ class Contender:
 class _Scored:
     members: Sequence[Contender]
     result: Result
-    compared: Sequence[Score]
-    """These are the test scores or, without a test split, the held-out ones."""
-    answers: Sequence[tuple[Answers, Split]] = ()
+    held_out: Sequence[Score]
+    test: Sequence[Score]
+    answers: Sequence[tuple[Answers, Split]]
+
+    @property
+    def compared(self) -> Sequence[Score]:
+        return self.test or self.held_out
 
     @property
     def uses_unlabeled(self) -> bool:
@@ -67,19 +72,22 @@ class _Scored:
 
 def choose(contenders: Sequence[Contender], dataset: Dataset, metric: str) -> Outcome:
     """Return the outcome. The sweep's own method is the first contender."""
-    contenders, held, test = _on_the_same_rows(contenders, dataset)
+    contenders, held, test = _on_the_same_rows(contenders, dataset, metric)
     score = _Scorer(dataset, held, test, metric)
     scored = {each.name: score([each]) for each in contenders}
 
     def strongest(rivals: Sequence[Contender], blend_name: str) -> str:
-        """Blend those that share an encoder. Where a pass is slow, a single model must do."""
+        """Blend those that share an encoder, unless a pass is slow or one is clearly better."""
+        single = min((c.name for c in rivals), key=lambda name: scored[name].result.validation)
         if not dataset.has_rows or rivals[0].held_out[0].outputs is None:
-            return min((c.name for c in rivals), key=lambda name: scored[name].result.validation)
+            return single
         encoders = dict.fromkeys(each.encoder for each in rivals)
         blends = (score([c for c in rivals if c.encoder == encoder]) for encoder in encoders)
         blend = min(blends, key=lambda each: each.result.validation)
         if len(blend.members) == 1:
             return blend.members[0].name
+        if gap_interval(scored[single].held_out, blend.held_out)[0] > 0:
+            return single
         scored[blend_name] = blend
         return blend_name
 
@@ -131,12 +139,15 @@ def _compare(ours: _Scored, theirs: _Scored, scored_on: ScoredOn) -> Comparison:
 
 
 def _on_the_same_rows(
-    contenders: Sequence[Contender], dataset: Dataset
+    contenders: Sequence[Contender], dataset: Dataset, metric: str
 ) -> tuple[list[Contender], Split, Split]:
     """Keep the held-out rows that all have predicted, and put every split in the order of rows."""
     contenders = [c for c in contenders if np.isin(c.rows, contenders[0].rows).any()]
     rows = reduce(np.intersect1d, (each.rows for each in contenders), np.sort(contenders[0].rows))
     test_rows = np.sort(dataset.test.rows)
+    known = dataset.labeled if dataset.refit else dataset.validation
+    if metric in OF_CLASSES and contenders[0].is_out_of_fold:
+        rows = np.intersect1d(rows, known.rows[_is_scorable(known.labels)])
 
     def places(wanted: Array, given: Array) -> Array:
         order = np.argsort(given)
@@ -150,8 +161,15 @@ def _on_the_same_rows(
         )
         for each in contenders
     ]
-    known = dataset.labeled if dataset.refit else dataset.validation
     return aligned, known[places(rows, known.rows)], dataset.test[np.argsort(dataset.test.rows)]
+
+
+def _is_scorable(labels: Array) -> Array:
+    """Mask out the strays: classes of one or two labels, which the fold that holds them out can't
+    learn. In a mean over classes, their sure failure would drown all else."""
+    counts = np.bincount(labels)
+    is_common = counts >= 3
+    return is_common[labels] if is_common.sum() >= 2 else np.ones(len(labels), bool)
 
 
 class _Scorer:
@@ -222,6 +240,12 @@ class _Scorer:
         metrics = {self._metric: (test or held_out)[0].value}
         for last, split in answers[-1:]:
             metrics = usual_metrics(*last, split.labels, self._positive)
+            if not test and members[0].is_out_of_fold:
+                kept = _is_scorable(split.labels)
+                fair = usual_metrics(
+                    last[0][kept], last[1][kept], split.labels[kept], self._positive
+                )
+                metrics |= {name: fair[name] for name in OF_CLASSES}
         result = Result(
             blend=blend,
             members=blend.shares(outputs) if blend else {members[0].name: 1.0},
@@ -232,7 +256,7 @@ class _Scorer:
             exported_interval=mean_interval(test[:1]) if test else None,
             metrics=metrics,
         )
-        return _Scored(members, result, test or held_out, answers)
+        return _Scored(members, result, held_out, test, answers)
 
 
 def _by_seed(
@@ -251,7 +275,7 @@ def _has_learned(scored: _Scored) -> bool:
     # Both splits together miss less than either, and neither has chosen for this score.
     outputs = np.concatenate([answers[0] for answers, _ in scored.answers])
     labels = np.concatenate([split.labels for _, split in scored.answers])
-    return mean_interval([score_probabilities(outputs, labels, "auc")])[1] < 0.5
+    return mean_interval([score_probabilities(outputs, labels, "auc", by_size=True)])[1] < 0.5
 
 
 def _as_good_a_constant(scored: _Scored, dataset: Dataset) -> str | None:

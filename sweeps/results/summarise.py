@@ -11,6 +11,8 @@ from sweeps.spec.space import Space
 from sweeps.store.folder import Folder, write_text
 from sweeps.store.ranking import Finalist, find_winner, leaders
 from sweeps.store.record import Record, count_states
+from trainables.data.dataset import Dataset
+from trainables.scoring.metrics import positive_class
 
 
 def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
@@ -42,7 +44,7 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
             for name, params in (outcome.simple_params if outcome else {}).items()
             if outcome and name in outcome.results
         },
-        export=outcome and _export(outcome, sizes["labeled"]),
+        export=outcome and _export(outcome, prepared.dataset),
         comparisons=current.comparisons if current else {},
         unlabeled_gain=current and current.gain,
         labels={
@@ -66,11 +68,12 @@ def _counts(record: Record, method: str) -> dict[str, int]:
     return count_states(t for t in trials if t.method == method and t.role == "search")
 
 
-def _export(outcome: Outcome, labels: int) -> Export:
-    result = outcome.results[outcome.best]
+def _export(outcome: Outcome, dataset: Dataset) -> Export:
+    result, positive = outcome.results[outcome.best], positive_class(dataset)
     return Export(
         name=outcome.best,
-        labels=labels,
+        labels=len(dataset.labeled),
+        positive=None if positive is None else dataset.classes[positive],
         test=result.tests[0] if result.tests else None,
         test_interval=result.exported_interval,
         scored_on=outcome.scored_on,

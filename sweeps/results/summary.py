@@ -81,6 +81,8 @@ class Export(BaseModel, frozen=True):
     """This says where ``metrics`` and the verdict come from."""
     metrics: dict[str, float]
     """These are as they are usually given, so a higher ``f1`` or ``auc`` is better."""
+    positive: str | None = None
+    """Of two classes, ``f1`` is about this one."""
     learned: bool
 
 

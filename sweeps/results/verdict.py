@@ -84,7 +84,11 @@ def _finding(summary: Summary, outcome: Outcome, uses_unlabeled: bool) -> Iterat
     for name, gap in outcome.comparisons.items():
         is_said = gain and (gain.contender, gain.rival) == (summary.method, name)
         if name in summary.baselines and not is_said:
-            yield f"On its own, {summary.method} against {name} is {_gap(gap, metric)}."
+            but = {"one seed": ", on one seed", "failed seeds": ", without the runs that failed"}
+            yield (
+                f"On its own, {summary.method} against {name} is {_gap(gap, metric)}"
+                f"{but.get(gap.doubt or '', '')}."
+            )
     assert summary.export is not None
     yield f"The export is {describe_export(summary.export.model_dump())}."
 
@@ -104,7 +108,7 @@ def _caveats(summary: Summary, outcome: Outcome) -> Iterator[str]:
     labels, learned = summary.labels, summary.export.labels
     chose = f", {labels['validation']:,} more chose it" * (learned == labels["training"])
     tested = f", and {labels['test']:,} more tested it" * bool(labels["test"])
-    yield f"It learned from {learned:,} labels{chose}{tested}."
+    yield f"It was given {learned:,} labels{chose}{tested}."
     if outcome.scored_on == "out-of-fold":
         yield (
             "With no test split, each label was predicted by models that had not learned it. The "
@@ -139,15 +143,18 @@ def _next_step(summary: Summary, outcome: Outcome, prepared: Prepared) -> str:
         return "if the rarer classes matter, run again with search.metric set to f1 or auc"
     use = "use the export"
     if summary.labels["test"] and data.refit and not isinstance(data.test, str):
-        use += ", or let it learn the test labels too with `semisweep train --set data.test=0`"
+        command = "semisweep train EXPORT --out DIR --set data.test=0"
+        use += f", or let it learn the test labels too with `{command}`"
     if gain is None or gain.outcome == "better":
         return use
     if gain.outcome == "worse":
         return f"{use}. Check that the unlabelled data is like the labelled before gathering more"
     if gain.doubt == "no test":
         return f"{use}. For a verdict, run again with a test split"
-    if gain.doubt != "interval":
-        return f"{use}. For a verdict, run again with search.confirm on, and time for it to finish"
+    if gain.doubt == "failed seeds":
+        return f"{use}. For a verdict, run again with ranges in which training doesn't fail"
+    if gain.doubt == "one seed":
+        return f"{use}. For a verdict, let search.confirm finish with two seeds or more"
     low, high = gain.interval
     times = ((high - low) / 2 / gain.gain) ** 2 if gain.gain > 0 else float("inf")
     if times > 25:

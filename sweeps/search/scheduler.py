@@ -54,6 +54,9 @@ class Scheduler:
         self._enforce_time_limit()
         self._prune_beaten()
         self.advance_stages()
+        # Under a time limit simple models go first, so that the search gets what time is left.
+        if self._spec.search.time_limit and (simple := self._scoring.next_simple_job()):
+            return simple
         pack = self._survivors(eager=False) or self._new_trials()
         self.advance_stages()  # again, because a space may just have run out
         pack = self._with_siblings(pack or self._survivors(eager=True))

@@ -46,10 +46,19 @@ class Scoring:
         self._waiting, self._fitted = list(self._names), dict[str, Fitted]()
         self._deaths: Counter[str] = Counter()
         self._dataset = cache(lambda encoder: dataset_for(prepared, {"encoder": encoder}))
-        self._simple_model = prepared.spaces[self._spec.method].models()[0]
+
+    @property
+    def _simple_model(self) -> dict[str, Any]:
+        """Return the model whose inputs simple models take: that of the method's winner."""
+        space, best = (
+            self._prepared.spaces[self._spec.method],
+            (self._winners or {}).get(self._spec.method),
+        )
+        return space.separate(best.trial.params)[0] if best else space.models()[0]
 
     def next_simple_job(self) -> SimpleJob | None:
-        if self.is_done or not self._waiting:
+        waits_for_encoder = len(self._prepared.encoders) > 1 and self._winners is None
+        if self.is_done or not self._waiting or waits_for_encoder:
             return None
         confirm = self._spec.search.confirm
         folds = (confirm and confirm.folds) or FOLDS

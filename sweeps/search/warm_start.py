@@ -26,7 +26,8 @@ def earlier_winners(spec: Spec) -> Starts:
     if not found.get(spec.method):
         raise InputError(
             f"search.warm_start: {source} has no finished trial of {spec.method}; found "
-            f"{', '.join(method for method in found if found[method]) or 'none'}"
+            f"{', '.join(method for method in found if found[method]) or 'none'}. An export "
+            "may lack a method that its sweep has."
         )
     return found
 

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,8 @@ def load_spec(
             given, base = _read(path), path.parent
             given.setdefault("name", path.stem)
         anchor(given, base)
+        if given.get("data_fingerprint"):
+            _forget_refit(given, overrides or {})
         for key, value in (overrides or {}).items():
             _assign(given, key, plain_values(value))
         anchor(given, Path.cwd())
@@ -50,7 +53,9 @@ def load_spec(
         spec = _validated(given, resuming)
         if not resuming:  # a stored spec that is run anew derives all of this again
             data = spec.data.model_copy(update={"format_1": False})
-            spec = spec.model_copy(update={"baseline_spaces": {}, "data": data, "blend": None})
+            spec = spec.model_copy(update={"baseline_spaces": {}, "data": data})
+        if not resuming or "method" in (overrides or {}):
+            spec = spec.model_copy(update={"blend": None, "data_fingerprint": None})
         extend_import_path(spec.python_path)
         with (Snapshot() if resuming else Snapshot.take(spec)).imported():
             check_space(spec)
@@ -58,6 +63,14 @@ def load_spec(
         lines = (f"{where}: {line}" for line in str(error).splitlines())
         raise InputError("\n".join(lines)) from None
     return spec
+
+
+def _forget_refit(stored: dict[str, Any], overrides: Mapping[str, Any]) -> None:
+    """Take out what a sweep filled in for its labels, if the overrides ask for other labels."""
+    names_source = isinstance(overrides.get("data.validation"), str | os.PathLike)
+    if names_source or overrides.get("data.labeled") or overrides.get("data.refit") is False:
+        with suppress(AttributeError, KeyError, TypeError):
+            del stored["data"]["refit"], stored["search"]["confirm"]["folds"]
 
 
 def read_stored(path: Path) -> Spec:

@@ -57,3 +57,12 @@ def test_copies_of_a_row_share_a_fold(load):
 
 def test_without_a_test_split_every_label_trains(load):
     assert load(test=0).sizes() == {"labeled": 200, "unlabeled": 100, "validation": 40, "test": 0}
+
+
+def test_with_groups_too_no_row_is_lost_and_the_stored_size_gives_the_same_split(load):
+    data = load(test=0, group="person")
+    assert (len(data.labeled), len(data.unlabeled)) == (200, 100)
+    assert (
+        load(test=0, group="person", validation=len(data.validation)).fingerprint
+        == data.fingerprint
+    )

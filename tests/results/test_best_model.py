@@ -6,12 +6,19 @@ import numpy as np
 import pandas
 import pytest
 import yaml
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 from sklearn import metrics
 
 import sweeps
+from sweeps.results.choosing import Contender, choose
+from sweeps.search.warm_start import earlier_winners
+from sweeps.spec.loading import load_spec
+from sweeps.spec.preparing import prepare
 from sweeps.store.record import Record
 from tests.helpers.sweeps import sweep_here, table_of
+from trainables.models import Mlp
+from trainables.models.backbones import build_backbone
+from trainables.scoring.metrics import Score, positive_class
 
 SEARCH = {"trials": 4, "confirm": {"top": 2, "seeds": 2, "folds": 3}}
 SPEC = {"method": "bl-just", "model": {"hidden": [16]}, "params": {"epochs": 3}, "search": SEARCH}
@@ -122,12 +129,14 @@ def test_with_no_test_split_scores_are_out_of_fold_and_say_so(files, tmp_path, m
     summary = sweep_here(tmp_path / "s", SPEC | {"data": files | {"test": 0}, "search": search})
     export, found = summary.export, sweeps.predict(summary.folder, files["test"]).to_pandas()
     assert (export.scored_on, export.test, export.labels) == ("out-of-fold", None, 150)
+    assert list(summary.simple_models) == ["forest"]
     assert "Out-of-fold" in summary.verdict
     assert "With no test split" in summary.verdict
     is_fraud, probability = found.label == "fraud", found.probability_fraud
     true = 1 - metrics.roc_auc_score(is_fraud, probability)
     true = true if metric == "auc" else metrics.log_loss(is_fraud, probability)
-    assert export.validation_interval[0] < true < export.validation_interval[1]
+    low, high = export.validation_interval
+    assert low - 0.03 < true < high + 0.03  # The 500 other rows have some noise of their own.
     assert "There is no test split" in sweeps.report(summary.folder).read_text()
     assert sweeps.train(summary.folder, out=tmp_path / "again", quiet=True).test is None
 
@@ -148,10 +157,55 @@ def test_on_labels_that_are_noise_it_says_that_nothing_was_learned(tmp_path):
     assert "range" not in verdict
 
 
-def test_a_class_with_one_label_does_not_stop_the_sweep(files, tmp_path):
+@pytest.mark.parametrize("metric", ["error", "auc"])
+def test_classes_with_one_label_neither_stop_a_sweep_nor_drown_its_scores(files, tmp_path, metric):
     rows = pandas.read_csv(files["source"])
-    rows.loc[0, "label"] = "refund"
+    rows.loc[:3, "label"] = ["refund", "gift", "loan", "swap"]
     rows.to_csv(tmp_path / "rows.csv", index=False)
-    summary = sweep_here(tmp_path / "s", SPEC | {"data": files | {"source": tmp_path / "rows.csv"}})
-    assert summary.export.test < 0.2
-    assert "probability_refund" in sweeps.predict(summary.folder, files["test"]).column_names
+    search = SEARCH | {"metric": metric, "simple_models": ["forest"]}
+    data = {"source": tmp_path / "rows.csv", "test": 0}
+    export = sweep_here(tmp_path / "s", SPEC | {"data": data, "search": search}).export
+    assert export.learned
+    assert export.validation < 0.25 < 0.75 < export.metrics["auc"]
+    assert "probability_refund" in sweeps.predict(tmp_path / "s", files["test"]).column_names
+
+
+def test_a_blend_can_start_another_sweep_and_its_weights(swept, files):
+    spec = SPEC | {"data": files, "search": {"warm_start": str(swept.folder / "best")}}
+    assert earlier_winners(load_spec(spec))["bl-just"][0].items() >= swept.best.params.items()
+    saved = {"forest/weight": np.zeros(1), "just/backbone.1.weight": np.ones((2, 6), "f")}
+    save_file(saved | {"just/backbone.1.bias": np.ones(2, "f")}, path := swept.folder.parent / "w")
+    assert build_backbone(Mlp(hidden=[2], init=str(path)), (6,), False).module[1].weight.sum() == 12
+
+
+def test_a_sweeps_spec_run_anew_follows_new_labels_and_a_new_method(swept):
+    def anew(changes):
+        return prepare(load_spec(swept.folder / "spec.yaml", changes))
+
+    assert len(anew({"data.labeled": 20}).dataset.labeled) == 20
+    assert len(anew({"data.refit": False}).dataset.labeled) == 120
+    assert "lr" in anew({"method": "meta-semi", "params": {}}).spaces["meta-semi"].searched
+
+
+def test_f1_is_about_the_rare_class_unless_the_spec_names_one(swept, files):
+    assert swept.export.positive == "fraud"
+    assert (
+        positive_class(prepare(load_spec(SPEC | {"data": files | {"positive": "Sale"}})).dataset)
+        == 1
+    )
+    with pytest.raises(sweeps.InputError, match=r"data\.positive.*'sales'"):
+        prepare(load_spec(SPEC | {"data": files | {"positive": "sales"}}))
+
+
+def test_a_contender_that_is_clearly_better_than_the_blend_is_exported(files):
+    data = prepare(load_spec(SPEC | {"data": files | {"test": 0}})).dataset
+    rows, labels, nothing = data.labeled.rows, data.labeled.labels, np.zeros(150)
+    noise = np.random.default_rng(0).normal(size=(150, 2))
+    # The third is always right, but so faintly that no weight within reach lets it be heard.
+    outputs = {"bl-just": np.eye(2)[labels] + noise, "supervised": np.eye(2)[labels] + noise[::-1]}
+    outputs["linear"] = 1e-4 * np.eye(2)[labels]
+    contenders = [
+        Contender(name, None, rows, [Score(nothing, nothing, own)], rows[:0], [], True)
+        for name, own in outputs.items()
+    ]
+    assert choose(contenders, data, "auc").best == "linear"

@@ -161,7 +161,7 @@ def test_the_verdict_in_words(tmp_path, gap, opening):
     assert text.startswith(opening)
     assert f"30.0% with bl-just and {0.3 + gap:.1%} with supervised" in text
     assert ("a cut of 50%" in text) == (gap > 0)
-    assert "It learned from 50 labels, 100 more chose it, and 359 more tested it." in text
+    assert "It was given 50 labels, 100 more chose it, and 359 more tested it." in text
     assert re.search(r"The bl-just winner is at the edge of its range in [^;]*alpha \(low\)", text)
 
 

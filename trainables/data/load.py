@@ -27,7 +27,7 @@ from trainables.data.saved_tables import open_table, save_table
 from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sources import read_sheet, reading, require_file
 from trainables.data.splits import Splits, split_rows
-from trainables.errors import InputError, shown
+from trainables.errors import InputError, choices, shown
 
 _FORMAT_1_NOTE = "The data is read as release 0.1 read it. A new sweep would use today's rules."
 Stride = Callable[[tuple[int, ...]], float]
@@ -272,6 +272,15 @@ def _reading(outline: Outline, settings: DataSettings, roles: list[ColumnRole]) 
         counts = np.bincount(classes.labels[classes.labels >= 0]).tolist()
         reading.classes = dict(zip(classes.names, counts, strict=True))
         reading.no_label = classes.no_label
+    if (asked := settings.positive) is not None:
+        names = list(reading.classes)
+        found = [n for n in names if n == asked] or [n for n in names if n.lower() == asked.lower()]
+        if len(names) != 2 or not found:
+            raise InputError(
+                f"data.positive: should be one of two classes; found {shown(asked)}. "
+                + choices(asked, names)
+            )
+        reading.positive = found[0]
     return reading
 
 

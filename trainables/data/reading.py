@@ -20,6 +20,8 @@ class Reading(BaseModel):
     target: str = ""
     classes: dict[str, int] = {}
     """This counts each class's rows in all splits. It is empty for transcripts."""
+    positive: str | None = None
+    """The spec names this as the class that F1 is about."""
     no_label: list[str] = []
     """These spellings of the target were found, and taken to mean no label."""
     columns: list[ColumnRole] = []

@@ -69,6 +69,7 @@ class DataSettings(Settings):
     validation: HeldOut | None = None
     test: Annotated[Any, PlainValidator(_held_out_or_none)] = 0.2
     seed: Seed = 0
+    positive: Annotated[str, BeforeValidator(str)] | None = None
     group: str | None = None
     input: str | None = None
     task: Literal["classify", "transcribe"] | None = None

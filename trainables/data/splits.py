@@ -44,6 +44,8 @@ def split_rows(
     if not total:
         raise InputError(f"{settings.source}: no row has a label.")
     held: dict[str, Index] = {}
+    # A refit learns from the validation groups in the end, so none of their rows is dropped.
+    keeps_groups = settings.refit and not settings.format_1
     for number, name in enumerate(("test", "validation")):
         rng = np.random.default_rng([settings.seed, number])
         if name in rows_of:
@@ -63,6 +65,8 @@ def split_rows(
             )
         later = 1 + (name == "test" and "validation" not in rows_of)
         candidates = pool if groups is None else _whole_groups(pool, groups, count, later, rng)
+        if name == "validation" and groups is not None and keeps_groups and not settings.labeled:
+            count = len(candidates)
         held[name] = draw(candidates, strata, count, later * (groups is None), rng)
         pool = pool[~np.isin(pool, held[name] if groups is None else candidates)]
 
@@ -77,7 +81,8 @@ def split_rows(
     spare = [pool[~np.isin(pool, labeled)], source[strata[source] < 0]]
     unlabeled = np.sort(np.concatenate([*spare, rows_of.get("unlabeled", source[:0])]))
     if groups is not None:
-        unlabeled = unlabeled[~np.isin(groups[unlabeled], groups[np.concatenate([*held.values()])])]
+        apart = held["test"] if keeps_groups else np.concatenate([*held.values()])
+        unlabeled = unlabeled[~np.isin(groups[unlabeled], groups[apart])]
     return Splits(labeled, unlabeled, held["validation"], held["test"])
 
 

@@ -56,11 +56,15 @@ def _load(module: nn.Module, path: str) -> None:
         ) from None
     wanted = module.state_dict()
     if not wanted.keys() <= weights.keys():
-        weights = {name.removeprefix("backbone."): tensor for name, tensor in weights.items()}
+        # In a blend, names begin with their member's. The first network's backbone is taken.
+        starts = (name[: name.index("backbone.")] for name in weights if "backbone." in name)
+        prefix = f"{min(starts, default='')}backbone."
+        weights = {name.removeprefix(prefix): tensor for name, tensor in weights.items()}
     for name, tensor in wanted.items():
         found = list(weights[name].shape) if name in weights else "no such tensor"
         if found != list(tensor.shape) and not name.endswith("num_batches_tracked"):
             raise InputError(
-                f"model.init: the model's {name} is {list(tensor.shape)}, but {path} has {found}."
+                f"model.init: the model's {name} is {list(tensor.shape)}, but {path} has {found}. "
+                "`semisweep export --method NAME` gives a sweep's network alone."
             )
     module.load_state_dict({name: weights.get(name, tensor) for name, tensor in wanted.items()})

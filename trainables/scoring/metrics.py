@@ -15,6 +15,8 @@ from trainables.data.dataset import Dataset
 Array = NDArray[Any]
 OF_PROBABILITIES = ("auc", "log_loss")
 """The other metrics need only the predicted classes."""
+OF_CLASSES = ("balanced_error", "f1", "auc")
+"""These are means over the classes, in which a rare one counts as much as any."""
 _CALIBRATION_BINS = 10
 _LEAST_LOG_PROBABILITY = np.log(np.finfo(np.float64).eps)
 
@@ -38,9 +40,12 @@ class Score:
 
 
 def positive_class(dataset: Dataset) -> int | None:
-    """Of two classes, return the one that F1 is about: the second, unless the first is rare."""
+    """Of two classes, return the one that F1 is about: by default the second, unless the first
+    is rare."""
     if len(dataset.classes) != 2 or dataset.transcribe:
         return None
+    if dataset.reading.positive is not None:
+        return dataset.classes.index(dataset.reading.positive)
     return int(dataset.labeled.labels.mean() <= 0.6)
 
 
@@ -61,8 +66,11 @@ def score_predictions(predicted: Array, labels: Array, metric: str, positive: in
     return Score(losses[counted].mean() + len(labels) * influence, ones)
 
 
-def score_probabilities(outputs: Array, labels: Array, metric: str) -> Score:
-    """Score log-probabilities. With several classes, AUC is the mean of each against the rest."""
+def score_probabilities(outputs: Array, labels: Array, metric: str, by_size: bool = False) -> Score:
+    """Score log-probabilities. With several classes, AUC is the mean of each against the rest.
+
+    With ``by_size``, that mean weighs each class by its number of examples.
+    """
     count, classes = len(labels), np.unique(labels)
     if metric == "log_loss":
         losses = -outputs[np.arange(count), labels].clip(_LEAST_LOG_PROBABILITY)
@@ -76,10 +84,10 @@ def score_probabilities(outputs: Array, labels: Array, metric: str) -> Score:
             scores = scores - outputs[:, 1 - number]
         beaten = 1 - _placements(scores[own], scores[~own])
         beating = _placements(scores[~own], scores[own])
-        mistakes += (loss := beaten.mean())
-        mistakes[own] += (beaten - loss) * count / len(beaten)
-        mistakes[~own] += (beating - loss) * count / len(beating)
-    return Score(mistakes / len(classes), np.ones(count))
+        loss, weight = beaten.mean(), own.mean() if by_size else 1 / len(classes)
+        mistakes[own] += weight * (loss + (beaten - loss) * count / len(beaten))
+        mistakes[~own] += weight * (loss + (beating - loss) * count / len(beating))
+    return Score(mistakes, np.ones(count))
 
 
 def score_outputs(

@@ -47,4 +47,4 @@ def _leaves(model: Mapping[str, Tensor], inputs: Tensor) -> Tensor:
         if not len(inner := np.flatnonzero(nodes >= leaves)):
             break
         nodes, starts, places = nodes.take(inner), starts.take(inner), places.take(inner)
-    return torch.from_numpy(found).view(len(inputs), -1)
+    return torch.from_numpy(found).view(len(inputs), len(roots))
