@@ -359,8 +359,8 @@ def test_baselines_get_the_same_model_augmentation_and_budget_and_lengths_to_mat
         assert prepared.spaces[name].model == prepared.spec.model
     supervised = prepared.spaces["supervised"]
     # The longest trial has 25,911 steps in 50 epochs, and the default space's 771 in 18.
-    # That is 12.1 times as many an epoch, where the baselines' defaults are 4 to 147, and 55.
-    assert supervised.extremes("n2") == (49, 1781)
+    # That is 12.1 times as many an epoch, where the baselines' defaults are 4 to 74, and 55.
+    assert supervised.extremes("n2") == (49, 897)
     assert supervised.extremes("alpha") == (1e-5, 0.02)
     assert prepared.spaces["fixmatch"].fixed["steps_per_epoch"] == 667
 

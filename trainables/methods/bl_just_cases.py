@@ -31,7 +31,7 @@ class Supervised(BlJust):
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
         # A small labelled set of rows or images is soon overfitted, while CTC keeps improving.
-        bounds = {"table": (0.1, 4), "features": (0.6, 2), "audio": (1, 3)}.get(
+        bounds = {"table": (0.1, 2), "features": (0.6, 2), "audio": (1, 3)}.get(
             dataset.profile, (0.25, 1.5)
         )
         n2 = log_range(*(epoch_steps(dataset, bound) for bound in bounds))
