@@ -22,7 +22,8 @@ class SupervisedMixUp(EveryWeightOne):
     uses_unlabeled = False
 
     def space(self, dataset):
-        return {k: v for k, v in super().space(dataset).items() if not k.startswith("teacher")}
+        space = super().space(dataset).items()
+        return {k: v for k, v in space if not k.startswith(("teacher", "forest"))}
 
     def teacher_labels(self, pack, task, plain):
         return pack.tensor(0).expand(len(pack), len(plain), len(task.dataset.classes))

@@ -58,7 +58,7 @@ def contend(root, name, contender, seed, folder):
         prepared, started = prepare(load_spec(spec, changes)), time.perf_counter()
         error = tuned_test_error(contender, prepared.dataset, prepared.spec.search.trials)
         return {contender: error, "seconds": time.perf_counter() - started}
-    changes |= CONTENDERS[contender] | {"python_path": [str(ROOT)]}
+    changes |= CONTENDERS[contender] | {"python_path": [str(ROOT)], "search.simple_models": False}
     if contender != ENTERED[name][0]:
         changes["search.baselines"] = []
     if (folder / "spec.yaml").exists():

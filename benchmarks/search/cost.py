@@ -83,7 +83,8 @@ def peer(kind, prepared, task, seed):
             if not going:
                 break
             pack = pack.select(going) if len(going) < len(pack) else pack
-    return {kind: {"steps": steps, "test": task.score(best[1], data.test, "error")[0].value}}
+    [(score, _)] = task.score(best[1], data.test, "error")
+    return {kind: {"steps": steps, "test": score.value}}
 
 
 def ours(prepared, task):

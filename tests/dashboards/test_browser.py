@@ -73,8 +73,9 @@ def opened(browser, path):
 def test_the_report_draws_every_plot_and_keeps_text_as_text(browser, swept):
     summary = swept[0]
     page = opened(browser, summary.folder / "report.html")
-    # Progress, importance, 11 slices, parallel coordinates, 5 curves and the baselines.
-    assert page.locator(".plot").count() == 20
+    # Progress, importance, 13 slices, parallel coordinates, 5 curves and the baselines.
+    assert page.locator(".plot").count() == 22
+    expect(page.get_by_role("columnheader", name="calibration error")).to_be_visible()
     assert page.locator("h1").inner_text() == NAME
     assert page.locator(".verdict").inner_text() == summary.verdict
     assert MARKUP in page.locator(".xtick").all_text_contents()
@@ -98,7 +99,9 @@ def test_reports_of_meta_semi_of_several_sweeps_and_of_one_just_begun(browser, s
     (begun / "journal.log").write_text(
         "".join(lines[: next(i for i, x in enumerate(lines) if "cost" in x)])
     )
-    running = second.model_copy(update={"status": "running", "best": None, "verdict": None})
+    running = second.model_copy(
+        update={"status": "running", "best": None, "export": None, "verdict": None}
+    )
     (begun / "summary.json").write_text(running.model_dump_json())
     expect(opened(browser, sweeps.report(begun)).get_by_text("No verdict yet")).to_be_visible()
 

@@ -242,6 +242,28 @@ def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
     wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family))
 
 
+def test_a_sweep_on_every_label_is_tracked_and_can_be_extended(tmp_path):
+    search = {"trials": 2, "confirm": {"top": 1, "seeds": 2, "folds": 2}, "metric": "log_loss"}
+    spec = QUICK | {"data": {"source": "digits", "labeled": 50, "refit": True}}
+    spec["search"] = search | {"simple_models": ["linear", "forest"]}
+    first = sweeps.run(spec, out=tmp_path / "out", quiet=True)
+    _, parent, children = mlflow_runs(first.folder)
+    assert parent.data.metrics["export_log_loss"] == first.export.test
+    assert parent.data.metrics["test_forest"] == first.simple_models["forest"].test
+    final = children[first.best.exported_trial].data
+    assert (final.metrics["test"], "validation" in final.metrics) == (
+        first.best.test_exported,
+        False,
+    )
+    fitted = (first.folder / "checkpoints/forest.safetensors").stat().st_mtime_ns
+    more = sweeps.resume(first.folder, trials=6, quiet=True)
+    assert (first.folder / "checkpoints/forest.safetensors").stat().st_mtime_ns == fitted
+    assert more.best.trial != first.best.trial or more.export == first.export
+    assert sweeps.train(more.folder, out=tmp_path / "again", quiet=True).test == pytest.approx(
+        more.export.test, abs=1e-3
+    )
+
+
 def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path):
     spec, out = spec_file(tmp_path, params={"epochs": 9, "n2": 12}), tmp_path / "out"
     result = semisweep("run", spec, "--set", "search={trials: 16, time_limit: 1h}", "--out", out)
@@ -256,6 +278,8 @@ def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path):
     best = summary["best"]
     runs = [t for t in trials if t["role"] == "confirm" and t["parent"] == best["trial"]]
     assert best["validation"] == pytest.approx(sum(run["value"] for run in runs) / 3)
+    shutil.rmtree(out / "best")
+    sweeps.export(out, method="bl-just", out=out / "best")
     assert load_spec(out / "best/config.yaml").seed == runs[0]["seed"] == 1
     assert_weights_score(out, runs[0]["value"], best["test_exported"])
     _, parent, children = mlflow_runs(out)
@@ -264,7 +288,7 @@ def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path):
         ("complete", "FINISHED"),
         ("pruned", "KILLED"),
     }
-    assert len(list((out / "checkpoints").iterdir())) <= 12
+    assert len(list((out / "checkpoints").glob("[0-9]*"))) <= 12
 
     again = sweeps.run(out / "best/config.yaml", quiet=True)
     assert again.best.test == pytest.approx(best["test_exported"], abs=0.01)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 
 import optuna
 import pytest
@@ -17,7 +18,7 @@ from sweeps.store.record import count_states
 from tests.helpers.fake_results import answer, drive, open_scheduler
 from tests.helpers.sweeps import QUICK, table_of
 from trainables.errors import InputError
-from trainables.jobs import Progress
+from trainables.jobs import Progress, SimpleJob
 
 
 def test_a_pack_shares_all_but_its_per_member_parameters(tmp_path):
@@ -180,3 +181,31 @@ def test_a_machine_that_kills_every_worker_stops_the_sweep_and_spares_the_budget
         scheduler.report_lost(job, "The GPU failed")
     assert scheduler.failure.endswith("whichever trial they have. The GPU failed")
     assert count_states(record.trials.values())["failed"] == 1
+
+
+def test_folds_and_final_runs_are_trained_once_however_often_it_is_resumed(tmp_path):
+    overrides = DEFAULT_SEARCH | {"search.trials": 4, "data.refit": True}
+    while True:
+        scheduler, record = open_scheduler(tmp_path, overrides)
+        job = scheduler.next_job()
+        if job.test:
+            break
+        scheduler.report(job, answer(job, tmp_path))
+    assert all(job.test for job in drive(scheduler, tmp_path))
+    roles = Counter((t.method, t.role) for t in record.trials.values())
+    counts = {"search": 4, "confirm": 15, "final": 3}
+    assert roles == {(m, role): n for m in ("bl-just", "supervised") for role, n in counts.items()}
+    assert open_scheduler(tmp_path, overrides)[0].next_job() is None
+
+
+def test_a_simple_model_that_keeps_killing_its_worker_is_left_out(tmp_path):
+    scheduler, record = open_scheduler(tmp_path, {"search.simple_models": ["forest"]})
+    deaths = 0
+    while job := scheduler.next_job():
+        if isinstance(job, SimpleJob):
+            deaths += 1
+            scheduler.report_lost(job, "Killed.")
+        else:
+            scheduler.report(job, answer(job, tmp_path))
+    assert (deaths, scheduler.finished, scheduler.failure) == (3, True, None)
+    assert "kept dying" in record.get("outcome")["failures"]["forest"]
