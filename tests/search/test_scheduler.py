@@ -15,7 +15,7 @@ from sweeps.spec.preparing import prepare
 from sweeps.store.folder import Folder
 from sweeps.store.ranking import leaders
 from sweeps.store.record import count_states
-from tests.helpers.fake_results import answer, drive, open_scheduler
+from tests.helpers.fake_results import DEFAULT_SEARCH, answer, drive, open_scheduler
 from tests.helpers.sweeps import QUICK, table_of
 from trainables.errors import InputError
 from trainables.jobs import Progress, SimpleJob
