@@ -191,6 +191,7 @@ def test_folds_and_final_runs_are_trained_once_however_often_it_is_resumed(tmp_p
         if job.test:
             break
         scheduler.report(job, answer(job, tmp_path))
+    scheduler, record = open_scheduler(tmp_path, overrides)
     assert all(job.test for job in drive(scheduler, tmp_path))
     roles = Counter((t.method, t.role) for t in record.trials.values())
     counts = {"search": 4, "confirm": 15, "final": 3}
