@@ -40,3 +40,13 @@ def timed(command, folder, variables=None):
     if code:
         raise subprocess.SubprocessError(f"{command} exited {code}:\n{log.read_text()[-3000:]}")
     return seconds, peak / 1e9
+
+
+def resumable_options(parser, name):
+    """Add ``--results``, parse the arguments, and keep semisweep's home in that folder."""
+    parser.add_argument("--results", type=Path, default=ROOT / "benchmarks/results" / name)
+    options = parser.parse_args()
+    options.results = options.results.absolute()
+    options.results.mkdir(parents=True, exist_ok=True)
+    os.environ["SEMISWEEP_HOME"] = str(options.results / "home")
+    return options

@@ -7,7 +7,6 @@ run again; empty that folder, but for ``home``, after changing the code.
 
 import argparse
 import json
-import os
 import shutil
 import time
 from collections import defaultdict
@@ -18,6 +17,7 @@ import numpy as np
 
 import sweeps
 from benchmarks.encoders.sets import SETS, spec_of
+from benchmarks.measure import resumable_options
 from benchmarks.peers.frozen import logistic_regression
 from sweeps.spec.encoded import dataset_for, store_of
 from sweeps.spec.loading import load_spec
@@ -62,17 +62,11 @@ def main():
     parser.add_argument("sets", nargs="*", help=f"of {', '.join(SETS)}; by default all")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
-    parser.add_argument(
-        "--results", type=Path, default=Path(__file__).parents[1] / "results/encoders"
-    )
-    options = parser.parse_args()
-    results = options.results.absolute()
-    results.mkdir(parents=True, exist_ok=True)
-    os.environ["SEMISWEEP_HOME"] = str(results / "home")
+    options = resumable_options(parser, "encoders")
 
     def runs(name, labels, contender):
         for seed in options.seeds:
-            path = results / f"{name}-{labels}-{contender}-{seed}.json"
+            path = options.results / f"{name}-{labels}-{contender}-{seed}.json"
             if not path.exists():
                 spec = spec_of(options.data, name, labels, seed)
                 if contender == "peer":

@@ -7,7 +7,6 @@ the unlabelled rows is shuffled on its own, and the verdicts are counted instead
 
 import argparse
 import json
-import os
 import shutil
 import sys
 import time
@@ -21,6 +20,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 import sweeps
+from benchmarks.measure import resumable_options
 from benchmarks.peers.chosen import chosen_model
 from sweeps.spec.loading import load_spec
 from sweeps.spec.preparing import prepare
@@ -88,18 +88,14 @@ def main():
     parser.add_argument("--labels", type=int, nargs="+", default=[100, 300])
     parser.add_argument("--method", default="bl-just")
     parser.add_argument("--shuffled", action="store_true")
-    parser.add_argument("--results", type=Path, default=Path(__file__).parents[1] / "results/best")
-    options = parser.parse_args()
-    results = options.results.absolute()
-    results.mkdir(parents=True, exist_ok=True)
-    os.environ["SEMISWEEP_HOME"] = str(results / "home")
+    options = resumable_options(parser, "best")
 
     def runs(name, labels, contender):
         for seed in options.seeds:
             stem = f"{name}-{labels}-{seed}-{contender}" + "-shuffled" * options.shuffled
-            if not (path := results / f"{stem}.json").exists():
+            if not (path := options.results / f"{stem}.json").exists():
                 print(stem, file=sys.stderr, flush=True)
-                folder = results / stem
+                folder = options.results / stem
                 files = write_files(options.data, name, labels, seed, options.shuffled, folder)
                 found = (
                     peer(files) if contender == "peer" else sweep(files, contender, folder / "s")

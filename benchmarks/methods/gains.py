@@ -7,14 +7,13 @@ and run again; empty that folder after changing the code.
 
 import argparse
 import json
-import os
 import sys
 import time
 from pathlib import Path
 from statistics import fmean
 
 import sweeps
-from benchmarks.measure import ROOT
+from benchmarks.measure import ROOT, resumable_options
 from benchmarks.peers.tabular import PEERS, tuned_test_error
 from benchmarks.search.tables import SETS
 from sweeps.spec.loading import load_spec
@@ -86,14 +85,10 @@ def main():
     parser.add_argument("sets", nargs="*", help=f"of {', '.join(ENTERED)}; by default all")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--only", nargs="*", help="contenders besides bl-just; by default all")
-    parser.add_argument("--results", type=Path, default=Path(__file__).parents[1] / "results/gains")
-    options = parser.parse_args()
-    results = options.results.absolute()
-    results.mkdir(parents=True, exist_ok=True)
-    os.environ["SEMISWEEP_HOME"] = str(results / "home")
+    options = resumable_options(parser, "gains")
 
     def result(name, contender, seed):
-        folder = results / f"{name}-{contender}-{seed}".replace(" ", "-")
+        folder = options.results / f"{name}-{contender}-{seed}".replace(" ", "-")
         if not (path := folder.with_suffix(".json")).exists():
             print(f"{name}, {contender}, seed {seed}", file=sys.stderr, flush=True)
             write_text(path, json.dumps(contend(options.data, name, contender, seed, folder)))
