@@ -83,3 +83,13 @@ def test_a_column_that_gives_the_label_away_is_named(load, column):
 def test_honest_columns_get_no_warning_though_the_file_is_sorted_by_class(load):
     honest = {"useful": LABELS + RNG.normal(size=300), "constant": np.ones(300)}
     assert load(NOISE | honest | {"kind": RNG.choice(list("xyz"), 300)}).warnings == ()
+
+
+def test_a_rare_class_whose_only_label_is_a_test_rows_copy_stops_nothing(tmp_path, load_data):
+    values = np.random.default_rng(0).normal(size=(90, 3)).round(6)
+    lines = [f"{a},{b},{c},{'xy'[row % 2] if row else 'z'}" for row, (a, b, c) in enumerate(values)]
+    (tmp_path / "source.csv").write_text("\n".join(["a,b,c,label", *lines[:60]]))
+    (tmp_path / "test.csv").write_text("\n".join(["a,b,c,label", lines[0], *lines[60:]]))
+    data = load_data(tmp_path / "source.csv", test=tmp_path / "test.csv", refit=True)
+    assert (len(data.labeled), set(data.labeled.labels)) == (59, {0, 1})
+    assert "'z'" in data.warnings[0]

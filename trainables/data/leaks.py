@@ -85,7 +85,10 @@ def without_copies(
     if len(hidden := unlabeled[strata[unlabeled] >= 0]) and lost[0]:
         more = draw(hidden, strata, lost[0], 0, np.random.default_rng([settings.seed, 3]))
         labeled, unlabeled = np.union1d(labeled, more), np.setdiff1d(unlabeled, more)
-    if not len(validation) or np.setdiff1d(strata[splits.labeled], strata[labeled]).size:
+    classes, counts = np.unique(strata[splits.labeled], return_counts=True)
+    is_left = np.isin(classes, strata[labeled])
+    # A class of one or two labels was too rare to learn anyway, so losing it stops nothing.
+    if not len(validation) or is_left.sum() < min(len(classes), 2) or (counts[~is_left] >= 3).any():
         raise InputError(
             f"{settings.source}: {found}, and too little is left without the copies of held-out "
             "rows. Test on other data, or set data.copies to keep if they are separate examples."
