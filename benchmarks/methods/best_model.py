@@ -119,7 +119,7 @@ def report(cases):
     def mean(runs, key):
         return fmean(run[key] for run in runs)
 
-    print("| Data | Labels | Peer | `supervised` | The method | Export | Ratio | Helped | Seconds |")
+    print("| Data | Labels | Peer | `supervised` | The method | Export | Ratio | Helped | s |")
     for (name, labels), (theirs, ours) in cases.items():
         errors = [
             mean(theirs, "export"),
