@@ -132,7 +132,7 @@ def test_balanced_error_is_the_mean_of_the_classes_errors(digits):
     kept = (full.labels < 2) | (full.rows % 4 == 0)
     split = dataclasses.replace(full, rows=full.rows[kept], labels=full.labels[kept])
     pack = pack_of(job_of("supervised", {}), digits)
-    [plain], [balanced] = (digits.score(pack, split, m) for m in ("error", "balanced_error"))
+    plain, balanced = (digits.score(pack, split, m)[0][0] for m in ("error", "balanced_error"))
     expected = sum(plain.mistakes[split.labels == c].mean() for c in range(10)) / 10
     assert plain.value != balanced.value == pytest.approx(expected)
 
