@@ -209,10 +209,10 @@ def _and(items: Sequence[str]) -> str:
 
 
 def _leader(summary: Mapping[str, Any]) -> str:
-    title = f"Winner of {summary['method']}" if summary["status"] == "finished" else "Best so far"
+    title = "Winner" if summary["status"] == "finished" else "Best so far"
     if summary["export"] and not summary["export"]["learned"]:
         title = "Nothing was learned, so there is no winner. The leader"
-    return f"{title}: trial {summary['best']['trial']}"
+    return f"{title}: trial {summary['best']['trial']} of {summary['method']}"
 
 
 def _winners(summary: Mapping[str, Any]) -> Iterator[str]:

@@ -51,7 +51,7 @@ def folder(finished, monkeypatch):
 def test_the_output_names_the_winner_and_has_none_of_rays_noise(finished):
     folder, _, result = finished
     assert result.stderr == ""
-    assert f"Winner: trial {summary_of(folder)['best']['trial']}\n" in result.stdout
+    assert f"Winner: trial {summary_of(folder)['best']['trial']} of bl-just\n" in result.stdout
     assert "semisweep ui" in result.stdout
     for text in (result.stdout, (folder / "report.html").read_text()):
         assert "0 (178), 1 (182)" in text and "pixel_0, pixel_1" in text
