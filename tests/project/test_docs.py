@@ -28,7 +28,7 @@ def examples(page, language):
 @pytest.fixture(autouse=True)
 def letters(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rows = np.random.default_rng(0).normal(size=(1200, 2))
+    rows = np.random.default_rng(0).normal(size=(2400, 2))
     lines = [f"{'AB'[int(x > y)]},{x:.3f},{y:.3f}" for x, y in rows]
     Path("letters.csv").write_text("\n".join(["Letter,width,height", *lines]))
 
@@ -62,7 +62,7 @@ def test_from_photos_to_predictions(real_encoder):
 
 def test_from_the_readme_to_exports():
     run_commands(examples("README.md", "sh")[1] + examples("docs/exports.md", "sh")[0])
-    assert len(Path("predictions.csv").read_text().splitlines()) == 1201
+    assert len(Path("predictions.csv").read_text().splitlines()) == 2401
     assert "probability_A" in run_python("\n".join(examples("docs/exports.md", "python")))
 
 
