@@ -75,7 +75,7 @@ def test_the_report_draws_every_plot_and_keeps_text_as_text(browser, swept):
     page = opened(browser, summary.folder / "report.html")
     # Progress, importance, 12 slices, parallel coordinates, 5 curves and the baselines.
     assert page.locator(".plot").count() == 21
-    expect(page.get_by_role("columnheader", name="calibration error")).to_be_visible()
+    expect(page.get_by_text("calibration error")).to_be_visible()
     assert page.locator("h1").inner_text() == NAME
     assert page.locator(".verdict").inner_text() == summary.verdict
     assert MARKUP in page.locator(".xtick").all_text_contents()

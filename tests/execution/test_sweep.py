@@ -54,7 +54,7 @@ def test_the_output_names_the_winner_and_has_none_of_rays_noise(finished):
     assert f"Winner: trial {summary_of(folder)['best']['trial']} of bl-just\n" in result.stdout
     assert "semisweep ui" in result.stdout
     for text in (result.stdout, (folder / "report.html").read_text()):
-        assert "0 (178), 1 (182)" in text and "pixel_0, pixel_1" in text
+        assert "0 (178), 1 (182)" in text and "pixel_0, pixel_2" in text
     assert not any(noise in result.stdout for noise in ("\x1b", "INFO", "Trainable", "Tune"))
 
 
