@@ -35,7 +35,7 @@ def swept(tmp_path_factory):
     params = {
         "epochs": 6,
         "model.layers": [MARKUP, "nul\0"],
-        "weight_decay": [0.01, 0.02, 0.03, 1e30],
+        "weight_decay": [1e30, 0.01, 0.02, 0.03],
     }
     spec = QUICK | {
         "name": NAME,
@@ -46,7 +46,7 @@ def swept(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SEMISWEEP_HOME", str(root / "home"))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        search = {"trials": 20, "sampler": "random", "confirm": {"top": 2, "seeds": 2}}
+        search = {"trials": 28, "sampler": "random", "confirm": {"top": 2, "seeds": 2}}
         first = sweep_here(root / "first", spec | {"search": search})
         second = sweep_here(root / "second", QUICK | {"method": "meta-semi"})
         yield sweeps.resume(first.folder, quiet=True), second, root / "home"
