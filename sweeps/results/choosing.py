@@ -13,6 +13,7 @@ from sweeps.results.intervals import by_group, gap_interval, mean_interval
 from sweeps.results.outcome import BLEND, LABELS_ONLY_BLEND, Outcome, Result
 from sweeps.results.summary import Comparison, Gain, ScoredOn
 from trainables.data.dataset import Dataset, Split
+from trainables.data.labels import FEW_LABELS
 from trainables.scoring.blend import Blend
 from trainables.scoring.calibration import fit_blend
 from trainables.scoring.metrics import (
@@ -168,7 +169,7 @@ def _is_scorable(labels: Array) -> Array:
     """Mask out the strays: classes of one or two labels, which the fold that holds them out can't
     learn. In a mean over classes, their sure failure would drown all else."""
     counts = np.bincount(labels)
-    is_common = counts >= 3
+    is_common = counts >= FEW_LABELS
     return is_common[labels] if is_common.sum() >= 2 else np.ones(len(labels), bool)
 
 

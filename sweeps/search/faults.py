@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from trainables.jobs import Job, Progress
 
-_MAX_DEATHS = 3
+MAX_DEATHS = 3
 
 
 class FaultTracker:
@@ -34,13 +34,13 @@ class FaultTracker:
     def count_death(self, trials: Sequence[int], reason: str) -> None:
         """If one trial after another is to blame and none makes progress, the machine is."""
         self._deaths.update(trials)
-        if len(trials) == 1 and self._deaths[trials[0]] >= _MAX_DEATHS:
+        if len(trials) == 1 and self._deaths[trials[0]] >= MAX_DEATHS:
             self._blamed_in_a_row += 1
             if self._blamed_in_a_row > 1:
                 self.failure = f"Workers keep dying, whichever trial they have. {reason}"
 
     def is_to_blame(self, trial: int) -> bool:
-        return self._deaths[trial] >= _MAX_DEATHS and not self.failure
+        return self._deaths[trial] >= MAX_DEATHS and not self.failure
 
     def reset_deaths(self, trial: int) -> None:
         """Clear the worker deaths of a trial that reached a new epoch, as it did not cause them."""
@@ -49,4 +49,4 @@ class FaultTracker:
 
     def is_suspect(self, trial: int) -> bool:
         """Return whether a trial should train alone, in case its pack's size kills the worker."""
-        return self._deaths[trial] >= _MAX_DEATHS - 1
+        return self._deaths[trial] >= MAX_DEATHS - 1

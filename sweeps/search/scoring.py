@@ -13,6 +13,7 @@ import numpy as np
 
 from sweeps.results.choosing import Contender, choose
 from sweeps.results.outcome import Outcome, runs_of
+from sweeps.search.faults import MAX_DEATHS
 from sweeps.search.retention import Retention
 from sweeps.spec.encoded import dataset_for
 from sweeps.spec.preparing import Prepared
@@ -22,8 +23,6 @@ from sweeps.store.record import Record, Trial
 from trainables.data.folds import FOLDS, Fold, HeldOut, held_out_split
 from trainables.jobs import Fitted, Progress, SimpleJob
 from trainables.scoring.metrics import Score
-
-_MAX_DEATHS = 3
 
 
 def held_out_by(trial: Trial, spec: Spec) -> HeldOut:
@@ -71,7 +70,7 @@ class Scoring:
         if name in self._fitted:
             return
         self._deaths[name] += bool(reason)
-        if self._deaths[name] < _MAX_DEATHS:
+        if self._deaths[name] < MAX_DEATHS:
             self._waiting.append(name)
         else:
             self.add_simple(Fitted(name, reason=f"Its worker kept dying. {reason}"))

@@ -24,7 +24,9 @@ _MARKER = re.compile(
     re.IGNORECASE,
 )
 _SAME_VALUE = {"true": "1", "false": "0"}
-_FEW, _MANY = 3, 20
+FEW_LABELS = 3
+"""A class with fewer labels than this is too rare to learn or to score."""
+_MANY = 20
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,9 @@ def _refuse_other_tasks(
     """Refuse quantities, free text and tags, none of which are classes."""
     numbers = [spelling for spelling in counts if is_number(spelling)]
     is_quantity = len(numbers) > max(_MANY, 0.9 * len(counts))
-    seldom_repeats = sum(count < _FEW for count in counts.values()) > max(_MANY, len(counts) / 2)
+    seldom_repeats = sum(count < FEW_LABELS for count in counts.values()) > max(
+        _MANY, len(counts) / 2
+    )
     has_fractions = sum(not _whole(spelling) for spelling in numbers) > len(numbers) / 2
     found = f"{settings.source}: the target has {len(counts):,} different"
     if is_quantity and (seldom_repeats or (has_fractions and not settings.task)):
@@ -179,12 +183,12 @@ def check_classes(
         )
     counts = np.bincount(labels[labels >= 0])
     trained = np.isin(np.arange(len(classes)), labels[labeled])
-    for number in np.flatnonzero(~trained & ((counts >= _FEW) | (trained.sum() < 2)))[:1]:
+    for number in np.flatnonzero(~trained & ((counts >= FEW_LABELS) | (trained.sum() < 2)))[:1]:
         raise InputError(
             f"{first_row(number)}: the class {shown(classes[number])} is held out whole, so no row "
             "of it is left to train on. Label more of it, mend its spelling or remove it."
         )
-    if not len(rare := np.flatnonzero(counts < _FEW)):
+    if not len(rare := np.flatnonzero(counts < FEW_LABELS)):
         return []
     named = ", ".join(f"{shown(classes[number])} ({first_row(number)})" for number in rare[:8])
     return [

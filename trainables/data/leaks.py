@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.data.columns import FittedTable
+from trainables.data.labels import FEW_LABELS
 from trainables.data.settings import DataSettings
 from trainables.data.splits import Splits, draw
 from trainables.errors import InputError, shown
@@ -88,7 +89,11 @@ def without_copies(
     classes, counts = np.unique(strata[splits.labeled], return_counts=True)
     is_left = np.isin(classes, strata[labeled])
     # A class of one or two labels was too rare to learn anyway, so losing it stops nothing.
-    if not len(validation) or is_left.sum() < min(len(classes), 2) or (counts[~is_left] >= 3).any():
+    if (
+        not len(validation)
+        or is_left.sum() < min(len(classes), 2)
+        or (counts[~is_left] >= FEW_LABELS).any()
+    ):
         raise InputError(
             f"{settings.source}: {found}, and too little is left without the copies of held-out "
             "rows. Test on other data, or set data.copies to keep if they are separate examples."

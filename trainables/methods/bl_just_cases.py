@@ -38,7 +38,7 @@ class Supervised(BlJust):
         own = {"n2": n2, "weight_decay": log_range(0.01, 1)}
         if dataset.profile == "features":
             own |= {"alpha": log_range(4e-3, 3e-2), "weight_decay": log_range(0.1, 3)}
-        if dataset.profile in ("image", "audio", "finetuned"):
+        if not dataset.has_rows:
             # Self-labels train on views of strength 2, so this must be free to do the same.
             own["augment"] = log_range(0.7, 3)
         return super().space(dataset) | own
