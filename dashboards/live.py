@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import rich.progress
 from rich.console import Console, Group
@@ -18,8 +18,6 @@ from rich.table import Table
 from rich.text import Text
 
 from dashboards.text import describe_counts, duration, number, score_text
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -186,7 +184,7 @@ class TerminalView(View):
             self.say(line)
 
 
-def track(items: Iterable[T], total: int, description: str) -> Iterable[T]:
+def track[T](items: Iterable[T], total: int, description: str) -> Iterable[T]:
     """Show progress through ``items`` on standard error, so that JSON output stays clean."""
     console = Console(stderr=True)
     if not console.is_terminal:

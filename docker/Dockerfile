@@ -3,17 +3,17 @@
 #   docker build -f docker/Dockerfile -t semisweep:0.2.0-cuda --build-arg VARIANT=cuda .
 ARG VARIANT=cpu
 
-FROM python:3.11.13-slim-bookworm AS base
+FROM python:3.14.8-slim-bookworm AS base
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 WORKDIR /opt/semisweep
 COPY constraints.txt ./
 
 FROM base AS cpu
-RUN pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch==2.13.0
+RUN pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch==2.16.0
 
 # PyPI's build brings the CUDA libraries. The host supplies the driver.
 FROM base AS cuda
-RUN pip install --constraint constraints.txt torch==2.13.0
+RUN pip install --constraint constraints.txt torch==2.16.0
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 # hadolint ignore=DL3006

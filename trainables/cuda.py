@@ -10,14 +10,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from trainables.garbage import gc_paused
 
-T = TypeVar("T")
 _EAGER_CALLS = 16
 """A call is recorded once it has been made this often, as recording costs about what as many
 replays save."""
@@ -36,7 +35,7 @@ class Graphs:
         self.kept: dict[Hashable, Any] = {}
         self._calls: Counter[Hashable] = Counter()
 
-    def get_or_record(self, key: Hashable, record: Callable[[], T]) -> T | None:
+    def get_or_record[T](self, key: Hashable, record: Callable[[], T]) -> T | None:
         """Return the recording for ``key``, or None. Record it once it recurs, if there is room."""
         if self.enabled and key not in self.kept:
             self._calls[key] += 1
@@ -59,7 +58,7 @@ class Graphs:
 GRAPHS = Graphs()
 
 
-def replayed(function: Callable[..., T], *arguments: Any) -> T:
+def replayed[T](function: Callable[..., T], *arguments: Any) -> T:
     """Call ``function`` through a graph. It must not change its inputs, need gradients or sync."""
     tensors = [each for each in arguments if isinstance(each, Tensor)]
     if not tensors[0].is_cuda or tensors[0].requires_grad:

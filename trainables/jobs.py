@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
@@ -13,7 +13,6 @@ from trainables.storage import StoragePath
 
 Curve = dict[int, dict[str, float]]
 """A curve maps each epoch to its metrics by name."""
-AnyFolder = TypeVar("AnyFolder", Path, StoragePath)
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,5 +71,5 @@ class Fitted:
     reason: str = ""
 
 
-def checkpoint_path(folder: AnyFolder, trial: int | str) -> AnyFolder:
+def checkpoint_path[Folder: (Path, StoragePath)](folder: Folder, trial: int | str) -> Folder:
     return folder / f"{trial}.safetensors"

@@ -7,20 +7,18 @@ each other after every one, so a core that is busy with other work slows them al
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
 
 from trainables.process import configured_torch
 
-T = TypeVar("T")
 _MOST_AT_ONCE = 8
 """Beyond that they would queue for Python's lock, so each takes several cores instead."""
 _settings = threading.Lock()
 """PyTorch's are the whole process's, and a server calls from several threads."""
 
 
-def for_each(work: Callable[[T], None], batches: Sequence[T]) -> None:
+def for_each[T](work: Callable[[T], None], batches: Sequence[T]) -> None:
     with _settings:
         cores = torch.get_num_threads()
         at_once = min(cores, len(batches), _MOST_AT_ONCE)

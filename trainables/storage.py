@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -17,7 +17,6 @@ from trainables.atomic import atomic_write
 
 PATIENCE_SECONDS = 120.0
 """An outage is waited out for this long, but only if the store has answered before."""
-T = TypeVar("T")
 _answered: set[str] = set()
 
 
@@ -113,7 +112,7 @@ class StoragePath:
         if self.exists():
             self._retry(lambda store, path: store.delete_dir(path))
 
-    def _retry(self, action: Callable[[Any, str], T]) -> T:
+    def _retry[T](self, action: Callable[[Any, str], T]) -> T:
         store, base = _connect(self.root)
         deadline = time.monotonic() + PATIENCE_SECONDS * (self.root in _answered)
         while True:

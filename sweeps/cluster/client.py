@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from dashboards.live import View
 from sweeps.cluster.events import Event, parse_events
@@ -27,7 +27,6 @@ from sweeps.store.submissions import Submission, forget, remembered, submission_
 from trainables.errors import InputError
 
 _ID, _COMMAND = "semisweep.id", "semisweep.command"
-T = TypeVar("T")
 _LIVE = ("PENDING", "RUNNING")
 _RAYS_OWN = re.compile(r"Running entrypoint for job |\d{4}-\d\d-\d\d \S+\s+INFO ")
 _START_SECONDS, _STOP_SECONDS, _POLL_SECONDS = 45, 60, 0.25
@@ -186,7 +185,9 @@ class RemoteSweep:
                 raise OSError(f"{job_id}: was asked to stop, and has not yet.")
             time.sleep(_POLL_SECONDS)
 
-    def _follow(self, job: RayJob, read: Callable[[RayJob], list[T]], pause: float) -> Iterator[T]:
+    def _follow[T](
+        self, job: RayJob, read: Callable[[RayJob], list[T]], pause: float
+    ) -> Iterator[T]:
         shown = 0
         while True:
             lines = read(job)

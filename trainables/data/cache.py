@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from trainables.data.files import File
 from trainables.errors import InputError
 
 _VERSION = 4
 """Increase this whenever the same files and settings would be decoded differently."""
-T = TypeVar("T")
 
 
 class UnwritableCache(InputError):
@@ -23,11 +22,11 @@ class UnwritableCache(InputError):
 
 
 class Track(Protocol):
-    def __call__(self, items: Iterable[T], total: int, description: str) -> Iterable[T]:
+    def __call__[T](self, items: Iterable[T], total: int, description: str) -> Iterable[T]:
         """Yield ``items`` unchanged while showing progress."""
 
 
-def untracked(items: Iterable[T], total: int, description: str) -> Iterable[T]:
+def untracked[T](items: Iterable[T], total: int, description: str) -> Iterable[T]:
     return items
 
 

@@ -96,4 +96,4 @@ class _GlobalAvgPool(nn.Module):
 
 
 def _channels_last(*layers: nn.Module) -> nn.Module:
-    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
