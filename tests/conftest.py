@@ -67,10 +67,11 @@ def pictures(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def speech(tmp_path_factory):
-    """Return tasks on one set of clips, by ``data.task``."""
+    """Return tasks on one set of clips, by ``data.task``, and one on free speech."""
     root = tmp_path_factory.mktemp("speech")
     source, cache = str(samples.manifest(root)), Cache(root / "cache")
-    return {
+    free = DataSettings(source=samples.free_speech(root / "free.parquet")[0], labeled=18)
+    return {"free": Task(load_dataset(free, cache), CPU)} | {
         task: Task(load_dataset(DataSettings(source=source, labeled=18, task=task), cache), CPU)
         for task in ("transcribe", "classify")
     }

@@ -60,3 +60,16 @@ def _explain(error: Mapping[str, Any], where: str) -> str:
     elif not message.endswith("."):  # A full sentence has already named what it found.
         message += f"; found {shown(error['input'])}"
     return f"{key}: {message}" if key else message
+
+
+_ADDED = {"forest_weight": 0, "teacher_decay": 0, "acoustic_weight": 0.1, "subsampling": "stacking"}
+"""Older formats lack these settings, and trained as these values do."""
+
+
+def as_first_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out what an older sweep would lack, so that its stored settings compare equal."""
+    return {
+        key: value
+        for key, value in settings.items()
+        if (key.rpartition(".")[2], value) not in _ADDED.items()
+    }

@@ -19,6 +19,7 @@ from trainables.jobs import Fitted, Job, Progress, SimpleJob, checkpoint_path
 from trainables.methods import get_method
 from trainables.models import Factory, OnEncoder, parse_model
 from trainables.packs.pack import Pack
+from trainables.settings import as_first_stored
 from trainables.simple.job import run_simple_job
 from trainables.storage import StoragePath
 from trainables.tasks.task import Task
@@ -46,7 +47,7 @@ def start_pack(
     model = parse_model(job.model)
     network = task.network(model, partial(method.unsupervised_head, task, shared))
     network.to(task.device, torch.float64 if shared.precision == "float64" else torch.float32)
-    pack = kind.start(network, job.seed, params, method.keeps_average)
+    pack = kind.start(network, job.seed, params, method.keeps_average or shared.keeps_average())
     # Finite differences were validated only on CPUs. A GPU's float32 convolutions round to 10 bits.
     true_float32 = task.device.type == "cpu" and shared.precision == "float32"
     pack.layout.uses_finite_difference = true_float32 and model.allows_finite_difference
@@ -249,4 +250,10 @@ class _Training:
         params = job.members[trial]
         if epoch <= (method.trunk_epoch(method.params.parse(params)) or 0):
             params = {k: v for k, v in params.items() if k not in method.after_trunk}
-        return [job.method, job.model, job.seed, params, self._task.dataset.fingerprint]
+        return [
+            job.method,
+            as_first_stored(job.model),
+            job.seed,
+            params,
+            self._task.dataset.fingerprint,
+        ]

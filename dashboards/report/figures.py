@@ -19,6 +19,7 @@ _MAIN, _WINNER, _FAINT = _COLOURS[0], _COLOURS[1], "#a9b1ba"
 _CURVE_TITLES = {
     "supervised_loss": "supervised loss",
     "unsupervised_loss": "unsupervised loss",
+    "acoustic_loss": "acoustic loss",
     "gamma": "γ<sub>k</sub>",
     "kept": "fraction of examples kept",
 }

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from dashboards.report import figures
-from dashboards.report.tables import Sweep
+from dashboards.report.tables import Sweep, aligned
 from dashboards.text import describe_counts, describe_export, describe_metrics, duration, number
 
 
@@ -23,7 +23,11 @@ def render(sweeps: Sequence[Sweep]) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"number": number, "duration": duration, "counts": describe_counts}
-    templates.filters |= {"export": describe_export, "metrics": describe_metrics}
+    templates.filters |= {
+        "export": describe_export,
+        "metrics": describe_metrics,
+        "aligned": aligned,
+    }
     # Find the file that plotly.offline.get_plotlyjs reads, without importing all of Plotly.
     library = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
     values: dict[str, Any] = {"sweeps": sweeps, "library": Path(str(library)).read_text("utf-8")}

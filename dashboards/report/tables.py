@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rapidfuzz.distance import Levenshtein
+
 from dashboards.text import metric_name, score_text
 
 EXPORT = "the export"
@@ -82,3 +84,13 @@ class Sweep:
 
     def searches(self, method: str) -> list[Row]:
         return [t for t in self.trials if (t.method, t.role) == (method, "search")]
+
+
+def aligned(sample: Mapping[str, str]) -> list[list[tuple[str, bool]]]:
+    """Return the reference's words and the hypothesis's, each with whether the other lacks it."""
+    reference, hypothesis = sample["reference"].split(), sample["hypothesis"].split()
+    edits = Levenshtein.editops(reference, hypothesis)
+    missed = {edit.src_pos for edit in edits if edit.tag != "insert"}
+    wrong = {edit.dest_pos for edit in edits if edit.tag != "delete"}
+    sides = (reference, missed), (hypothesis, wrong)
+    return [[(word, i in marked) for i, word in enumerate(words)] for words, marked in sides]

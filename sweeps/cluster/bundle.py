@@ -39,8 +39,9 @@ def bundle(spec: Spec, quiet: bool) -> tuple[dict[str, Any], bytes | None]:
                 "where the cluster can read it, and name it by a URI: s3://bucket/data, or "
                 "file:///mnt/data for a shared mount."
             )
-    locations = [location for _, location in spec.data.locations()] + [spec.model.get("init")]
-    if not any("://" in str(location) for location in locations):
+    locations = [location for _, location in spec.data.locations()]
+    locations += [str(spec.model.get("init")), str(spec.data.lm_text)]
+    if not any("://" in location for location in locations):
         with pinned(spec, quiet, download=False):
             pass
     request: dict[str, Any] = {"spec": spec.as_given()}
@@ -52,6 +53,8 @@ def bundle(spec: Spec, quiet: bool) -> tuple[dict[str, Any], bytes | None]:
 def _files(spec: Spec) -> Iterator[File]:
     yield from map(require_file, (*Snapshot.take(spec).paths, *init_files(spec)))
     yield from map(require_file, local_encoder_files(spec))
+    if spec.data.lm_text and "://" not in spec.data.lm_text:
+        yield require_file(spec.data.lm_text)
     for key, location in spec.data.locations():
         if location != DIGITS and "://" not in location:
             location = location.removesuffix("/wav.scp")

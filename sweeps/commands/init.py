@@ -11,6 +11,7 @@ import numpy as np
 
 from sweeps.spec.loading import load_spec, to_yaml
 from sweeps.spec.preparing import prepare
+from trainables.data.label_prior import labels_are_known
 from trainables.data.load import Outline, read_outline
 
 Location = str | os.PathLike[str]
@@ -18,7 +19,7 @@ _GROUP_NAME = re.compile(r"(speaker|patient|subject|participant|client|user|cust
 _IMBALANCE_RATIO = 3
 _PLENTY = 2000
 """A file with this many labels and no unlabelled row is taken to be one for trying a method on."""
-_TRIALS = {"table": 64, "features": 32, "image": 16, "audio": 16, "finetuned": 8}
+_TRIALS = {"table": 64, "features": 32, "image": 16, "audio": 16, "frames": 16, "finetuned": 8}
 
 
 def init(
@@ -92,7 +93,8 @@ def init(
                 "A pretrained model, by its name on Hugging Face or its folder. It is downloaded "
                 "once. The other keys describe the small network on top."
             )
-            model = {key: model[key] for key in ("encoder", "hidden", *given.model)}
+            size = "width" if dataset.transcribe else "hidden"
+            model = {key: model[key] for key in ("encoder", size, *given.model)}
         yield _entry("model", model)
         yield from _comment(
             "Each is a value, a range or a list of options. Others keep their defaults."
@@ -107,7 +109,8 @@ def init(
             )
         stated_keys = {key.split(".")[1] for key in overrides or {} if key.startswith("search.")}
         search = spec.plain()["search"] | {"baselines": list(given.search.baselines)}
-        search["trials"] = fitted.get("search.trials", _TRIALS[dataset.profile])
+        if labels_are_known(dataset):
+            search["trials"] = fitted.get("search.trials", _TRIALS[dataset.profile])
         for key, value in search.items():
             if key in {"trials", "metric", "baselines"} | stated_keys:
                 yield _entry(key, value, "  ")

@@ -19,7 +19,7 @@ from sweeps.results.summarise import write_summary
 from sweeps.results.summary import Status, Summary, SweepFailed
 from sweeps.results.tables import write_tables
 from sweeps.search.scheduler import Scheduler
-from sweeps.spec.encoded import dataset_for, store_of
+from sweeps.spec.encoded import dataset_for, stores_of
 from sweeps.spec.preparing import Prepared
 from sweeps.spec.user_code import init_files
 from sweeps.store import remote_storage
@@ -180,13 +180,13 @@ class Driver:
 
         prepared, datasets = self._prepared, dict[str | None, Dataset]()
         for name, source in prepared.encoders.items():
-            store = store_of(prepared, name)
-            if store.missing()[0]:
+            unfilled = [store for store in stores_of(prepared, name) if store.missing()[0]]
+            for store in unfilled:
                 self._view.reached("training")
                 files = None if is_private else zip_files(source.paths())
                 if not encode_on_workers(store, files, capacity, self._goes_on, self._view):
                     return {}
-            else:
+            if not unfilled:
                 self._view.say(f"Every input is already encoded with {name}")
             datasets[name] = dataset_for(prepared, {"encoder": name})
             # A time limit is the search's, and encoding is needed however short that is.

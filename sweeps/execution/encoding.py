@@ -14,7 +14,7 @@ from dashboards.live import View
 from sweeps.environment import cache_folder
 from sweeps.execution.capacity import Capacity
 from trainables.data.bundles import unzipped
-from trainables.encoders.store import EncodingStore, Outputs, Piece, PieceEncoder, Recipe
+from trainables.encoders.store import EncodingStore, Outputs, Piece, Recipe
 from trainables.errors import InputError
 
 _LOST_WORKERS = 5
@@ -28,7 +28,7 @@ class _Worker:
         self._stack = ExitStack()
         self._stack.enter_context(configured_torch(threads))
         with unzipped(files, cache_folder()):
-            self._encoder = PieceEncoder(recipe, worker_device(gpus))
+            self._encoder = recipe.start(worker_device(gpus))
 
     def encode(self, items: list[Any]) -> Outputs:
         return self._encoder(items)
@@ -54,7 +54,7 @@ def encode_on_workers(
     busy: dict[Any, tuple[Any, Piece | None]] = {}
     try:
         while done < total and tick():
-            view.advance(f"Encoding with {name}", done, total)
+            view.advance(f"{store.action} with {name}", done, total)
             encoding = [len(piece.keys) for _, piece in busy.values() if piece]
             wanted = len(encoding) + math.ceil((total - done - sum(encoding)) / store.piece_size)
             capacity.refresh(wanted)
@@ -75,7 +75,7 @@ def encode_on_workers(
                 except RayTaskError as error:
                     if isinstance(error.cause, InputError):
                         raise error.cause from None
-                    raise OSError(f"Encoding with {name} failed: {error.cause!r}") from error
+                    raise OSError(f"{store.action} with {name} failed: {error.cause!r}") from error
                 if piece:
                     store.add(piece.keys, outputs)
                     done, losses = done + len(piece.keys), 0
@@ -86,7 +86,7 @@ def encode_on_workers(
     finally:
         for worker, _ in busy.values():
             ray.kill(worker)
-    view.advance(f"Encoding with {name}", done, total)
+    view.advance(f"{store.action} with {name}", done, total)
     return done == total
 
 

@@ -26,6 +26,7 @@ from sweeps.store.record import Record
 from sweeps.store.submissions import forget
 from trainables.data.sources import require_file
 from trainables.errors import InputError, shown
+from trainables.settings import as_first_stored
 
 
 def start_sweep(
@@ -144,8 +145,9 @@ def _identity(prepared: Prepared) -> dict[str, Any]:
     identity |= {f"{name} rows": size for name, size in prepared.dataset.sizes().items()}
     for section in ("model", "params"):
         identity |= {f"{section}.{key}": value for key, value in spec[section].items()}
-    # Sweeps of formats 1 and 2 trained without a forest, and have no such parameter.
-    return {k: v for k, v in identity.items() if not (k.endswith(".forest_weight") and v == 0)}
+    if prepared.dataset.lm_text is not None:
+        identity["data.decoder"] = "beam"
+    return as_first_stored(identity)
 
 
 def _require_same(before: Mapping[str, Any] | None, now: Mapping[str, Any], folder: Folder) -> None:

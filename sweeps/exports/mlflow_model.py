@@ -85,6 +85,7 @@ def write_model(folder: Path, card: ModelCard, weights: bytes, code: Snapshot) -
 
 def _requirements(card: ModelCard, code: Snapshot) -> list[str]:
     names = {*_NEEDED, *_NEEDED_FOR.get(card.kind, ()), *["transformers"] * card.has_encoder}
+    names |= {"kaldi-decoder", "kaldifst"} if card.decoder == "beam" else set()
     owners = packages_distributions() if code.installed else {}
     names |= {name.lower() for module in code.installed for name in owners.get(module, ())}
     # A local version such as +cpu is on no index.

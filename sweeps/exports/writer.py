@@ -1,5 +1,6 @@
 """Writes an export: one trained model's config, weights and MLflow model."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -41,7 +42,8 @@ def write_export(
         [tensors] = members.values()
         names = [name for name in tensors if name.startswith("encoder.")]
         tuned = {name.removeprefix("encoder."): tensors.pop(name) for name in names}
-        shape = tensors["backbone.1.weight"].shape[1:]
+        first = tensors["backbone.embed.weight" if dataset.transcribe else "backbone.1.weight"]
+        shape = (first.shape[1] // config["model"].get("stride", 1),)
     blend = config["blend"] and Blend.parse(config["blend"])
     for name, member in members_of(config).items() if blend else ():
         if name not in SIMPLE_MODELS and name != config["method"]:
@@ -56,6 +58,7 @@ def write_export(
         model=config["model"] | {"init": None},
         precision=config["params"]["precision"],
         reading=dataset.reading,
+        decoder="greedy" if dataset.lm_text is None else "beam",
         blend=blend,
     )
     weights = safetensors.numpy.save(
@@ -71,8 +74,10 @@ def write_export(
         shutil.rmtree(killed)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         write_model(Path(scratch, "model"), card, weights, code)
+        data = Path(scratch, "model/data")
+        if bigrams := dataset.bigrams():
+            (data / "bigrams.json").write_text(json.dumps(bigrams))
         if encoded := dataset.encoded:
-            data = Path(scratch, "model/data")
             save_encoder(encoded.source, tuned, data / "encoder")
             (data / "projection.safetensors").write_bytes(
                 safetensors.numpy.save(dict(encoded.projection))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sweeps.results.intervals import by_group, gap_interval, mean_interval
 from sweeps.results.outcome import BLEND, LABELS_ONLY_BLEND, Outcome, Result
-from sweeps.results.summary import Comparison, Gain, ScoredOn
+from sweeps.results.summary import Comparison, Gain, Sample, ScoredOn
 from trainables.data.dataset import Dataset, Split
 from trainables.data.labels import FEW_LABELS
 from trainables.scoring.blend import Blend
@@ -24,6 +24,7 @@ from trainables.scoring.metrics import (
     score_probabilities,
     usual_metrics,
 )
+from trainables.scoring.transcripts import score_transcripts, transcript_metrics
 
 Array = NDArray[Any]
 Answers = tuple[Array, Array]
@@ -32,7 +33,7 @@ _PRIORS = {"features": (30.0, 16.0)}
 _USUAL_PRIOR = 3.0, 4.0
 """Before any label is seen, a semi-supervised member weighs as much as the first number of others,
 as firmly as the second says. On features it seldom loses, and few labels would only dilute it."""
-_PARTS = 5
+_PARTS, _SAMPLES = 5, 12
 _USELESS = 0.95
 """A model is no use if its score is at least this fraction of a constant answer's."""
 
@@ -80,7 +81,7 @@ def choose(contenders: Sequence[Contender], dataset: Dataset, metric: str) -> Ou
     def strongest(rivals: Sequence[Contender], blend_name: str) -> str:
         """Blend those that share an encoder, unless a pass is slow or one is clearly better."""
         single = min((c.name for c in rivals), key=lambda name: scored[name].result.validation)
-        if not dataset.has_rows or rivals[0].held_out[0].outputs is None:
+        if not dataset.has_rows:
             return single
         encoders = dict.fromkeys(each.encoder for each in rivals)
         blends = (score([c for c in rivals if c.encoder == encoder]) for encoder in encoders)
@@ -181,7 +182,7 @@ class _Scorer:
     def __call__(self, members: Sequence[Contender]) -> _Scored:
         """Calibrate one contender or blend several, and score that."""
         held_out, test = members[0].held_out, members[0].test
-        if held_out[0].outputs is None:
+        if self._dataset.transcribe:
             return self._scored(members, None, held_out, test, [])
         held, classes = _by_seed(members, lambda member: member.held_out), self._dataset.classes
         blend = self._fit(members, held[0], np.arange(len(self._held)))
@@ -238,7 +239,12 @@ class _Scorer:
         held_out = [by_group(score, self._held.groups) for score in held_out]
         test = [by_group(score, self._test.groups) for score in test]
         outputs = _by_seed(members, lambda member: member.held_out)[0]
-        metrics = {self._metric: (test or held_out)[0].value}
+        metrics, samples = {}, []
+        if self._dataset.transcribe:
+            texts = (members[0].test or members[0].held_out)[0].outputs
+            assert texts is not None
+            references = (self._test if test else self._held).labels
+            metrics, samples = transcript_metrics(texts, references), _samples(texts, references)
         for last, split in answers[-1:]:
             metrics = usual_metrics(*last, split.labels, self._positive)
             if not test and members[0].is_out_of_fold:
@@ -256,8 +262,18 @@ class _Scorer:
             test_interval=mean_interval(test) if test else None,
             exported_interval=mean_interval(test[:1]) if test else None,
             metrics=metrics,
+            samples=samples,
         )
         return _Scored(members, result, held_out, test, answers)
+
+
+def _samples(hypotheses: Array, references: Array) -> list[Sample]:
+    """Return clips at even steps from the worst to the best, so that they flatter nothing."""
+    score = score_transcripts(hypotheses, references, "wer")
+    rates = score.mistakes / score.sizes
+    order = np.argsort(-rates, kind="stable")
+    chosen = order[np.linspace(0, len(order) - 1, min(_SAMPLES, len(order))).round().astype(int)]
+    return [Sample(reference=references[i], hypothesis=hypotheses[i], wer=rates[i]) for i in chosen]
 
 
 def _by_seed(

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from sweeps.results.summary import Comparison, Gain, ScoredOn
+from sweeps.results.summary import Comparison, Gain, Sample, ScoredOn, ZeroShot
 from sweeps.store.ranking import Finalist, find_winner
 from sweeps.store.record import Record
 from trainables.scoring.blend import Blend
@@ -25,6 +25,7 @@ class Result(BaseModel):
     test_interval: tuple[float, float] | None
     exported_interval: tuple[float, float] | None
     metrics: dict[str, float]
+    samples: list[Sample] = []
 
 
 class Outcome(BaseModel):
@@ -41,6 +42,7 @@ class Outcome(BaseModel):
     """These are the runs of each method's winner. Once they change, the outcome is out of date."""
     simple_params: dict[str, dict[str, Any]] = {}
     failures: dict[str, str] = {}
+    zero_shot: ZeroShot | None = None
 
     @classmethod
     def of(cls, record: Record) -> Self | None:

@@ -45,6 +45,7 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
             if outcome and name in outcome.results
         },
         export=outcome and _export(outcome, prepared.dataset),
+        zero_shot=outcome and outcome.zero_shot,
         comparisons=current.comparisons if current else {},
         unlabeled_gain=current and current.gain,
         labels={
@@ -78,7 +79,9 @@ def _export(outcome: Outcome, dataset: Dataset) -> Export:
         test_interval=result.exported_interval,
         scored_on=outcome.scored_on,
         learned=outcome.learned,
-        **result.model_dump(include={"members", "validation", "validation_interval", "metrics"}),
+        **result.model_dump(
+            include={"members", "validation", "validation_interval", "metrics", "samples"}
+        ),
     )
 
 
@@ -96,6 +99,7 @@ def _winner(record: Record, space: Space, best: Finalist, result: Result | None)
         trial=best.trial.number,
         params=best.trial.params,
         test_exported=result.tests[0] if result and result.tests else None,
+        metrics=result.metrics if result else {},
         exported_trial=best.tested[0].number,
         seeds=[run.seed for run in best.tested],
         confirmations=len(best.runs) * (best.runs[0] is not best.trial),

@@ -23,6 +23,8 @@ class Winner(BaseModel, frozen=True):
     test: float | None = None
     test_interval: tuple[float, float] | None = None
     test_exported: float | None = None
+    metrics: dict[str, float] = {}
+    """These are the exported run's, as `Export.metrics` are."""
     exported_trial: int
     """This run's weights are exported. It is the first of those that were tested."""
     seeds: list[int]
@@ -64,6 +66,12 @@ class SimpleModel(BaseModel, frozen=True):
     test_interval: tuple[float, float] | None
 
 
+class Sample(BaseModel, frozen=True):
+    reference: str
+    hypothesis: str
+    wer: float
+
+
 class Export(BaseModel, frozen=True):
     """Describes the model in ``best/``, which is the best of all that the sweep tried."""
 
@@ -84,6 +92,19 @@ class Export(BaseModel, frozen=True):
     positive: str | None = None
     """Of two classes, ``f1`` is about this one."""
     learned: bool
+    samples: list[Sample] = []
+    """These are some of its transcripts, from the worst to the best."""
+
+
+class ZeroShot(BaseModel, frozen=True):
+    """Scores the encoder's own transcripts, and the export's, on a sample of the held-out clips."""
+
+    encoder: str
+    clips: int
+    score: float
+    export_score: float
+    is_better: bool
+    """If this is true, it beats the export beyond the paired interval."""
 
 
 class Summary(BaseModel, frozen=True):
@@ -101,6 +122,7 @@ class Summary(BaseModel, frozen=True):
     baselines: dict[str, Winner]
     simple_models: dict[str, SimpleModel] = {}
     export: Export | None = None
+    zero_shot: ZeroShot | None = None
     comparisons: dict[str, Comparison]
     unlabeled_gain: Gain | None = None
     labels: dict[str, int]

@@ -36,9 +36,14 @@ def edges(space: Space, values: Mapping[str, Any]) -> dict[str, str]:
 
 def verdict(summary: Summary, outcome: Outcome, prepared: Prepared) -> str:
     if not outcome.learned:
-        return _nothing_learned(summary, outcome, prepared.dataset.transcribe)
+        nothing = _nothing_learned(summary, outcome, prepared.dataset.transcribe)
+        return " ".join([nothing, *_zero_shot(summary)])
     uses_unlabeled = prepared.spaces[summary.method].method.uses_unlabeled
     sentences = [*_finding(summary, outcome, uses_unlabeled), *_caveats(summary, outcome)]
+    if summary.zero_shot and summary.zero_shot.is_better:
+        sentences[:0] = ["The pretrained model does better alone.", *_zero_shot(summary)]
+    else:
+        sentences += _zero_shot(summary)
     return " ".join([*sentences, f"Next, {_next_step(summary, outcome, prepared)}."])
 
 
@@ -93,6 +98,16 @@ def _finding(summary: Summary, outcome: Outcome, uses_unlabeled: bool) -> Iterat
     yield f"The export is {describe_export(summary.export.model_dump())}."
 
 
+def _zero_shot(summary: Summary) -> Iterator[str]:
+    if own := summary.zero_shot:
+        theirs, ours = (score_text(s, summary.metric) for s in (own.score, own.export_score))
+        yield (
+            f"With its own decoder and no training, {own.encoder} has a "
+            f"{metric_name(summary.metric)} of {theirs} on {own.clips} held-out clips, where the "
+            f"export has {ours}."
+        )
+
+
 def _gap(gap: Comparison, metric: str) -> str:
     sign = 1 if gap.gain >= 0 else -1
     low, high = sorted(sign * end for end in gap.interval)
@@ -141,6 +156,8 @@ def _next_step(summary: Summary, outcome: Outcome, prepared: Prepared) -> str:
     gain, data = outcome.gain, prepared.spec.data
     if outcome.commonest_class is not None:
         return "if the rarer classes matter, run again with search.metric set to f1 or auc"
+    if summary.zero_shot and summary.zero_shot.is_better:
+        return f"transcribe with {summary.zero_shot.encoder} itself, unless it is too slow for you"
     use = "use the export"
     if summary.labels["test"] and data.refit and not isinstance(data.test, str):
         command = "semisweep train EXPORT --out DIR --set data.test=0"

@@ -13,6 +13,7 @@ import numpy as np
 
 from sweeps.results.choosing import Contender, choose
 from sweeps.results.outcome import Outcome, runs_of
+from sweeps.results.zero_shot import zero_shot
 from sweeps.search.faults import MAX_DEATHS
 from sweeps.search.retention import Retention
 from sweeps.spec.encoded import dataset_for
@@ -103,6 +104,8 @@ class Scoring:
         contenders = [self._network(name, best) for name, best in self._winners.items()]
         contenders += [self._simple(each) for each in fitted if not each.reason]
         outcome = choose(contenders, self._dataset(contenders[0].encoder), self._spec.search.metric)
+        if best := next((each for each in contenders if each.name == outcome.best), None):
+            outcome.zero_shot = zero_shot(self._prepared, best)
         outcome.runs = {name: runs_of(best) for name, best in self._winners.items()}
         outcome.simple_params = {each.name: dict(each.params) for each in fitted if not each.reason}
         outcome.failures = {each.name: each.reason for each in fitted if each.reason}

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from sweeps.spec.preparing import Prepared, open_cache
-from trainables.data.cache import digest
+from trainables.data.cache import Cache, digest
 from trainables.data.dataset import Dataset, Split
 from trainables.encoders.datasets import encoded_dataset
-from trainables.encoders.store import EncodingStore, PieceEncoder
+from trainables.encoders.store import EncodingStore
+from trainables.encoders.zero_shot import ZeroShotStore
 
 _SPLITS, _SAMPLED = ("labeled", "validation", "test"), 8
 
@@ -21,20 +22,36 @@ def store_of(prepared: Prepared, encoder: str) -> EncodingStore:
     return EncodingStore(prepared.dataset, prepared.encoders[encoder], open_cache())
 
 
-def dataset_for(prepared: Prepared, model: Mapping[str, Any], quiet: bool = True) -> Dataset:
-    if not prepared.encoders:
-        return prepared.dataset
-    store, cache = store_of(prepared, model["encoder"]), open_cache(quiet)
+def zero_shot_store(prepared: Prepared, encoder: str) -> ZeroShotStore | None:
+    """Return the store of the encoder's own transcripts, if it is to compete as a baseline."""
+    dataset, source = prepared.dataset, prepared.encoders[encoder]
+    if dataset.transcribe and prepared.spec.search.baselines and source.transcribes:
+        return ZeroShotStore(dataset, source, open_cache())
+    return None
+
+
+def stores_of(prepared: Prepared, encoder: str) -> list[EncodingStore]:
+    return [*filter(None, (store_of(prepared, encoder), zero_shot_store(prepared, encoder)))]
+
+
+def fill(store: EncodingStore, cache: Cache) -> None:
     total, pieces = store.missing()
     if total:
         from trainables.packs.batch import default_device
         from trainables.process import borrowed_torch
 
         with borrowed_torch(None):
-            encode = PieceEncoder(store.recipe, default_device())
-            title = f"Encoding {total:,} inputs with {model['encoder']}, in pieces"
+            encode, name = store.recipe.start(default_device()), store.recipe.source.name
+            title = f"{store.action} {total:,} inputs with {name}, in pieces"
             for piece in cache.track(pieces, math.ceil(total / store.piece_size), title):
                 store.add(piece.keys, encode(piece.items))
+
+
+def dataset_for(prepared: Prepared, model: Mapping[str, Any], quiet: bool = True) -> Dataset:
+    if not prepared.encoders:
+        return prepared.dataset
+    store, cache = store_of(prepared, model["encoder"]), open_cache(quiet)
+    fill(store, cache)
     return encoded_dataset(prepared.dataset, store, cache)
 
 
@@ -51,7 +68,7 @@ def time_encoding(prepared: Prepared, encoder: str, threads: int) -> tuple[int, 
     if not total:
         return 0, 0.0
     with borrowed_torch(threads):
-        encode, piece = PieceEncoder(store.recipe, default_device()), next(pieces)
+        encode, piece = store.recipe.start(default_device()), next(pieces)
         encode(piece.items[:2])
         started = time.perf_counter()
         store.add(piece.keys, encode(piece.items))

@@ -6,11 +6,13 @@ from typing import Any
 from sweeps.spec.schema import Spec
 from sweeps.spec.space import asks_for_encoder, model_keys
 from trainables.data.dataset import Dataset
+from trainables.data.label_prior import labels_are_known
 from trainables.data.load import EncoderUse
 from trainables.encoders.sources import local_source
 from trainables.errors import InputError
-from trainables.models import DEFAULT_ENCODERS, OnEncoder, with_default_name
+from trainables.models import DEFAULT_ENCODERS, ENCODER_KEYS, ConformerOnEncoder, with_default_name
 
+_FOR_FREE_SPEECH = {"subsampling": "convolution", "kernel": 7}
 _FINETUNE_RATES = {"low": 0.003, "high": 0.03, "log": True}
 
 
@@ -18,8 +20,9 @@ def encoder_use(spec: Spec) -> EncoderUse | None:
     """Return how an encoder is used where the data has a use for one, or None if it never is."""
     if model_keys(spec) and not asks_for_encoder(spec):
         return None
-    model = OnEncoder.parse({"encoder": "default", **spec.model, "name": "mlp"}, "model")
-    return EncoderUse(model.max_unlabeled, bool(model.finetune))
+    own = {key: value for key, value in spec.model.items() if key in ENCODER_KEYS}
+    model = ConformerOnEncoder.parse({"encoder": "default", **own}, "model")
+    return EncoderUse(model.max_unlabeled, bool(model.finetune), model.layer)
 
 
 def default_model(spec: Spec, dataset: Dataset) -> dict[str, Any]:
@@ -30,14 +33,17 @@ def default_model(spec: Spec, dataset: Dataset) -> dict[str, Any]:
             "data.ignore, or leave the encoder frozen."
         )
     if dataset.encoding:
-        return {"encoder": DEFAULT_ENCODERS[dataset.kind], **spec.model}
+        name = "conformer" if dataset.transcribe else "mlp"
+        if str(spec.model.get("name", name)).lower() != name:
+            task = "transcripts" if dataset.transcribe else "classes"
+            raise InputError(
+                f"model.name: for {task}, an encoder goes under {name}. Remove the name."
+            )
+        return {"name": name, "encoder": DEFAULT_ENCODERS[dataset.kind], **spec.model}
     if not asks_for_encoder(spec):
-        return with_default_name(spec.model, dataset.kind)
-    if dataset.transcribe:
-        raise InputError(
-            "model.encoder: can't transcribe. Use `model: {name: conformer}` or, if each text is "
-            "a class, set data.task to classify."
-        )
+        model = with_default_name(spec.model, dataset.kind)
+        is_new = not spec.data_fingerprint and "factory" not in model
+        return _FOR_FREE_SPEECH | model if is_new and not labels_are_known(dataset) else model
     raise InputError(
         f"model.encoder: {spec.data.source} has no images, sound or free text to encode. List a "
         "column under data.text, or remove the encoder."

@@ -86,12 +86,14 @@ def _validated(given: dict[str, Any], migrate: bool) -> Spec:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(f"has format {version}, from a newer release. Upgrade semisweep.")
     data, search = given.get("data"), given.get("search", {})
-    if migrate and version in (1, 2) and isinstance(data, dict) and isinstance(search, dict):
-        data = (
-            {"reshape": False, "refit": False} | data | ({"format_1": True} if version == 1 else {})
-        )
-        given = given | {"data": data, "search": {"simple_models": False} | search}
-    return Spec.parse(given | ({"format_version": FORMAT_VERSION} if version in (1, 2) else {}))
+    is_older = version in range(1, FORMAT_VERSION)
+    if migrate and is_older and isinstance(data, dict) and isinstance(search, dict):
+        data = {"decoder": "greedy"} | data | ({"format_1": True} if version == 1 else {})
+        if version in (1, 2):
+            data = {"reshape": False, "refit": False} | data
+            search = {"simple_models": False} | search
+        given = given | {"data": data, "search": search}
+    return Spec.parse(given | ({"format_version": FORMAT_VERSION} if is_older else {}))
 
 
 def parse_overrides(assignments: list[str]) -> dict[str, Any]:

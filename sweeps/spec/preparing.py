@@ -12,11 +12,12 @@ from sweeps.spec.baselines import baseline_params
 from sweeps.spec.encoders import default_model, encoder_params, encoder_use
 from sweeps.spec.grid import grid_points
 from sweeps.spec.schema import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Confirm, Spec
-from sweeps.spec.space import Space, asks_for_encoder
+from sweeps.spec.space import Space
 from sweeps.spec.user_code import Snapshot, references
 from trainables.data.cache import Cache, untracked
 from trainables.data.dataset import Dataset
 from trainables.data.folds import FOLDS, most_folds
+from trainables.data.label_prior import labels_are_known
 from trainables.data.load import load_dataset, resolved_settings
 from trainables.encoders.sources import EncoderSource, find_encoder, local_source
 from trainables.errors import InputError
@@ -31,6 +32,8 @@ from trainables.models import (
     with_default_name,
 )
 from trainables.simple import MOST_BOOSTED_CLASSES, SIMPLE_MODELS
+
+FREE_SPEECH_TRIALS = 6
 
 
 @dataclass(frozen=True)
@@ -68,18 +71,22 @@ def prepare(
     code = code or Snapshot.take(spec)
     spec = spec.model_copy(update={"data": spec.data.for_a_sweep()})
 
+    use = encoder_use(spec)
+
     def stride(shape: Shape) -> float:
-        if asks_for_encoder(spec):  # That is refused below.
-            return 1
-        space = Space(spec.method, with_default_name(spec.model, "audio"), spec.params)
+        given = with_default_name(spec.model, "audio")
+        given |= {"name": "conformer", "encoder": "any"} if use else {}
+        space = Space(spec.method, given, spec.params)
         strides = [_probe(model, shape, "audio") for model in space.models()]
         if None in strides:
             raise InputError("model.factory: to transcribe, it should return ([B, T, D], lengths).")
         return max(stride or 1 for stride in strides)
 
     cache = open_cache(quiet)
-    dataset = load_dataset(spec.data, cache, stride, encoder_use(spec))
+    dataset = load_dataset(spec.data, cache, stride, use)
     model = default_model(spec, dataset)
+    if not labels_are_known(dataset):
+        spec = _for_free_speech(spec)
     space = _space(spec.method, model, _own_params(spec, model, dataset), spec, dataset)
     spaces = {spec.method: space}
     for name, params in spec.search.baselines.items():
@@ -119,6 +126,19 @@ def prepare(
         for name, grid in grids.items()
     }
     return Prepared(spec.model_copy(update=filled), dataset, spaces, grids, budgets, code, encoders)
+
+
+def _for_free_speech(spec: Spec) -> Spec:
+    """Default to a few whole trials. Each is slow, and CTC's plateau hides which will win."""
+    search, changes = spec.search, dict[str, Any]()
+    if "early_stopping" not in search.model_fields_set:
+        changes = {"early_stopping": "none", "siblings": 0}
+    if search.sampler != "grid":
+        changes["trials"] = FREE_SPEECH_TRIALS
+    changes = {key: value for key, value in changes.items() if key not in search.model_fields_set}
+    if search.confirm and "top" not in search.confirm.model_fields_set:
+        changes["confirm"] = search.confirm.model_copy(update={"top": 1})
+    return spec.model_copy(update={"search": search.model_copy(update=changes)})
 
 
 def _own_params(spec: Spec, model: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
@@ -169,7 +189,7 @@ def _probe(settings: dict[str, Any], shape: Shape, kind: str) -> float | None:
     """Check that a model accepts this data, and return its stride if it outputs frames."""
     model = parse_model(settings)
     if isinstance(model, OnEncoder):  # Its inputs' shape is known only once they are encoded.
-        return None
+        return model.stride if isinstance(model, Conformer) else None
     if kind not in model.kinds:
         raise InputError(
             f"model.name: {settings['name']} takes {' or '.join(model.kinds)} data, and this is "

@@ -9,12 +9,19 @@ from sweeps.spec.domains import Choice, Condition, Range, read_entry
 from sweeps.spec.schema import Spec
 from trainables.errors import InputError, choices, shown
 from trainables.methods import get_method
-from trainables.models import DEFAULT_MODELS, ENCODER_KEYS, MODELS, parse_model, with_default_name
+from trainables.models import (
+    DEFAULT_MODELS,
+    ENCODER_KEYS,
+    MODELS,
+    ON_ENCODERS,
+    parse_model,
+    with_default_name,
+)
 from trainables.settings import Settings
 
 MODEL = "model."
 _NOT_SEARCHED = ("name", "factory", "init")
-_DECIDE_THE_DATA = ("finetune", "max_unlabeled")
+_DECIDE_THE_DATA = ("finetune", "max_unlabeled", "layer")
 
 
 class Space:
@@ -190,8 +197,10 @@ def check_space(spec: Spec) -> None:
     """Check the space before the data is read, using the default model that fits it best."""
     named = model_keys(spec)
     models = [with_default_name(spec.model, kind) for kind in DEFAULT_MODELS]
+    kinds: Mapping[str, type[Settings]] = MODELS
     if asks_for_encoder(spec):
-        models = [{"encoder": "default", **spec.model}]
-    elif "factory" not in spec.model and "name" not in spec.model:
-        models.sort(key=lambda model: -len(named & MODELS[model["name"]].model_fields.keys()))
+        kinds = ON_ENCODERS
+        models = [{"name": name, "encoder": "default", **spec.model} for name in kinds]
+    if "factory" not in spec.model and "name" not in spec.model:
+        models.sort(key=lambda model: -len(named & kinds[model["name"]].model_fields.keys()))
     Space(spec.method, models[0], spec.params)

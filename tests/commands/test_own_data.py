@@ -154,6 +154,7 @@ def test_the_paper_scale_presets_take_a_step(real_data):
     batches = PLAIN_SEARCH | {"params.labeled_batch": 2, "params.unlabeled_batch": 2}
     splits = {"data.unlabeled": None, "data.labeled": 1, "data.validation": 1, "data.test": 1}
     source = {"data.source": real_data("LibriSpeech/test-clean")}
+    source["params.precision"] = "float32"  # Some CPUs emulate bfloat16, 50 times as slowly.
     plan = sweeps.check("librispeech-paper", overrides=batches | splits | source)
     assert (plan.content[:15], set(plan.splits.values())) == ("clips at 16 kHz", {1})
     splits = {

@@ -33,7 +33,7 @@ def load(tmp_path):
 
 
 def features_of(encoder, items):
-    return encoder.encode(encoder.prepare(items))
+    return np.stack(encoder.encode(encoder.prepare(items)))
 
 
 def assert_same(found, expected, tolerance=2e-4):
@@ -109,7 +109,7 @@ def test_padding_changes_nothing(tiny, load, family):
     lengths = torch.tensor([*map(len, prepared)])
     assert len(lengths.unique()) > 1
     padded = encoder(pad_sequence(prepared, batch_first=True), lengths)
-    assert_same(encoder.encode(prepared), padded)
+    assert_same(np.stack(encoder.encode(prepared)), padded)
 
 
 @pytest.mark.gpu

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -323,11 +324,7 @@ def test_every_stored_format_still_opens(stored, tmp_path):
 def test_a_newer_format_is_refused(table, tmp_path):
     folder = shutil.copytree(table[0], tmp_path / "sweep")
     for path in (folder / "spec.yaml", folder / "best/model/data/model.json"):
-        path.write_text(
-            path.read_text()
-            .replace("version: 3", "version: 4")
-            .replace('version": 3', 'version": 4')
-        )
+        path.write_text(re.sub(r'(format_version"?: )\d+', r"\g<1>99", path.read_text()))
     for opening in (lambda: sweeps.report(folder), lambda: sweeps.predict(folder, table[1])):
-        with pytest.raises(sweeps.InputError, match="format 4, from a newer release"):
+        with pytest.raises(sweeps.InputError, match="format 99, from a newer release"):
             opening()

@@ -83,3 +83,15 @@ def hugging_face(path, column, contents, names=None, **columns):
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     pyarrow.parquet.write_table(pa.table({column: files, **columns}, metadata=metadata), path)
     return path
+
+
+LEXICON = ("ab", "ca", "bca", "cb", "a")
+
+
+def free_speech(path, count=120, seed=0, noise=0.01):
+    """Write clips of 2 to 5 random words, whose transcripts seldom repeat. Return the texts too."""
+    rng = np.random.default_rng(seed)
+    texts = [" ".join(rng.choice(LEXICON, rng.integers(2, 6))) for _ in range(count)]
+    sounds = [say(text, rng.uniform(0.07, 0.1)) for text in texts]
+    contents = [encoded(sound + rng.normal(0, noise, len(sound))) for sound in sounds]
+    return str(hugging_face(path, "audio", contents, text=texts)), texts

@@ -27,6 +27,7 @@ from trainables.data.dataset import Split
 from trainables.data.label_prior import label_prior, labels_are_known
 from trainables.errors import InputError
 from trainables.methods import get_method
+from trainables.methods.self_labels import SelfLabels
 from trainables.tasks.task import Task
 from trainables.tasks.transcription import Transcription
 
@@ -45,7 +46,7 @@ def test_the_loss_and_offsets_equal_those_written_out(digits):
     pack = pack_of(job_of("bl-just", params), digits)
     for epoch in (1, 2):
         get_method("bl-just").train_epoch(pack, digits, epoch)
-    network, g = plain_copy(pack), pack.shared.lower_loss()
+    network, g = plain_copy(pack), SelfLabels()
     keyed, offsets = next(pack.phase("test", 1, [1])), network.unsupervised.offsets
     plain = digits.unlabeled(keyed)
     probabilities = (network(plain.inputs) + offsets).softmax(1)
@@ -63,7 +64,7 @@ def test_the_loss_and_offsets_equal_those_written_out(digits):
 
 
 def test_a_texts_likelihood_is_ctcs_and_finite_where_it_cannot_fit():
-    objective, lengths = Transcription(("a", "b")), torch.tensor([6, 2])
+    objective, lengths = Transcription(("a", "b"), None), torch.tensor([6, 2])
     logits = torch.randn(2, 2, 6, 3, generator=torch.Generator().manual_seed(0))
     targets = torch.from_numpy(objective.targets(np.array(["b", "aab"], object)))
     found = objective.likelihoods((logits, lengths), targets)
@@ -159,19 +160,19 @@ def test_every_class_has_some_prior_and_the_commonest_the_largest(digits, labels
 
 
 @pytest.mark.parametrize(
-    ("texts", "loss"),
+    ("texts", "are_known"),
     [
-        (["a", "b"] * 10 + ["c"], "self-labels"),
-        (["a"] * 10 + ["b", "c"], "best-rq"),
-        ([f"{number:0100}" for number in range(100)] * 2, "best-rq"),
+        (["a", "b"] * 10 + ["c"], True),
+        (["a"] * 10 + ["b", "c"], False),
+        ([f"{number:0100}" for number in range(100)] * 2, False),
     ],
 )
-def test_transcripts_get_self_labels_only_where_they_repeat(speech, texts, loss):
+def test_transcripts_are_a_closed_set_only_where_they_repeat(speech, texts, are_known):
     task = speech["transcribe"]
     dataset = labelled_with(task, texts)
     dataset.labeled.rows[:] = 0
-    assert labels_are_known(dataset) == (loss == "self-labels")
-    assert get_method("bl-just").space(dataset)["unsupervised_loss"] == loss
+    assert labels_are_known(dataset) == are_known
+    assert ("balance" in get_method("bl-just").space(dataset)) == are_known
 
 
 def test_offsets_settle_among_many_uneven_classes(digits):
@@ -184,7 +185,7 @@ def test_offsets_settle_among_many_uneven_classes(digits):
     pack = pack_of(job_of("bl-just", OWN | {"balance": 10, "unlabeled_batch": 2}), task)
     offsets, prior = pack.state["buffer/unsupervised.offsets"], []
     for keyed in pack.phase("test", 1, [600]):
-        pack.shared.lower_loss().batch(keyed, task)
+        SelfLabels().batch(keyed, task)
         prior.append(offsets.softmax(1)[0, 0].item())
     assert 0.1 < min(prior[-100:]) <= max(prior[-100:]) < 0.3
 

@@ -138,6 +138,19 @@ def test_each_lower_loss_in_pieces_equals_plain_passes(on_gpu, tmp_path, loss):
     assert_close(saved(tmp_path / "replayed", 1), saved(tmp_path / "plain", 1), 1e-7)
 
 
+@pytest.mark.parametrize("loss", ["self-labels", "self-labels+best-rq"])
+def test_a_teachers_transcripts_equal_those_of_plain_passes(on_gpu, tmp_path, loss):
+    members = [m | {"unsupervised_loss": loss, "teacher_decay": 0.9} for m in MEMBERS["bl-just"]]
+    job = job_of(
+        "bl-just", *members, model=CONFORMER | {"subsampling": "convolution"}, metric="wer"
+    )
+    for folder in ("replayed", "plain"):
+        last, _ = train(job, on_gpu("free"), tmp_path / folder)
+        assert [progress.state for progress in last.values()] == ["done"] * 2, last[0].traceback
+        assert GRAPHS.disable() == (folder == "replayed")
+    assert_close(saved(tmp_path / "replayed", 1), saved(tmp_path / "plain", 1), 1e-7)
+
+
 @pytest.mark.parametrize("method", MEMBERS)
 @pytest.mark.parametrize("name", OWN)
 def test_users_models_train_and_are_never_recorded(on_gpu, tmp_path, name, method):

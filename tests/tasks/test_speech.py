@@ -28,7 +28,7 @@ def spelling(texts):
 def test_wer_and_cer_agree_with_jiwer(pairs):
     jiwer = pytest.importorskip("jiwer")
     references, guesses = map(list, zip(*pairs, strict=True))
-    objective, labels = Transcription(CHARACTERS), np.array(references, dtype=object)
+    objective, labels = Transcription(CHARACTERS, None), np.array(references, dtype=object)
     assert objective.decode(spelling(guesses)) == [guesses]
     for metric, expected in (("wer", jiwer.wer), ("cer", jiwer.cer)):
         rate = objective.score(objective.answers(spelling(guesses), False)[0], labels, metric).value
@@ -36,7 +36,7 @@ def test_wer_and_cer_agree_with_jiwer(pairs):
 
 
 def test_ctc_over_a_pack_is_torchs_mean_for_each_member():
-    objective, lengths = Transcription(CHARACTERS), torch.tensor([9, 6])
+    objective, lengths = Transcription(CHARACTERS, None), torch.tensor([9, 6])
     logits = torch.randn(3, 2, 9, 5, generator=torch.Generator().manual_seed(0))
     targets = torch.from_numpy(objective.targets(np.array(["aab", "c"], dtype=object)))
     assert targets.tolist() == [[2, 2, 3], [4, 0, 0]]
@@ -72,7 +72,7 @@ def test_lower_losses_never_look_at_padding(speech, loss):
     for filler in (0, 9):
         torch.manual_seed(0)
         filled = batch.with_inputs(batch.inputs.masked_fill(padding[..., None], filler))
-        values.append(pack.shared.lower_loss().loss(pack, task, filled))
+        values.append(pack.shared.lower_problem(task).losses[0].loss(pack, task, filled))
     assert padding.any()
     assert_close(*values)
 

@@ -1,6 +1,7 @@
 """Defines a data set as training sees it: encoded inputs, and the rows of each split."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 from trainables.data.mapped import MappedArray
 from trainables.data.raw import RawInputs
 from trainables.data.reading import Reading
+from trainables.speech.language_model import Bigrams, count_bigrams
 
 Kind = Literal["table", "text", "image", "audio"]
-Profile = Literal["table", "image", "audio", "features", "finetuned"]
+Profile = Literal["table", "image", "audio", "features", "frames", "finetuned"]
 
 
 def column_width(column: Mapping[str, Any]) -> int:
@@ -95,6 +97,8 @@ class Dataset:
     """If true, `labeled` includes `validation`. `trainables.data.folds` keeps the two apart."""
     units: NDArray[Any] | None = None
     """This holds a number for each row, which its group or its copies share."""
+    lm_text: Bigrams | None = None
+    """These are the bigrams of any further text. If this is None, decoding is greedy."""
 
     @property
     def profile(self) -> Profile:
@@ -103,12 +107,20 @@ class Dataset:
             return "finetuned"
         if self.kind == "table":
             return "table"
+        if self.encoding and self.transcribe:
+            return "frames"
         return "features" if self.encoding or self.kind == "text" else self.kind
 
     def held_out(self) -> dict[str, Split]:
         """Return the splits that have rows, and that training doesn't learn from."""
         splits = {} if self.refit else {"validation": self.validation}
         return splits | ({"test": self.test} if len(self.test) else {})
+
+    def bigrams(self) -> Bigrams | None:
+        """Return what the decoder knows, which is no transcript but those that train the model."""
+        if self.lm_text is None:
+            return None
+        return count_bigrams(self.labeled.labels) + Counter(self.lm_text)
 
     def used_rows(self) -> NDArray[Any]:
         scored = (split.rows for split in (self.labeled, self.validation, self.test))

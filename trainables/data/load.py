@@ -18,7 +18,8 @@ from trainables.data.dataset import Dataset, Split
 from trainables.data.decoding import decode_sheets
 from trainables.data.features import build_matrix
 from trainables.data.labels import NO_CLASS, Classes, check_classes, read_classes
-from trainables.data.raw import RawInputs
+from trainables.data.lm_text import read_lm_text
+from trainables.data.raw import FRAMES_A_SECOND, RawInputs
 from trainables.data.raw_sources import only_rows, raw_media
 from trainables.data.reading import ColumnRole, Reading
 from trainables.data.roles import FILE_NAMES
@@ -28,6 +29,7 @@ from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sources import read_sheet, reading, require_file
 from trainables.data.splits import Splits, split_rows
 from trainables.errors import InputError, choices, shown
+from trainables.speech.language_model import Bigrams
 
 _FORMAT_1_NOTE = "The data is read as release 0.1 read it. A new sweep would use today's rules."
 Stride = Callable[[tuple[int, ...]], float]
@@ -36,10 +38,11 @@ Stride = Callable[[tuple[int, ...]], float]
 
 @dataclass(frozen=True)
 class EncoderUse:
-    """This asks for images, sound classes and free text to be left for a pretrained encoder."""
+    """This asks for images, sound and free text to be left for a pretrained encoder."""
 
     max_unlabeled: int
     finetune: bool = False
+    layer: int | None = None
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,8 @@ def read_outline(settings: DataSettings) -> Outline:
         and kind == "audio"
         and transcripts.looks_like_transcripts(rows.target, cells)
     )
+    if settings.lm_text and not (transcribe and settings.decoder == "beam"):
+        raise InputError("data.lm_text: only the beam decoder of transcribed speech can use it.")
     if transcribe:
         labels, classes = transcripts.read_transcripts(cells, settings), None
         strata = np.where(labels == "", -1, 0)
@@ -201,7 +206,7 @@ def _build(
         roles += table.roles
     else:
         by_chance, used = splits.test[:0], np.arange(len(labels))
-        if encoder and not outline.transcribe:
+        if encoder:
             raw = raw_media(rows.sheets, cache)
             splits = _bounded(splits, raw, encoder.max_unlabeled, None, notes)
             used = np.unique(np.concatenate([*vars(splits).values()]))
@@ -210,8 +215,13 @@ def _build(
         inputs, offsets, shape = decoded.store, decoded.offsets, decoded.store.item_shape
         content, form, hashes = digest(decoded.keys), decoded.form, np.zeros(len(labels), np.uint64)
         hashes[used] = decoded.hashes
-        if raw:
+        if raw and encoder:
             inputs, offsets, shape = np.zeros((len(labels), 0), np.float32), None, (0,)
+            if outline.transcribe:
+                offsets, form = (
+                    _encoder_offsets(decoded, used, len(labels)),
+                    {"layer": encoder.layer},
+                )
         unused = [name for name in source.table.column_names if name not in reserved]
         detail = f"the model takes only the {'images' if source.kind == 'image' else 'clips'}"
         roles += [ColumnRole(name=name, role="left out", detail=detail) for name in unused]
@@ -228,9 +238,9 @@ def _build(
     if offsets is not None:
         frames = np.diff(offsets)
         if outline.transcribe:
-            transcripts.check_fit(
-                labels, frames, np.concatenate(scored), stride(shape), rows.locate
-            )
+            rate = FRAMES_A_SECOND if raw else 100
+            fitted = np.concatenate(scored)
+            transcripts.check_fit(labels, frames, rate, fitted, stride(shape), rows.locate)
             if marks := "".join(c for c in classes if not (c.isalnum() or c in " '")):
                 notes.append(
                     f"The transcripts' {shown(marks)} are learned and scored like letters."
@@ -238,6 +248,10 @@ def _build(
         # Sort the clips shortest first, so that neighbours make batches with little padding.
         *scored, unlabeled = (r[np.argsort(frames[r], kind="stable")] for r in (*scored, unlabeled))
 
+    lm_text: Bigrams | None = {} if outline.transcribe and settings.decoder == "beam" else None
+    if settings.lm_text:
+        lm_text, note = read_lm_text(settings, classes, labels)
+        content, notes = digest(content, lm_text), [*notes, note]
     labeled, validation, test = (
         Split(r, labels[r], None if groups is None else groups[r]) for r in scored
     )
@@ -261,7 +275,15 @@ def _build(
         raw=raw,
         refit=bool(settings.refit),
         units=units,
+        lm_text=lm_text,
     )
+
+
+def _encoder_offsets(decoded: Any, used: NDArray[Any], rows: int) -> NDArray[Any]:
+    """Return offsets for the least number of frames that an encoder will make of each clip."""
+    frames = np.zeros(rows + 1, np.int64)
+    frames[used + 1] = np.diff(decoded.offsets) * FRAMES_A_SECOND // 100 + 1
+    return frames.cumsum()
 
 
 def _reading(outline: Outline, settings: DataSettings, roles: list[ColumnRole]) -> Reading:

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+FRAMES_A_SECOND = 50
+"""Every supported encoder of sound makes this many."""
+
 
 @dataclass(frozen=True)
 class RawInputs:

@@ -75,6 +75,8 @@ class DataSettings(Settings):
     task: Literal["classify", "transcribe"] | None = None
     image_size: Annotated[PositiveCount, Field(ge=8, le=1024)] | None = None
     sample_rate: Annotated[PositiveCount, Field(ge=4000, le=96_000)] | None = None
+    decoder: Literal["beam", "greedy"] = "beam"
+    lm_text: Location | None = None
     ignore: Names = ()
     keep: Names = ()
     categorical: Names = ()

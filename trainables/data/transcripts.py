@@ -35,6 +35,7 @@ def read_transcripts(cells: pa.ChunkedArray, settings: DataSettings) -> NDArray[
 def check_fit(
     texts: NDArray[Any],
     frames: NDArray[Any],
+    rate: int,
     rows: NDArray[Any],
     stride: float,
     locate: Callable[[int], str],
@@ -47,6 +48,6 @@ def check_fit(
             if available < needed:
                 raise InputError(
                     f"{locate(row)}: the transcript {shown(text)} is too long for its clip. It "
-                    f"needs {needed} frames, and {frames[row] / 100:.2f} s gives the model "
+                    f"needs {needed} frames, and {frames[row] / rate:.2f} s gives the model "
                     f"{available}. Mend the row, or lower model.stride."
                 )

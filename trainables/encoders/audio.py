@@ -1,28 +1,31 @@
 """Encodes sound with Whisper's encoder, or with wav2vec2 or a relative such as HuBERT.
 
-Features are averaged over time and over all blocks. The top blocks of a speech recogniser keep
-only the words, and the lower ones the voice and other sounds.
+To classify, features are averaged over time and over all blocks. The top blocks of a speech
+recogniser keep only the words, and the lower ones the voice and other sounds. To transcribe, one
+block's frames are kept, those of the closing silence included.
 """
 
 import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from trainables.data.audio import read_samples
 from trainables.data.media import Item
+from trainables.data.raw import FRAMES_A_SECOND
 from trainables.encoders.base import SAFELY, Encoder, mean_frame
 from trainables.encoders.sources import EncoderSource
 
-_FRAMES_A_SECOND, _WINDOW_SECONDS = 50, 30
+_WINDOW_SECONDS = 30
 
 
 class AudioEncoder(Encoder):
@@ -34,7 +37,11 @@ class AudioEncoder(Encoder):
     def __init__(self, source: EncoderSource, form: Mapping[str, Any], **options: Any) -> None:
         super().__init__(source, form, **options)
         self._extractor = transformers.AutoFeatureExtractor.from_pretrained(source.path, **SAFELY)
-        self._window = _WINDOW_SECONDS * _FRAMES_A_SECOND
+        self._window = _WINDOW_SECONDS * FRAMES_A_SECOND
+        self._transcribes, count = "layer" in form, len(super().blocks())
+        self._layer = form.get("layer") or count
+        if self._layer > count:
+            raise ValueError(f"it has {count} blocks, and model.layer is {self._layer}")
 
     @abstractmethod
     def _frames(self, samples: NDArray[Any]) -> Tensor: ...
@@ -44,7 +51,7 @@ class AudioEncoder(Encoder):
 
     def prepare(self, items: Sequence[Item]) -> list[Tensor]:
         rate = self._extractor.sampling_rate
-        silence = (self._silence + 2) * rate // _FRAMES_A_SECOND  # so that a frame is always left
+        silence = (self._silence + 2) * rate // FRAMES_A_SECOND  # so that a frame is always left
         return [self._frames(np.pad(read_samples(item, rate), (0, silence))) for item in items]
 
     def _extracted(self, samples: NDArray[Any]) -> Tensor:
@@ -57,6 +64,9 @@ class AudioEncoder(Encoder):
         )
         return found[self.model.main_input_name].to(self.model.device, self.model.dtype)
 
+    def blocks(self) -> list[nn.Module]:
+        return super().blocks()[: self._layer]
+
     def pooled(self, inputs: Tensor, mask: Tensor | None) -> Tensor:
         """Run a long clip in windows, which is the longest that Whisper has positions for."""
         windows = []
@@ -66,7 +76,11 @@ class AudioEncoder(Encoder):
                 own = mask[:, part].clone()
                 own[:, 0] = True
             outputs = self._block_outputs(inputs[:, part], own)
+            if self._transcribes:
+                outputs = islice(outputs, self._layer - 1, self._layer)
             windows.append(reduce(torch.add, (output.float() for output in outputs)))
+        if self._transcribes:
+            return torch.cat(windows, 1)
         frames = torch.cat(windows, 1)[:, : -self._silence]
         return mean_frame(frames, None if mask is None else mask[:, self._silence :])
 

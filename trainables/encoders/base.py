@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, Self
 
-import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
@@ -28,7 +27,7 @@ _BATCH_VALUES = {"cpu": 1 << 19, "cuda": 1 << 23}
 
 
 class Encoder(nn.Module, ABC):
-    """An encoder maps each raw input to one row of features, in two stages.
+    """An encoder maps each raw input to one row of features, or a clip to frames, in two stages.
 
     `prepare` applies the model's own preprocessing and any layers that are never trained. It gives
     pixels ``[C, H, W]`` or frames ``[T, D]``, which can be cached, augmented and mixed. `forward`
@@ -41,18 +40,7 @@ class Encoder(nn.Module, ABC):
         """``form`` holds the settings by which the data set's raw inputs are decoded."""
         super().__init__()
         self.source, self.form = source, form
-        self.model, found = self._model_class().from_pretrained(
-            source.path,
-            use_safetensors=True,
-            dtype=torch.float32,
-            output_loading_info=True,
-            **SAFELY,
-            **_NO_KERNELS,
-            **options,
-        )
-        lacking = [key for key in found["missing_keys"] if not any(u in key for u in _UNUSED)]
-        if lacking:  # They would be random, with no more than a line in a log to say so.
-            raise ValueError(f"{len(lacking)} of its weights are missing, such as {min(lacking)}")
+        self.model = load_model(self._model_class(), source, **options)
         self.requires_grad_(False).eval()
 
     def _model_class(self) -> Any:
@@ -63,12 +51,12 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def pooled(self, inputs: Tensor, mask: Tensor | None) -> Tensor:
-        """Return features ``[B, D]``. ``mask`` is None if no input is padded."""
+        """Return features ``[B, D]`` or frames. ``mask`` is None if no input is padded."""
 
     def forward(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
         mask = None if lengths is None else length_mask(lengths, inputs.shape[1])
         features = self.pooled(inputs, mask).to(torch.promote_types(inputs.dtype, torch.float32))
-        return functional.layer_norm(features, features.shape[1:], eps=1e-12)
+        return functional.layer_norm(features, features.shape[-1:], eps=1e-12)
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, so that batch norm keeps its pretrained statistics."""
@@ -100,8 +88,8 @@ class Encoder(nn.Module, ABC):
             is_native = torch.cpu._is_avx512_bf16_supported()
         return self.to(device, torch.bfloat16 if is_native else torch.float32)
 
-    def encode(self, prepared: Sequence[Tensor]) -> NDArray[Any]:
-        """Return the features ``[N, D]`` of prepared inputs."""
+    def encode(self, prepared: Sequence[Tensor]) -> list[NDArray[Any]]:
+        """Return each prepared input's features ``[D]``, or its frames ``[T, D]``."""
         device, features = self.model.device, dict[int, NDArray[Any]]()
 
         @torch.inference_mode()
@@ -110,7 +98,10 @@ class Encoder(nn.Module, ABC):
             if len(inputs[0]) != len(inputs[-1]):
                 lengths = torch.tensor([*map(len, inputs)], device=device)
             batch = pad_sequence(inputs, batch_first=True).to(device, self.model.dtype)
-            features.update(zip(rows, self(batch, lengths).cpu().numpy(), strict=True))
+            for row, own in zip(rows, self(batch, lengths).cpu().numpy(), strict=True):
+                features[row] = (
+                    own if own.ndim == 1 else own[: len(prepared[row])].astype("float16")
+                )
 
         batches = list(_batches(prepared, device.type))
         if device.type == "cpu":
@@ -118,7 +109,24 @@ class Encoder(nn.Module, ABC):
         else:
             for rows in batches:
                 run(rows)
-        return np.stack([features[row] for row in range(len(prepared))])
+        return [features[row] for row in range(len(prepared))]
+
+
+def load_model(kind: Any, source: EncoderSource, **options: Any) -> Any:
+    """Load whole weights in float32, and run no code that comes with them."""
+    model, found = kind.from_pretrained(
+        source.path,
+        use_safetensors=True,
+        dtype=torch.float32,
+        output_loading_info=True,
+        **SAFELY,
+        **_NO_KERNELS,
+        **options,
+    )
+    lacking = [key for key in found["missing_keys"] if not any(u in key for u in _UNUSED)]
+    if lacking:  # They would be random, with no more than a line in a log to say so.
+        raise ValueError(f"{len(lacking)} of its weights are missing, such as {min(lacking)}")
+    return model
 
 
 def _batches(prepared: Sequence[Tensor], device: str) -> Iterator[list[int]]:

@@ -30,9 +30,9 @@ def encoded_dataset(dataset: Dataset, store: EncodingStore, cache: Cache) -> Dat
 
     splits: dict[str, Any] = {"unlabeled": np.searchsorted(rows, dataset.unlabeled)}
     splits |= {s: renumbered(getattr(dataset, s)) for s in ("labeled", "validation", "test")}
-    if store.recipe.finetune:
+    if store.recipe.finetune or dataset.transcribe:
         key = digest(keys.tolist(), store.key)
-        entry = cache.get(key) or cache.add(key, lambda e: _write_prepared(store, keys[:, 0], e))
+        entry = cache.get(key) or cache.add(key, lambda e: _write_whole(store, keys[:, 0], e))
         encoded, offsets = Encoded(source), None
         if dataset.kind != "image":
             offsets = np.load(entry / "offsets.npy")
@@ -46,10 +46,14 @@ def encoded_dataset(dataset: Dataset, store: EncodingStore, cache: Cache) -> Dat
         projection = safetensors.numpy.load_file(entry / "projection.safetensors")
         encoded, offsets = Encoded(source, projection, neighbours), None
     shape, dtype = json.loads((entry / "form.json").read_text())
+    inputs, form = MappedArray((entry / "values",), tuple(shape), dtype), dataset.preprocessing
+    if dataset.profile == "frames" and offsets is not None:
+        form = {**form, **_statistics(inputs, offsets, splits)}
     return replace(
         dataset,
         **splits,
-        inputs=MappedArray((entry / "values",), tuple(shape), dtype),
+        inputs=inputs,
+        preprocessing=form,
         input_shape=tuple(shape),
         offsets=offsets,
         fingerprint=fingerprint,
@@ -57,6 +61,15 @@ def encoded_dataset(dataset: Dataset, store: EncodingStore, cache: Cache) -> Dat
         units=None if dataset.units is None else dataset.units[rows],
         encoded=encoded,
     )
+
+
+def _statistics(inputs: MappedArray, offsets: NDArray[Any], splits: Any) -> dict[str, list[float]]:
+    """Return each feature's mean and scale, over an even sample of the training frames."""
+    is_training = np.zeros(len(offsets) - 1, bool)
+    is_training[splits["labeled"].rows] = is_training[splits["unlabeled"]] = True
+    places = np.flatnonzero(np.repeat(is_training, np.diff(offsets)))
+    sample = inputs[places[:: -(-len(places) // _FITTED_ROWS)]].astype(np.float64)
+    return {"mean": sample.mean(0).tolist(), "scale": (sample.std(0) + 1e-4).tolist()}
 
 
 def _shortest_first(split: Any, lengths: NDArray[Any]) -> Any:
@@ -76,7 +89,7 @@ def _gather(store: EncodingStore, keys: NDArray[Any], path: Path) -> tuple[Any, 
     return values, offsets
 
 
-def _write_prepared(store: EncodingStore, keys: NDArray[Any], entry: Path) -> None:
+def _write_whole(store: EncodingStore, keys: NDArray[Any], entry: Path) -> None:
     values, offsets = _gather(store, keys, entry / "values")
     values.flush()
     np.save(entry / "offsets.npy", offsets)

@@ -63,6 +63,13 @@ class EncoderSource:
             raise InputError(f"model.encoder: {name} of {self.name} is damaged: {error}") from None
 
     @property
+    def transcribes(self) -> bool:
+        """Return whether the model has a decoder and a vocabulary of its own."""
+        names = self.config().get("architectures") or ()
+        has_decoder = any(n.endswith(("ForCTC", "ForConditionalGeneration")) for n in names)
+        return has_decoder and bool(self.files(_TOKENIZERS))
+
+    @property
     def kind(self) -> str | None:
         """Return the kind of data that the encoder takes, going by its preprocessing files."""
         if self.files(_PROCESSORS):

@@ -5,7 +5,7 @@ pieces in progress, and sweeps can share the store without a lock.
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,9 @@ class Recipe:
     finetune: bool
     """If true, inputs are only prepared, because the rest of the encoder will be trained."""
 
+    def start(self, device: Any) -> Callable[[Sequence[Any]], Outputs]:
+        return PieceEncoder(self, device)
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -51,24 +54,29 @@ class PieceEncoder:
         """Return each input's rows: one of features, one image, or its frames."""
         prepared = self._encoder.prepare(items)
         if not self._finetune:
-            return list(self._encoder.encode(prepared)[:, None])
+            return [*map(np.atleast_2d, self._encoder.encode(prepared))]
         arrays = (tensor.half().cpu().numpy() for tensor in prepared)
         return [array if self._encoder.has_frames else array[None] for array in arrays]
 
 
 class EncodingStore:
+    action = "Encoding"
+
     def __init__(self, dataset: Dataset, source: EncoderSource, cache: Cache) -> None:
         assert dataset.raw is not None
-        levels = {k: v for k, v in dataset.preprocessing.items() if k in ("white", "black")}
-        self.recipe = Recipe(source, levels, dataset.profile == "finetuned")
-        self.key = digest(source.revision, levels, self.recipe.finetune, _VERSION)
-        self._folder = cache.root / "encodings" / self.key
-        self.piece_size = _PIECE_ITEMS[dataset.kind]
-        self._dataset, self._raw = dataset, dataset.raw
+        self.recipe, self._rows, self.piece_size = self._plan(dataset, source)
+        self.key = digest(source.revision, self.recipe.form, self.recipe.finetune, _VERSION)
+        self._folder, self._raw = cache.root / "encodings" / self.key, dataset.raw
+
+    def _plan(self, dataset: Dataset, source: EncoderSource) -> tuple[Recipe, NDArray[Any], int]:
+        """Return the recipe, the rows to encode, and how many inputs make a piece."""
+        form = {k: v for k, v in dataset.preprocessing.items() if k in ("white", "black", "layer")}
+        recipe = Recipe(source, form, dataset.profile == "finetuned")
+        return recipe, dataset.used_rows(), _PIECE_ITEMS[dataset.kind]
 
     def missing(self) -> tuple[int, Iterator[Piece]]:
         """Return how many inputs are still to be encoded, and pieces that read them on demand."""
-        keys, places = self._raw.unique(self._dataset.used_rows())
+        keys, places = self._raw.unique(self._rows)
         stored = [keys[:0], *(own for _, own in self._pieces())]
         is_missing = ~np.isin(keys, np.concatenate(stored))
         return int(is_missing.sum()), self._read(keys[is_missing], places[is_missing])

@@ -59,6 +59,10 @@ class Params(Settings):
     flip: bool = False
     label_smoothing: Fraction = 0.0
 
+    def keeps_average(self) -> bool:
+        """Return whether these parameters need a moving average, if the method doesn't always."""
+        return False
+
     def scores_average(self) -> bool:
         """Return whether the moving average of the weights is what is scored and exported."""
         return False
@@ -153,6 +157,7 @@ def common_space(dataset: Dataset) -> dict[str, Any]:
         "features": {"labeled_batch": 64, "unlabeled_batch": 128, "noise": log_range(0.45, 0.9)},
         "finetuned": {"labeled_batch": 16, "unlabeled_batch": 32, "warmup_steps": 20, "epochs": 6},
     }
+    batches["frames"] = batches["audio"]
     if dataset.profile == "table" and dataset.encoding:
         batches["table"]["noise"] = log_range(0.25, 0.8)
     return space | batches[dataset.profile]

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from trainables.data.label_prior import labels_are_known
 from trainables.methods.base import Method, Params, Rung, check_forest, cosine
 from trainables.methods.bl_just_space import (
     TABLE_STARTS,
@@ -17,6 +18,7 @@ from trainables.methods.bl_just_space import (
     check_lower_losses,
     default_space,
 )
+from trainables.methods.speech_space import SPEECH_STARTS
 from trainables.packs.descent import descend
 from trainables.settings import Count, NonNegative, Positive
 
@@ -49,7 +51,7 @@ class BlJustParams(LowerLossParams):
 
     def n1_at(self, k: int) -> int:
         """Return N1, or 0 in epoch 1 with self-labels, where an untrained φ can ruin θ for good."""
-        return 0 if k == 1 and self.unsupervised_loss == "self-labels" else self.n1
+        return 0 if k == 1 and "self-labels" in self.unsupervised_loss else self.n1
 
     def decay(self, progress: float) -> float:
         return cosine(progress) if self.schedule == "cosine" else 1.0
@@ -63,13 +65,13 @@ class BlJust(Method):
 
     def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:
         k, members, shared = epoch, pack.params, pack.shared
-        f, g = task.supervised_term(), shared.lower_loss().term(task)
+        f, g = task.supervised_term(), shared.lower_problem(task).terms()
         if k <= shared.epochs:
             decay = shared.decay((k - 1) / shared.epochs)
-            for live in descend(pack, "explore", k, [p.n1_at(k) for p in members], g):
+            for live in descend(pack, "explore", k, [p.n1_at(k) for p in members], *g):
                 live.step(live.scalar("rho") * decay)
-            penalty = g.times(lambda p: p.gamma_at(k))
-            for live in descend(pack, "joint", k, [p.n2 for p in members], f, penalty):
+            penalty = [term.times(lambda p: p.gamma_at(k)) for term in g]
+            for live in descend(pack, "joint", k, [p.n2 for p in members], f, *penalty):
                 live.step(live.scalar("alpha") * decay)
             pack.record("gamma", pack.tensor([p.gamma_at(k) for p in members]))
         if k > shared.epochs or shared.finetune == "each_epoch":
@@ -77,18 +79,20 @@ class BlJust(Method):
                 live.step(live.tensor([p.tau * p.decay(step / p.n3) for p in live.params]))
 
     def unsupervised_head(self, task: Task, params: Any, features: int) -> nn.Module | None:
-        return params.lower_loss().head(features, task, params) if self.uses_unlabeled else None
+        return params.lower_problem(task).head(features, params) if self.uses_unlabeled else None
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
         return {k: v for k, v in default_space(dataset).items() if k in self.params.model_fields}
 
     def starts(self, dataset: Dataset) -> list[dict[str, Any]]:
+        if not labels_are_known(dataset):
+            return SPEECH_STARTS
         return TABLE_STARTS if dataset.profile == "table" else []
 
     def check(
         self, dataset: Dataset, options: Callable[[str], Sequence[Any]], has_frames: bool
     ) -> None:
-        check_lower_losses(options("unsupervised_loss"), dataset, has_frames)
+        check_lower_losses(options("unsupervised_loss"), has_frames)
         check_forest(options("forest_weight"), dataset)
 
     def steps(self, params: BlJustParams) -> int:

@@ -5,10 +5,14 @@ from typing import Any, ClassVar, Literal
 from pydantic import create_model
 
 from trainables.data.dataset import Dataset
+from trainables.data.label_prior import labels_are_known
 from trainables.methods.base import Params, epoch_steps, log_range
 from trainables.methods.bl_just import BlJust, BlJustParams
 from trainables.methods.bl_just_space import LowerLossParams
+from trainables.methods.speech_space import baseline_steps
 from trainables.settings import NonNegative
+
+_SUPERVISED_STEPS = {"table": (0.1, 2), "features": (0.6, 2), "audio": (1, 3), "frames": (1, 3)}
 
 
 def _without(params: type[Params], *unused: str, **constants: Any) -> type[Params]:
@@ -30,10 +34,11 @@ class Supervised(BlJust):
     after_trunk = ()
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
+        if not labels_are_known(dataset):
+            own = {"n2": baseline_steps(dataset), "weight_decay": log_range(0.01, 0.3)}
+            return super().space(dataset) | own
         # A small labelled set of rows or images is soon overfitted, while CTC keeps improving.
-        bounds = {"table": (0.1, 2), "features": (0.6, 2), "audio": (1, 3)}.get(
-            dataset.profile, (0.25, 1.5)
-        )
+        bounds = _SUPERVISED_STEPS.get(dataset.profile, (0.25, 1.5))
         n2 = log_range(*(epoch_steps(dataset, bound) for bound in bounds))
         own = {"n2": n2, "weight_decay": log_range(0.01, 1)}
         if dataset.profile == "features":
@@ -56,9 +61,11 @@ class PretrainFinetune(BlJust):
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
         joint, supervised = BlJust().space(dataset), Supervised().space(dataset)["n2"]
-        epochs = self.params().epochs
+        epochs = self.params().epochs if labels_are_known(dataset) else joint["epochs"]
         return super().space(dataset) | {
-            "unsupervised_loss": ["best-rq", "cpc"] if dataset.profile == "audio" else "infonce",
+            "unsupervised_loss": ["best-rq", "cpc"]
+            if dataset.profile in ("audio", "frames")
+            else "infonce",
             "n1": joint["n2"],
             "rho": joint["alpha"],
             "n3": log_range(epochs * supervised["low"], epochs * supervised["high"]),

@@ -9,44 +9,53 @@ from trainables.data.dataset import Dataset
 from trainables.data.label_prior import labels_are_known
 from trainables.errors import InputError
 from trainables.methods.base import Params, common_space, epoch_steps, log_range
+from trainables.methods.speech_space import speech_space
 from trainables.settings import Fraction, NonNegative, Positive, PositiveCount
 
 
 class LowerLossParams(Params):
-    per_member = Params.per_member | {"balance", "confidence_threshold", "forest_weight"}
+    per_member = Params.per_member | {
+        "balance",
+        "confidence_threshold",
+        "forest_weight",
+        "acoustic_weight",
+    }
     inherited_if_chosen = frozenset({"unsupervised_loss"})
     inherited = Params.inherited | {"temperature", "mask_start", "mask_span", "codes"}
 
-    unsupervised_loss: Literal["self-labels", "infonce", "best-rq", "cpc"] = "infonce"
+    unsupervised_loss: Literal[
+        "self-labels", "infonce", "best-rq", "cpc", "self-labels+best-rq", "self-labels+cpc"
+    ] = "infonce"
     balance: NonNegative = 3.0
     confidence_threshold: Fraction = 0.55
     forest_weight: Fraction = 0.0
+    teacher_decay: Fraction = 0.0
+    acoustic_weight: Positive = 0.1
     temperature: Positive = 0.2
     mask_start: Annotated[Positive, Field(le=1)] = 0.02
     mask_span: PositiveCount = 20
     codes: Annotated[PositiveCount, Field(le=65_536)] = 256
 
-    def lower_loss(self) -> Any:
-        """Return the loss g. It is imported here because it needs PyTorch."""
-        from trainables.methods.lower_losses import LOWER_LOSSES
+    def keeps_average(self) -> bool:
+        return self.teacher_decay > 0 and "self-labels" in self.unsupervised_loss
 
-        return LOWER_LOSSES[self.unsupervised_loss]
+    def lower_problem(self, task: Any) -> Any:
+        """Return what defines g and η. It is imported here because it needs PyTorch."""
+        from trainables.methods.lower_problem import LowerProblem
+
+        return LowerProblem(self.unsupervised_loss, task)
 
 
-def check_lower_losses(losses: Sequence[str], dataset: Dataset, has_frames: bool) -> None:
+def check_lower_losses(losses: Sequence[str], has_frames: bool) -> None:
     for loss in losses:
-        if loss in ("best-rq", "cpc") and not has_frames:
+        if loss.endswith(("best-rq", "cpc")) and not has_frames:
             raise InputError(
                 f"params.unsupervised_loss: {loss} needs audio, and a model that returns frames. "
                 "Use infonce."
             )
-        if loss == "self-labels" and not labels_are_known(dataset):
-            raise InputError(
-                "params.unsupervised_loss: self-labels needs a few short transcripts that repeat, "
-                "as commands do. Use best-rq or cpc."
-            )
 
 
+_WITH_SELF_LABELS = ["self-labels", "self-labels+best-rq", "self-labels+cpc"]
 _BY_PROFILE: dict[str, dict[str, Any]] = {
     "table": {
         "gamma_max": log_range(1, 8),
@@ -98,27 +107,29 @@ TABLE_STARTS = [
 
 
 def default_space(dataset: Dataset) -> dict[str, Any]:
+    space = _space_of_labels(dataset) if labels_are_known(dataset) else speech_space(dataset)
+    if dataset.profile in ("audio", "frames"):
+        # The paper's spans of 20 frames would hide half of a short word.
+        span = min(max(dataset.typical_frames() // 6, 2), 20)
+        space |= {"mask_span": span, "mask_start": round(0.4 / span, 3)}
+    return space
+
+
+def _space_of_labels(dataset: Dataset) -> dict[str, Any]:
     shortest, longest = (0.5, 0.9) if dataset.has_rows else (0.9, 1.2)
     space: dict[str, Any] = common_space(dataset) | {
+        "unsupervised_loss": "self-labels",
         "schedule": "cosine",
         "tau": log_range(1e-5, 1e-3),
         "n1": {"low": 0, "high": epoch_steps(dataset, 0.2)},
         "n2": {"low": epoch_steps(dataset, shortest), "high": epoch_steps(dataset, longest)},
         "n3": {"low": 0, "high": 40},
     }
-    space |= _BY_PROFILE[dataset.profile]
-    space["balance"] = space["balance"] | {"when": {"unsupervised_loss": "self-labels"}}
+    space |= _BY_PROFILE["audio" if dataset.profile == "frames" else dataset.profile]
+    space["balance"] = space["balance"] | {"when": {"unsupervised_loss": _WITH_SELF_LABELS}}
     if dataset.profile == "features":
         # The network soon learns a small pool's guesses by heart, wrong ones included.
         size = min(max(len(dataset.unlabeled) / 2000, 0.05), 1)
         space["gamma_max"] = log_range(round(1.3 * size**1.5, 2), round(3.5 * size, 2))
-    if dataset.profile == "audio":
-        # The paper's spans of 20 frames would hide half of a short word.
-        span = min(max(dataset.typical_frames() // 6, 2), 20)
-        space |= {"mask_span": span, "mask_start": round(0.4 / span, 3)}
-    if labels_are_known(dataset):
-        space |= {"unsupervised_loss": "self-labels"}
-    else:
-        space |= {"unsupervised_loss": "best-rq", "gamma_max": log_range(0.02, 3)}
     space["gamma"] = log_range(space["gamma_max"]["low"] / 4, space["gamma_max"]["high"])
     return space

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.models.layers import frames_at, length_mask, log_softmax
+from trainables.models.layers import frames_at, length_mask
 from trainables.models.network import ExampleHead, FrameHead, LastFrameHead
 from trainables.packs.batch import Batch
 from trainables.packs.descent import Term
 from trainables.packs.pack import Pack
+from trainables.tasks.augment import spans
 from trainables.tasks.task import Task
 
 
@@ -38,48 +39,6 @@ class LowerLoss(ABC):
 
     @abstractmethod
     def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor: ...
-
-
-class SelfLabels(LowerLoss):
-    """The model pseudo-labels unlabelled data, and learns those labels from a stronger view.
-
-    Left to itself, it drifts toward the labels that it already favours. So each label's score gets
-    an offset: ``balance`` times a moving average of how much less often than expected it is
-    predicted. This relaxes the equal proportions that SeLa (Asano et al., arXiv 1911.05371)
-    enforces, so imbalanced data is distorted little. η holds only the offsets, because φ does the
-    scoring. On a table, ``forest_weight`` of each guess comes from a forest.
-    """
-
-    is_supervised = True
-    _RATE, _MAX_SURPLUS = 0.005, 20
-
-    def head(self, features: int, task: Task, params: Any) -> nn.Module:
-        head = nn.Module()
-        head.register_buffer("offsets", torch.zeros(len(task.known_labels.prior)))
-        return head
-
-    def batch(self, pack: Pack, task: Task) -> Batch:
-        """Return augmented views, with targets ``[P, B, ...]`` predicted from the originals."""
-        plain, known = task.unlabeled(pack), task.known_labels
-        scores = [
-            task.objective.likelihoods(pack.predict(piece), known.targets)
-            for piece in plain.micro_batches(pack.shared.micro_batch)
-        ]
-        offsets = pack.buffer("unsupervised", "offsets")
-        logits = task.with_forest(pack, plain, torch.cat(scores, 1))
-        probabilities = log_softmax(logits + offsets[:, None]).exp()
-        count = len(known.prior)
-        shortfall = (1 - probabilities.mean(1) / known.prior).clamp(min=-self._MAX_SURPLUS)
-        offsets.lerp_(shortfall * pack.scalar("balance")[:, None], self._RATE)
-        best, guesses = probabilities.max(-1)
-        # Confidence runs from chance to certainty, and so means the same for any number of labels.
-        kept = best * count - 1 >= pack.scalar("confidence_threshold")[:, None] * (count - 1)
-        pack.record("kept", kept.to(pack.dtype).mean(1))
-        view = task.view(pack, plain, times=2)
-        return view.with_targets(known.targets[guesses] * kept[..., None])
-
-    def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
-        return task.supervised_loss(pack, batch)
 
 
 class InfoNce(LowerLoss):
@@ -110,9 +69,7 @@ class BestRq(LowerLoss):
     def loss(self, pack: Pack, task: Task, batch: Batch) -> Tensor:
         params, frames, lengths = pack.shared, batch.inputs, batch.lengths
         assert lengths is not None
-        starts = torch.rand(frames.shape[:2], device=frames.device) < params.mask_start
-        begun = functional.pad(starts.cumsum(1), (params.mask_span, 0))
-        masked = begun[:, params.mask_span :] > begun[:, : -params.mask_span]
+        masked = spans(frames.shape[:2], params.mask_start, params.mask_span, frames.device)
         masked &= length_mask(lengths, frames.shape[1])
         noise = 0.1 * torch.randn(frames.shape[2], device=frames.device).to(frames.dtype)
         corrupted = batch.with_inputs(torch.where(masked[..., None], noise, frames))
@@ -164,14 +121,6 @@ class Cpc(LowerLoss):
         guesses = pack.forward(Batch(past, lengths=context.flatten()), head="unsupervised")
         guesses = guesses.unflatten(2, future.shape[1:]) * future.shape[2] ** -0.5
         return _contrastive(torch.einsum("pmkf,nkf->pkmn", guesses, future), 3).mean((1, 2))
-
-
-LOWER_LOSSES: dict[str, LowerLoss] = {
-    "self-labels": SelfLabels(),
-    "infonce": InfoNce(),
-    "best-rq": BestRq(),
-    "cpc": Cpc(),
-}
 
 
 def _contrastive(scores: Tensor, dim: int) -> Tensor:

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, PlainValidator, model_validator
 
 from trainables.errors import InputError, choices, shown
 from trainables.plugins import resolve
-from trainables.settings import Fraction, Positive, PositiveCount, Settings
+from trainables.settings import Count, Fraction, Positive, PositiveCount, Settings
 
 if TYPE_CHECKING:
     from torch import nn
@@ -78,15 +78,18 @@ class Mlp(Model):
         return _dense_pack_limit(sum(a * b for a, b in sizes), on_gpu)
 
 
-class OnEncoder(Mlp):
-    """This is a small network on the features of a pretrained encoder."""
+class OnEncoder(Model):
+    """This is a small network on the outputs of a pretrained encoder."""
 
     encoder: Annotated[str, Field(min_length=1)]
-    hidden: Widths = (128,)
     finetune: Annotated[Any, PlainValidator(_blocks)] = 0
     finetune_rate: Positive = 0.01
     """The encoder's learning rates are this fraction of the network's."""
     max_unlabeled: PositiveCount = 10_000
+
+
+class MlpOnEncoder(OnEncoder, Mlp):
+    hidden: Widths = (128,)
 
     def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
         return 1 if self.finetune else super().pack_limit((input_shape[0] + FEATURES,), on_gpu)
@@ -139,14 +142,16 @@ class Conformer(Model):
     name: Literal["conformer"] = "conformer"
     width: Width = 64
     blocks: Depth = 2
-    heads: Depth = 4
+    heads: Annotated[Count, Field(le=256)] = 4
+    """With none, the blocks have no attention."""
     kernel: Depth = 15
     stride: Annotated[PositiveCount, Field(le=16)] = 3
     dropout: Fraction = 0.1
+    subsampling: Literal["stacking", "convolution"] = "stacking"
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.width % self.heads or not self.kernel % 2:
+        if self.width % (self.heads or 1) or not self.kernel % 2:
             raise ValueError(
                 f"width ({self.width}) should be a multiple of heads ({self.heads}), and kernel "
                 f"({self.kernel}) should be odd."
@@ -156,10 +161,28 @@ class Conformer(Model):
     def build(self, input_shape: Shape) -> nn.Module:
         from trainables.models import conformer
 
-        return conformer.Conformer(input_shape[0], **self.model_dump(exclude={"name", "init"}))
+        own = Conformer.model_fields.keys() - {"name", "init"}
+        return conformer.Conformer(input_shape[0], **self.model_dump(include=own))
 
     def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
         return 32 if on_gpu and self.width * self.blocks <= 512 else 1
+
+
+class ConformerOnEncoder(OnEncoder, Conformer):
+    """An encoder's frames have already attended to the clip, and come at half the rate of mels."""
+
+    layer: Depth | None = None
+    """The frames come from this block of the encoder, or from its last."""
+    width: Width = 128
+    blocks: Depth = 1
+    heads: Annotated[Count, Field(le=256)] = 0
+    kernel: Depth = 9
+    stride: Annotated[PositiveCount, Field(le=16)] = 1
+    dropout: Fraction = 0.0
+    subsampling: Literal["stacking"] = "stacking"
+
+    def pack_limit(self, input_shape: Shape, on_gpu: bool) -> int:
+        return 1 if self.finetune else super().pack_limit(input_shape, on_gpu)
 
 
 class Factory(Model):
@@ -199,7 +222,8 @@ DEFAULT_ENCODERS = {
     "audio": "openai/whisper-base",
     **dict.fromkeys(("text", "table"), "intfloat/e5-small-v2"),
 }
-ENCODER_KEYS = OnEncoder.model_fields.keys() - Mlp.model_fields.keys()
+ON_ENCODERS: dict[str, type[OnEncoder]] = {"mlp": MlpOnEncoder, "conformer": ConformerOnEncoder}
+ENCODER_KEYS = ConformerOnEncoder.model_fields.keys() - Conformer.model_fields.keys()
 
 
 def with_default_name(given: Mapping[str, Any], kind: str) -> dict[str, Any]:
@@ -211,9 +235,11 @@ def parse_model(given: Mapping[str, Any]) -> Model:
         return Factory.parse(given, "model")
     name = str(given.get("name", "mlp")).lower()
     if "encoder" in given:
-        if name != "mlp":
-            raise InputError(f"model.encoder: goes under an mlp. Remove model.name, {shown(name)}.")
-        return OnEncoder.parse({**given, "name": name}, "model")
+        if name not in ON_ENCODERS:
+            raise InputError(
+                f"model.encoder: needs an mlp or a conformer. Remove model.name, {shown(name)}."
+            )
+        return ON_ENCODERS[name].parse({**given, "name": name}, "model")
     if name not in MODELS:
         raise InputError(f"model.name: unknown model {shown(name)}. {choices(name, MODELS)}")
     return MODELS[name].parse({**given, "name": name}, "model")

@@ -1,7 +1,9 @@
 """Implements a Conformer encoder (Gulati et al., arXiv 2005.08100) whose outputs ignore padding.
 
-Unlike the paper's, it subsamples by stacking frames, has absolute positions, and has layer norm in
-its convolution module: batch norm would make a clip's output depend on its neighbours' padding.
+Unlike the paper's, it has layer norm in its convolution module: batch norm would make a clip's
+output depend on its neighbours' padding. It subsamples by one convolution, or by stacking frames.
+Only stacked frames that attention will mix get positions, which are absolute. A model of a few
+transcripts does better without, because it would use them to learn its clips by heart.
 """
 
 import math
@@ -13,6 +15,7 @@ from torch.nn import functional
 from trainables.models.layers import SOFTMAX_LANES, Dropout, length_mask
 
 _SHORT_CLIP_FRAMES = 128
+_CHANNELS, _MEL_STRIDE = 16, 4
 _ROWS_MULTIPLE = 32
 """oneDNN builds a kernel for each new shape, so the row count is padded to a multiple of this."""
 
@@ -53,20 +56,26 @@ class Conformer(nn.Module):
         kernel: int,
         stride: int,
         dropout: float,
+        subsampling: str,
     ) -> None:
         super().__init__()
-        self.stride = stride
-        self.embed = nn.Linear(mels * stride, width)
+        self.stride, self._has_positions = stride, subsampling == "stacking" and heads > 0
+        self.subsample = _Subsampling(stride) if subsampling == "convolution" else None
+        stacked = _CHANNELS * -(-mels // _MEL_STRIDE) if self.subsample else mels * stride
+        self.embed = nn.Linear(stacked, width)
         self.blocks = nn.ModuleList(_Block(width, heads, kernel, dropout) for _ in range(blocks))
 
     def forward(self, frames: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Map ``[B, T, mels]`` to ``[B, ceil(T / stride), width]``, and return the new lengths."""
         frames = frames * length_mask(lengths, frames.shape[1])[..., None]
         frames = functional.pad(frames, (0, 0, 0, -frames.shape[1] % self.stride))
-        hidden = self.embed(frames.reshape(len(frames), -1, frames.shape[2] * self.stride))
+        if self.subsample:
+            hidden = self.embed(self.subsample(frames))
+        else:
+            hidden = self.embed(frames.reshape(len(frames), -1, frames.shape[2] * self.stride))
         lengths = (lengths + self.stride - 1) // self.stride
-        positions = _positions(hidden.shape[1], hidden.shape[2], frames.device)
-        hidden = hidden + positions.to(hidden.dtype)
+        if self._has_positions:
+            hidden = hidden + _positions(hidden[0].shape, frames.device).to(hidden.dtype)
         layout = _Frames(length_mask(lengths, hidden.shape[1]))
         rows = layout.rows(hidden)
         for block in self.blocks:
@@ -74,13 +83,25 @@ class Conformer(nn.Module):
         return layout.clips(rows), lengths
 
 
+class _Subsampling(nn.Conv2d):
+    """Shares its filters between pitches, so that they carry over to other voices."""
+
+    def __init__(self, stride: int) -> None:
+        super().__init__(1, _CHANNELS, (stride + 4, 7), (stride, _MEL_STRIDE), (2, 3))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        maps = super().forward(frames[..., None].permute(0, 3, 1, 2))  # This is channels-last.
+        return maps.relu().permute(0, 2, 3, 1).flatten(2)
+
+
 class _Block(nn.Module):
     def __init__(self, width: int, heads: int, kernel: int, dropout: float) -> None:
         super().__init__()
         self.heads, self.dropout = heads, Dropout(dropout)
         self.first, self.last = _feed_forward(width), _feed_forward(width)
-        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.merge = nn.Linear(width, width)
+        if heads:
+            self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+            self.merge = nn.Linear(width, width)
         self.gate = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GLU())
         # This is 2D because the frames are then already channels-last, and need no copy.
         self.depthwise = nn.Conv2d(
@@ -91,8 +112,9 @@ class _Block(nn.Module):
 
     def forward(self, rows: Tensor, frames: _Frames) -> Tensor:
         rows = rows.add(self.dropout(self.first(rows)), alpha=0.5)
-        mixed = _attend(frames.clips(self.project(rows)), frames.mask, self.heads)
-        rows = rows + self.dropout(self.merge(frames.rows(mixed)))
+        if self.heads:
+            mixed = _attend(frames.clips(self.project(rows)), frames.mask, self.heads)
+            rows = rows + self.dropout(self.merge(frames.rows(mixed)))
         mixed = self._convolve(frames.clips(self.gate(rows)) * frames.mask[..., None])
         rows = rows + self.dropout(self.pointwise(frames.rows(mixed)))
         return self.norm(rows.add(self.dropout(self.last(rows)), alpha=0.5))
@@ -125,7 +147,8 @@ def _feed_forward(width: int) -> nn.Module:
     )
 
 
-def _positions(count: int, width: int, device: torch.device) -> Tensor:
+def _positions(shape: torch.Size, device: torch.device) -> Tensor:
+    count, width = shape
     rates = torch.exp(torch.arange(0, width, 2, device=device) * (-math.log(10_000) / width))
     angles = torch.arange(count, device=device)[:, None] * rates
     return torch.cat([angles.sin(), angles.cos()], 1)[:, :width]

@@ -41,7 +41,8 @@ class Network(nn.Module):
         self, inputs: Tensor, lengths: Tensor | None = None, head: str = "supervised"
     ) -> Any:
         if self.encoder is not None:
-            inputs, lengths = self.encoder(inputs, lengths), None
+            encoded = self.encoder(inputs, lengths)
+            inputs, lengths = encoded, lengths if encoded.dim() == 3 else None
         features = self.backbone(inputs) if lengths is None else self.backbone(inputs, lengths)
         return getattr(self, head)(features)
 

@@ -30,7 +30,8 @@ class Term:
 
     def times(self, weight: Callable[[Any], float]) -> Term:
         """Return this term weighted by a function of each member's parameters."""
-        return replace(self, weight=weight)
+        own = self.weight or (lambda _: 1.0)
+        return replace(self, weight=lambda params: own(params) * weight(params))
 
 
 def descend(

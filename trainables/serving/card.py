@@ -12,7 +12,7 @@ from trainables.errors import InputError
 from trainables.scoring.blend import Blend
 from trainables.simple import SIMPLE_MODELS
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """This versions sweep folders and exports. Raising it needs a migration and a stored example."""
 
 
@@ -26,6 +26,8 @@ class ModelCard(BaseModel):
     model: dict[str, Any]
     precision: Literal["float32", "float64", "bfloat16"]
     reading: Reading = Reading()
+    decoder: Literal["beam", "greedy"] = "greedy"
+    """A beam decoder's counts are in ``bigrams.json``, beside this file."""
     blend: Blend | None = None
     """Without this, the one network's outputs are the answers. A member that is a network has its
     own ``model``, and its ``precision`` in ``params``, where those differ from the card's."""

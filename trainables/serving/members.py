@@ -28,7 +28,7 @@ class NetworkMember:
         precision = (member.params or {}).get("precision", card.precision)
         self._dtype = torch.float64 if precision == "float64" else torch.float32
         self._autocasts = precision == "bfloat16"
-        has_frames = card.kind == "audio" and not card.has_encoder
+        has_frames = card.transcribe or (card.kind == "audio" and not card.has_encoder)
         model = parse_model(member.model or card.model)
         backbone = build_backbone(model, card.input_shape, has_frames)
         head = objective_for(card.classes, card.transcribe).head(backbone.features)

@@ -1,7 +1,9 @@
 """Runs an exported model together with its preprocessing."""
 
+import json
 import threading
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +40,11 @@ class Predictor:
         self.card = card = ModelCard.read(data / "model.json")
         self._device = default_device()
         self._dtype = torch.float64 if card.precision == "float64" else torch.float32
-        self._objective: Any = objective_for(card.classes, card.transcribe)
+        self._objective: Any = objective_for(
+            card.classes,
+            card.transcribe,
+            bigrams=_bigrams(data) if card.decoder == "beam" else None,
+        )
         self._encoder = RawEncoder(data, card, self._device) if card.has_encoder else None
         self._blend = card.blend or Blend(members={"network": Member()})
         self._code = CodeScope(data / "code")
@@ -61,7 +67,7 @@ class Predictor:
                 f"{sheet.name}: holds {sheet.kind} data, and the model takes {card.kind} data."
             )
         if self._encoder:
-            yield from map(self.run, self._encoder.features(sheet, encoder))
+            yield from starmap(self.run, self._encoder.features(sheet, encoder))
             return
         if card.kind == "table":
             yield self.run(encoder.encode(sheet))
@@ -108,6 +114,13 @@ class Predictor:
             return pa.table({"prediction": pa.array(texts, pa.string())})
         columns = [pa.array(card.classes).take(best), *probabilities]
         return pa.table(columns, ["prediction", *probability_names(card.classes)])
+
+
+def _bigrams(data: Path) -> dict[str, int]:
+    try:
+        return dict(json.loads((path := data / "bigrams.json").read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{path}: is damaged: {error}") from None
 
 
 def probability_names(classes: Sequence[str]) -> list[str]:

@@ -21,6 +21,8 @@ from trainables.errors import InputError
 from trainables.serving.card import ModelCard
 
 _TEXTS_AT_ONCE, _PREPARED_AT_ONCE = 2048, 128
+type Inputs = tuple[NDArray[Any], NDArray[Any] | None]
+"""These are rows, or frames with the offsets of their clips."""
 
 
 class RawEncoder:
@@ -32,16 +34,20 @@ class RawEncoder:
         except (OSError, SafetensorError) as error:
             raise InputError(f"{path}: is damaged: {error}") from None
 
-    def features(self, sheet: Sheet, rows: RowEncoder) -> Iterator[NDArray[Any]]:
+    def features(self, sheet: Sheet, rows: RowEncoder) -> Iterator[Inputs]:
         """Yield the network's inputs for the sheet's rows in order, one chunk at a time."""
         if sheet.media:
             prepared = read_each(sheet, lambda item: self._encoder.prepare([item])[0])
             while chunk := list(islice(prepared, _PREPARED_AT_ONCE)):
-                yield project(self._encoder.encode(chunk)[:, None], self._projection)
+                found = self._encoder.encode(chunk)
+                if found[0].ndim == 2:
+                    yield np.concatenate(found), np.cumsum([0, *map(len, found)])
+                else:
+                    yield project(np.stack(found)[:, None], self._projection), None
             return
         others, columns = rows.encode(sheet), rows.texts(sheet)
         for start in range(0, len(sheet), _TEXTS_AT_ONCE):
             part = slice(start, start + _TEXTS_AT_ONCE)
             texts = (self._encoder.prepare(column[part].to_pylist()) for column in columns)
             features = np.stack([*map(self._encoder.encode, texts)], 1)
-            yield np.hstack([others[part], project(features, self._projection)])
+            yield np.hstack([others[part], project(features, self._projection)]), None

@@ -5,6 +5,7 @@ from functools import cache
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from trainables.models.layers import frames_at, length_mask
 
@@ -12,7 +13,8 @@ from trainables.models.layers import frames_at, length_mask
 # are fractions or logs of ratios.
 _SHIFT, _ZOOM, _LIGHT, _TONE, _HOLE = 0.035, 0.05, 0.05, 0.5, 0.175
 _TEMPO, _TRIM, _WARP, _PITCH, _TIMBRE, _BAND, _STRETCH = 0.14, 0.055, 0.04, 0.009, 0.14, 0.1, 0.07
-_MAX_TEMPO, _MAX_TRIM = 0.7, 0.25
+_SPAN_START, _SPAN, _FEATURES = 0.06, 5, 0.2
+_MAX_TEMPO, _MAX_TRIM, _MAX_FEATURES = 0.7, 0.25, 0.8
 _TRIMMED_FRAMES = 60
 """A longer clip is trimmed no more than one of this length, so that it keeps its words."""
 
@@ -50,6 +52,21 @@ def feature_view(
 def blanked(frames: Tensor, lengths: Tensor, strength: float) -> Tensor:
     """Blank two stretches of an encoder's input frames ``[B, T, D]``, which may be tokens."""
     return frames * ~_span_mask(lengths, frames.shape[1], 2, _STRETCH * strength)[..., None]
+
+
+def frame_view(frames: Tensor, strength: float) -> Tensor:
+    """Blank short spans of an encoder's output frames ``[B, T, D]``, and some of its features."""
+    count, longest, width = frames.shape
+    blanked = spans((count, longest), _SPAN_START * strength, _SPAN, frames.device)
+    dropped = min(_FEATURES * strength, _MAX_FEATURES)
+    kept = (torch.rand(count, 1, width, device=frames.device) > dropped) / (1 - dropped)
+    return (frames * kept.to(frames.dtype)).mul_((~blanked).to(frames.dtype)[..., None])
+
+
+def spans(shape: tuple[int, ...], start: float, length: int, device: torch.device) -> Tensor:
+    """Return a mask ``[B, T]`` of spans, each of which begins with the probability ``start``."""
+    begun = functional.pad((torch.rand(shape, device=device) < start).cumsum(1), (length, 0))
+    return begun[:, length:] > begun[:, :-length]
 
 
 def image_view(images: Tensor, strength: float, flip: bool) -> Tensor:

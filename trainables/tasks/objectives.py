@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from trainables.models.layers import log_softmax
 from trainables.models.network import ExampleHead
 from trainables.scoring.metrics import Score, score_outputs, score_predictions
+from trainables.speech.language_model import Bigrams
 
 
 class Objective(Protocol):
@@ -60,10 +61,13 @@ class Classification:
 
 
 def objective_for(
-    classes: tuple[str, ...], transcribe: bool, positive: int | None = None
+    classes: tuple[str, ...],
+    transcribe: bool,
+    positive: int | None = None,
+    bigrams: Bigrams | None = None,
 ) -> Objective:
     if not transcribe:
         return Classification(classes, positive)
     from trainables.tasks.transcription import Transcription
 
-    return Transcription(classes)
+    return Transcription(classes, bigrams)

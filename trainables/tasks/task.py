@@ -14,7 +14,7 @@ from torch import Tensor
 from trainables.cuda import replayed
 from trainables.data.dataset import Dataset, Split, column_width
 from trainables.data.folds import HeldOut, holding_out
-from trainables.data.label_prior import label_prior
+from trainables.data.label_prior import label_prior, labels_are_known
 from trainables.encoders.loading import load_encoder
 from trainables.models import Model, OnEncoder, layers
 from trainables.models.backbones import build_backbone
@@ -45,22 +45,27 @@ class Task:
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
         self.dataset, self.device = dataset, device
         self.loader = BatchLoader(dataset.inputs, dataset.offsets, dataset.preprocessing, device)
-        self.objective: Objective = objective_for(
-            dataset.classes, dataset.transcribe, positive_class(dataset)
-        )
+        self.labels_are_known = labels_are_known(dataset)
+        self._positive = positive_class(dataset)
         columns, spread = _table_layout(dataset)
         if dataset.profile == "features":
             spread = _feature_spread(dataset)
         self._columns, self._spread = to_device(columns, device), to_device(spread, device)
         self._parts: dict[HeldOut, Task] = {}
 
+    @cached_property
+    def objective(self) -> Objective:
+        data = self.dataset
+        return objective_for(data.classes, data.transcribe, self._positive, data.bigrams())
+
     def holding_out(self, held_out: HeldOut) -> "Task":
         """Return the task of a run that doesn't learn from these labels. It shares the inputs."""
         if not self.dataset.refit:
             return self
         if held_out not in self._parts:
-            # This task only hands out parts, so it has cached nothing that depends on the labels.
             part = self._parts[held_out] = copy.copy(self)
+            for learned in ("objective", "known_labels", "_forest"):  # from the held-out labels too
+                vars(part).pop(learned, None)
             part.dataset = holding_out(self.dataset, held_out)
         return self._parts[held_out]
 
@@ -72,9 +77,10 @@ class Task:
         dataset, encoder = self.dataset, None
         shape, sequences = dataset.input_shape, dataset.offsets is not None
         if dataset.encoded and isinstance(model, OnEncoder) and model.finetune:
-            encoder = load_encoder(dataset.encoded.source, {}).unfreeze(model.finetune)
+            encoder = load_encoder(dataset.encoded.source, dataset.preprocessing)
+            encoder.unfreeze(model.finetune)
             example = self.loader.batch(dataset.labeled.rows[:1], torch.float32).inputs.cpu()
-            shape, sequences = tuple(encoder(example).shape[1:]), False
+            shape, sequences = tuple(encoder(example).shape[-1:]), dataset.transcribe
         backbone = build_backbone(model, shape, sequences)
         heads = self.objective.head(backbone.features), unsupervised_head(backbone.features)
         return Network(backbone.module, *heads, encoder).train()
@@ -126,6 +132,8 @@ class Task:
         strength = pack.shared.augment * times
         if not strength:
             return batch
+        if self.dataset.profile == "frames":
+            return batch.with_inputs(replayed(augment.frame_view, batch.inputs, strength))
         if batch.lengths is not None and self.dataset.encoding:
             return batch.with_inputs(augment.blanked(batch.inputs, batch.lengths, strength))
         if batch.lengths is not None:

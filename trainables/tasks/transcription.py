@@ -1,17 +1,19 @@
-"""Speech recognition is trained with CTC over characters, and decoded greedily."""
+"""Speech recognition is trained with CTC over characters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from rapidfuzz.distance import Levenshtein
 from torch import Tensor, nn
 from torch.nn import functional
 
 from trainables.models.layers import log_softmax
 from trainables.models.network import FrameHead
 from trainables.scoring.metrics import Score
+from trainables.scoring.transcripts import score_transcripts
+from trainables.speech.language_model import Bigrams
 
 _BLANK = 0
 _IMPOSSIBLE = 1e4
@@ -21,7 +23,9 @@ _IMPOSSIBLE = 1e4
 class Transcription:
     """Outputs are logits ``[P, B, T, characters + 1]`` with their lengths ``[B]``."""
 
-    def __init__(self, characters: tuple[str, ...]) -> None:
+    def __init__(self, characters: tuple[str, ...], bigrams: Bigrams | None) -> None:
+        """Without ``bigrams`` for a beam search, decoding is greedy."""
+        self._bigrams = bigrams
         self._symbols = np.array(["", *characters], dtype=object)
         self._ids = {character: number for number, character in enumerate(characters, 1)}
 
@@ -30,7 +34,7 @@ class Transcription:
 
     def targets(self, labels: NDArray[Any]) -> NDArray[Any]:
         """Encode texts, padded with blanks. Unseen characters are left out but count as errors."""
-        targets = np.full((len(labels), max(map(len, labels))), _BLANK)
+        targets = np.full((len(labels), max(1, *map(len, labels))), _BLANK)
         for row, text in zip(targets, labels, strict=True):
             known = [self._ids[character] for character in text if character in self._ids]
             row[: len(known)] = known
@@ -49,7 +53,23 @@ class Transcription:
         return -losses.clamp(max=_IMPOSSIBLE)
 
     def decode(self, outputs: tuple[Tensor, Tensor]) -> list[list[str]]:
-        """Decode each member's clips: take the likeliest symbols, then drop repeats and blanks."""
+        """Return each member's transcript of each clip."""
+        if self._bigrams is None:
+            return self._greedy(outputs)
+        scores, lengths = log_softmax(outputs[0].float()).cpu().numpy(), outputs[1].tolist()
+        return [
+            [self._beam(clip[:length]) for clip, length in zip(member, lengths, strict=True)]
+            for member in scores
+        ]
+
+    @cached_property
+    def _beam(self) -> Callable[[NDArray[Any]], str]:
+        from trainables.speech.decoding import BeamDecoder
+
+        return BeamDecoder(list(self._ids), self._bigrams or {})
+
+    def _greedy(self, outputs: tuple[Tensor, Tensor]) -> list[list[str]]:
+        """Take the likeliest symbols, then drop repeats and blanks."""
         best, lengths = outputs[0].argmax(-1).cpu().numpy(), outputs[1].cpu().numpy()
         new = np.diff(best, prepend=_BLANK) != 0
         kept = self._symbols[best * (new & (np.arange(best.shape[-1]) < lengths[:, None]))]
@@ -59,10 +79,7 @@ class Transcription:
         return np.array(self.decode(outputs), dtype=object)
 
     def score(self, answers: NDArray[Any], labels: NDArray[Any], metric: str) -> Score:
-        references = [_tokens(text, metric) for text in labels]
-        pairs = zip(references, answers, strict=True)
-        distances = [Levenshtein.distance(wanted, _tokens(text, metric)) for wanted, text in pairs]
-        return Score(np.array(distances, float), np.array([*map(len, references)], float))
+        return score_transcripts(answers, labels, metric)
 
 
 def _ctc(scores: Tensor, lengths: Tensor, targets: Tensor, zero_infinity: bool) -> Tensor:
@@ -80,7 +97,3 @@ def _ctc(scores: Tensor, lengths: Tensor, targets: Tensor, zero_infinity: bool) 
         reduction="none",
         zero_infinity=zero_infinity,
     ).view(shape)
-
-
-def _tokens(text: str, metric: str) -> Sequence[str]:
-    return text.split() if metric == "wer" else text
