@@ -71,7 +71,7 @@ def test_init_prints_a_spec_that_passes_check(sources, tmp_path, kind, model, me
         ("audio", {"params.model.stride": [2, 16]}, "too long for its clip"),
         ("audio", {"params.model.width": [32, 30]}, r"width \(30\) should be a multiple of heads"),
         ("image", {"params.unsupervised_loss": ["infonce", "cpc"]}, "cpc needs audio"),
-        ("audio", {"data.labeled": 2, "params.unsupervised_loss": "self-labels"}, "that repeat"),
+        ("image", {"params.unsupervised_loss": "self-labels+best-rq"}, "best-rq needs audio"),
         ("image", {"data.task": "transcribe"}, "only audio can be transcribed"),
         ("image", {"data.unlabeled": "digits"}, "holds table data, but .* holds image data"),
         ("image", {"model.factory": "nowhere:build"}, "model.factory: can't load nowhere:build"),

@@ -11,7 +11,7 @@ from sweeps.spec.preparing import prepare
 from tests.helpers import samples
 from tests.helpers.elsewhere import predicted_elsewhere
 from tests.helpers.sweeps import sweep_here
-from tests.helpers.training import assert_close, job_of, pack_of, plain_copy, saved, train
+from tests.helpers.training import CPU, assert_close, job_of, pack_of, plain_copy, saved, train
 from trainables.data.media import Item
 from trainables.data.settings import DataSettings
 from trainables.data.sources import read_sheet
@@ -19,7 +19,9 @@ from trainables.encoders.loading import load_encoder
 from trainables.encoders.recognisers import Recogniser
 from trainables.encoders.sources import EncoderSource
 from trainables.methods import get_method
+from trainables.methods.lower_losses import BestRq
 from trainables.methods.self_labels import SelfTranscripts
+from trainables.tasks.task import Task
 
 TINY = {"name": "conformer", "width": 32, "blocks": 1, "heads": 2, "kernel": 5}
 TINY |= {"subsampling": "convolution"}
@@ -193,3 +195,11 @@ def test_the_verdict_says_when_whisper_alone_is_better(real_encoder, real_data, 
     summary = sweep_here(tmp_path / "out", spec)
     assert summary.zero_shot.export_score == summary.export.test > 0.9
     assert summary.zero_shot.score < 0.9 and "With its own decoder" in summary.verdict
+
+
+def test_best_rq_uses_its_codes_on_real_speech(load_data, real_data):
+    task = Task(load_data(real_data("LibriSpeech/test-clean"), labeled=1, validation=1, test=1), CPU)
+    batch = task.loader.batch(task.dataset.used_rows(), torch.float32)
+    clips = (c[: n // 4 * 4].reshape(n // 4, -1) for c, n in zip(batch.inputs, batch.lengths, strict=True))
+    shares = torch.bincount(codes := BestRq()._codes(torch.cat(list(clips)), 64)) / len(codes)
+    assert torch.special.entr(shares).sum().exp() > 24

@@ -18,7 +18,7 @@ from trainables.methods.bl_just_space import (
     check_lower_losses,
     default_space,
 )
-from trainables.methods.speech_space import SPEECH_STARTS
+from trainables.methods.speech_space import speech_starts
 from trainables.packs.descent import descend
 from trainables.settings import Count, NonNegative, Positive
 
@@ -86,7 +86,7 @@ class BlJust(Method):
 
     def starts(self, dataset: Dataset) -> list[dict[str, Any]]:
         if not labels_are_known(dataset):
-            return SPEECH_STARTS
+            return speech_starts(dataset)
         return TABLE_STARTS if dataset.profile == "table" else []
 
     def check(

@@ -46,9 +46,10 @@ def baseline_steps(dataset: Dataset) -> dict[str, Any]:
     return log_range(most, max(2 * space["n2"]["low"], most + 1))
 
 
-LONGEST = 10**6
-"""A start is moved to the nearest point of the space, so this asks for the most steps."""
-SPEECH_STARTS: list[dict[str, Any]] = [
-    {"gamma_max": 0.0, "n1": 0, "n2": LONGEST, "augment": 1.0},
-    {"gamma_max": 3.0, "n1": 0, "n2": LONGEST, "augment": 1.3, "confidence_threshold": 0.35},
-]
+def speech_starts(dataset: Dataset) -> list[dict[str, Any]]:
+    """Return supervised training and strong self-labels, with as many steps as any space has."""
+    longest = {"n1": 0, "n2": 10**9}
+    starts = [{"gamma_max": 0.0}, {"gamma_max": 3.0, "augment": 1.3, "confidence_threshold": 0.35}]
+    if dataset.encoding:  # With a large vocabulary, many guesses are misspelled.
+        starts.append({"gamma_max": 0.3, "confidence_threshold": 0.6})
+    return [longest | start for start in starts]
