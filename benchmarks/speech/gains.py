@@ -13,15 +13,32 @@ from statistics import fmean
 import sweeps
 from benchmarks.measure import resumable_options
 from benchmarks.speech.digit_strings import write_digit_strings
+from benchmarks.speech.voices import write_voices
 
 STRINGS = {"target": "text", "group": "speaker", "labeled": 100, "validation": 90, "test": 90}
 BOOKS = {"target": "text", "group": "speaker", "labeled": 144, "validation": 60, "test": 150}
 """These 144 clips last 30 minutes."""
+SCRATCH = {"method": "bl-just", "model": {"name": "conformer"}}
+CEILING = SCRATCH | {"method": "supervised", "search": {"trials": 2, "confirm": False}}
+"""This is given the pool's true transcripts, which is the most that self-labels could find."""
 SWEEPS = {
-    "strings": ({"method": "bl-just", "model": {"name": "conformer"}}, STRINGS),
+    "strings": (SCRATCH, STRINGS),
+    "ceiling": (CEILING, STRINGS | {"labeled": None, "refit": False}),
+    "voices": (SCRATCH, STRINGS | {"validation": 200, "test": 300}),
     "ablation": ("speech-ablation", STRINGS),
     "librispeech": ({"method": "bl-just"}, BOOKS),
 }
+
+
+def source_of(name, data, results):
+    if name == "librispeech":
+        return data / "librispeech_5h/train-clean-5.parquet"
+    path = results / f"{'voices' if name == 'voices' else 'strings'}.parquet"
+    if path.exists():
+        return path
+    if name == "voices":
+        return write_voices(path)
+    return write_digit_strings(data / "fsdd/fsdd.parquet", path)
 
 
 def swept(name, source, seed, folder):
@@ -52,13 +69,9 @@ def main():
     parser.add_argument("sweeps", nargs="*", help=f"of {', '.join(SWEEPS)}; by default all")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = resumable_options(parser, "speech")
-    strings = options.results / "strings.parquet"
-    if not strings.exists():
-        write_digit_strings(options.data / "fsdd/fsdd.parquet", strings)
-    books = options.data / "librispeech_5h/train-clean-5.parquet"
     print("| Sweep | Method | Test WER | By seed | Cut |\n| --- | --- | --- | --- | --- |")
     for name in options.sweeps or SWEEPS:
-        source = books if name == "librispeech" else strings
+        source = source_of(name, options.data, options.results)
         folders = {seed: options.results / f"{name}-{seed}" for seed in options.seeds}
         summaries = [swept(name, source, seed, folder) for seed, folder in folders.items()]
         for cells in rows(name, summaries):

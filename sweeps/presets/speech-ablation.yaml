@@ -12,7 +12,7 @@ params:
   gamma_max: {low: 0.02, high: 0.5, log: true}
   confidence_threshold: 0.5
 search:
-  trials: 4
+  trials: 2
   baselines:
     supervised: {n2: 140, n3: 80}
     pretrain-finetune: {unsupervised_loss: best-rq, n1: 50, n3: 800}
