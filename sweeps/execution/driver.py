@@ -29,6 +29,7 @@ from sweeps.store.record import Record
 from sweeps.tracking.tracker import Tracker
 from trainables.data.bundles import zip_files
 from trainables.data.dataset import Dataset
+from trainables.encoders.zero_shot import ZeroShotStore
 from trainables.errors import InputError
 from trainables.worker_context import NodeProbe, WorkerContext
 
@@ -184,8 +185,13 @@ class Driver:
             for store in unfilled:
                 self._view.reached("training")
                 files = None if is_private else zip_files(source.paths())
-                if not encode_on_workers(store, files, capacity, self._goes_on, self._view):
-                    return {}
+                try:
+                    if not encode_on_workers(store, files, capacity, self._goes_on, self._view):
+                        return {}
+                except OSError as error:
+                    if not isinstance(store, ZeroShotStore):
+                        raise
+                    self._view.warn(f"{name}'s own transcripts can't be compared. {error}")
             if not unfilled:
                 self._view.say(f"Every input is already encoded with {name}")
             datasets[name] = dataset_for(prepared, {"encoder": name})

@@ -10,7 +10,6 @@ params:
   n2: 120
   n3: 80
   gamma_max: {low: 0.02, high: 0.5, log: true}
-  confidence_threshold: 0.5
 search:
   trials: 2
   baselines:

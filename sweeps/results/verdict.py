@@ -38,8 +38,10 @@ def verdict(summary: Summary, outcome: Outcome, prepared: Prepared) -> str:
     if not outcome.learned:
         nothing = _nothing_learned(summary, outcome, prepared.dataset.transcribe)
         return " ".join([nothing, *_zero_shot(summary)])
-    uses_unlabeled = prepared.spaces[summary.method].method.uses_unlabeled
-    sentences = [*_finding(summary, outcome, uses_unlabeled), *_caveats(summary, outcome)]
+    sentences = [
+        *_finding(summary, outcome, prepared.spaces[summary.method]),
+        *_caveats(summary, outcome),
+    ]
     if summary.zero_shot and summary.zero_shot.is_better:
         sentences[:0] = ["The pretrained model does better alone.", *_zero_shot(summary)]
     else:
@@ -60,14 +62,16 @@ def _nothing_learned(summary: Summary, outcome: Outcome, transcribe: bool) -> st
     )
 
 
-def _finding(summary: Summary, outcome: Outcome, uses_unlabeled: bool) -> Iterator[str]:
+def _finding(summary: Summary, outcome: Outcome, space: Space) -> Iterator[str]:
     metric, own = summary.metric, outcome.comparisons.get("supervised")
     if (gain := outcome.gain) is None:
-        yield (
-            "With no supervised baseline, this can't tell whether the unlabelled data helped."
-            if uses_unlabeled
-            else "No unlabelled data was used."
-        )
+        assert summary.best is not None
+        if not space.method.uses_unlabeled:
+            yield "No unlabelled data was used."
+        elif space.method.reads_unlabeled(space.parse(summary.best.params)):
+            yield "With no supervised baseline, this can't tell whether the unlabelled data helped."
+        else:
+            yield f"The unlabelled data did not help. The best trial of {summary.method} used none."
     else:
         # Losing to another kind of model is no sign that the unlabelled data did harm.
         did_harm = gain.rival == "supervised" or (own and own.outcome == "worse")

@@ -5,15 +5,15 @@ import numpy as np
 from sweeps.results.choosing import Contender
 from sweeps.results.intervals import gap_interval
 from sweeps.results.summary import ZeroShot
-from sweeps.spec.encoded import fill, zero_shot_store
-from sweeps.spec.preparing import Prepared, open_cache
+from sweeps.spec.encoded import zero_shot_store
+from sweeps.spec.preparing import Prepared
 from trainables.scoring.transcripts import score_transcripts
 
 
 def zero_shot(prepared: Prepared, best: Contender) -> ZeroShot | None:
-    if not best.encoder or not (store := zero_shot_store(prepared, best.encoder)):
+    store = zero_shot_store(prepared, best.encoder) if best.encoder else None
+    if store is None or store.missing()[0]:
         return None
-    fill(store, open_cache())
     dataset, (rows, texts) = prepared.dataset, store.transcripts()
     split = dataset.test if best.test else dataset.validation
     own_rows, scores = (best.test_rows, best.test) if best.test else (best.rows, best.held_out)
@@ -27,7 +27,7 @@ def zero_shot(prepared: Prepared, best: Contender) -> ZeroShot | None:
     theirs = score_transcripts(texts[is_shared], references, prepared.spec.search.metric)
     ours = scores[0][np.array([places[row] for row in rows])]
     return ZeroShot(
-        encoder=best.encoder,
+        encoder=store.recipe.source.name,
         clips=len(rows),
         score=theirs.value,
         export_score=ours.value,

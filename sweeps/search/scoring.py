@@ -139,7 +139,7 @@ class Scoring:
             dataset.test.rows,
             tests,
             is_out_of_fold,
-            space.method.uses_unlabeled,
+            space.method.reads_unlabeled(space.parse(best.trial.params)),
             seeds=len(tests or best.runs),
             failed_seeds=best.failed_seeds,
         )

@@ -74,7 +74,8 @@ def prepare(
     use = encoder_use(spec)
 
     def stride(shape: Shape) -> float:
-        given = with_default_name(spec.model, "audio")
+        # The weights are checked later, against the defaults that the data decides.
+        given = with_default_name(spec.model, "audio") | {"init": None}
         given |= {"name": "conformer", "encoder": "any"} if use else {}
         space = Space(spec.method, given, spec.params)
         strides = [_probe(model, shape, "audio") for model in space.models()]

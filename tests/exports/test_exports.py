@@ -321,6 +321,11 @@ def test_every_stored_format_still_opens(stored, tmp_path):
     )
 
 
+def test_a_stored_speech_export_still_decodes():
+    export = STORED / "format-4/speech"
+    assert sweeps.predict(export, export / "clip.wav")["prediction"].to_pylist() == ["bca ab a"]
+
+
 def test_a_newer_format_is_refused(table, tmp_path):
     folder = shutil.copytree(table[0], tmp_path / "sweep")
     for path in (folder / "spec.yaml", folder / "best/model/data/model.json"):

@@ -59,9 +59,9 @@ def sweep_here(out, spec, overrides=None):
     from sweeps.results.summarise import write_summary
     from sweeps.results.tables import write_tables
     from sweeps.search.scheduler import Scheduler
-    from sweeps.spec.encoded import dataset_for
+    from sweeps.spec.encoded import dataset_for, fill, stores_of
     from sweeps.spec.loading import load_spec, to_yaml
-    from sweeps.spec.preparing import prepare
+    from sweeps.spec.preparing import open_cache, prepare
     from sweeps.store import folder as folders
     from sweeps.store.record import Record
     from tests.helpers.training import CPU, train_here
@@ -73,6 +73,8 @@ def sweep_here(out, spec, overrides=None):
     folders.create(prepared.spec.id, folder)
     folder.spec.write_text(to_yaml(prepared.spec.plain()))
     folder.journal.touch()
+    for store in (each for name in prepared.encoders for each in stores_of(prepared, name)):
+        fill(store, open_cache())
     record = Record(folder.journal)
     scheduler = Scheduler(prepared, record, StoragePath.of(out / "checkpoints"))
     scheduler.pack = 4 if prepared.dataset.profile in ("table", "features") else 1

@@ -96,7 +96,19 @@ def test_a_decoder_knows_no_transcript_that_its_run_holds_out(load_data, tmp_pat
         assert held and known + held == task.objective._bigrams
 
 
-@pytest.mark.parametrize("form", ["{}", "{}.", "17-3-0001 {}", "clip.wav,{}", "x.wav\t{}", '"{}"'])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{}",
+        "{}.",
+        "17-3-0001 {}",
+        "clip.wav,{}",
+        "7\tx.wav\t{}\t2",
+        '{{"text": "{}", "n": 1}}',
+        "a|{}|b",
+        "{},my clip",
+    ],
+)
 def test_a_text_file_adds_words_but_none_of_the_datas_transcripts(load_data, tmp_path, form):
     source, texts = samples.free_speech(tmp_path / "free.parquet")
     lines = ["Abba, CAB-cab! über", "", *(form.format(text.upper()) for text in texts)]
@@ -105,6 +117,17 @@ def test_a_text_file_adds_words_but_none_of_the_datas_transcripts(load_data, tmp
     assert data.lm_text == count_bigrams(["abba cab cab"])
     assert "120 more hold the data's own transcripts" in " ".join(data.notes)
     assert data.fingerprint != load_data(source, labeled=20).fingerprint
+
+
+def test_a_transcript_is_found_across_the_lines_of_a_wrapped_book(load_data, tmp_path):
+    texts = [
+        " ".join(words)
+        for words in itertools.permutations(["a", "b", "c", "ab", "ca", "bc", "cb", "ba"])
+    ][::2000]
+    clips = [samples.encoded(samples.say(text)) for text in texts]
+    source = samples.hugging_face(tmp_path / "long.parquet", "audio", clips, text=texts)
+    (tmp_path / "book.txt").write_text("".join(f"{text[4:]}. Abc\n" for text in texts) + "abba")
+    assert load_data(source, lm_text=tmp_path / "book.txt").lm_text == count_bigrams(["abba"])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """BL-JUST on transcripts that don't repeat, from its loss to its export and report."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -198,8 +200,44 @@ def test_the_verdict_says_when_whisper_alone_is_better(real_encoder, real_data, 
 
 
 def test_best_rq_uses_its_codes_on_real_speech(load_data, real_data):
-    task = Task(load_data(real_data("LibriSpeech/test-clean"), labeled=1, validation=1, test=1), CPU)
+    task = Task(
+        load_data(real_data("LibriSpeech/test-clean"), labeled=1, validation=1, test=1), CPU
+    )
     batch = task.loader.batch(task.dataset.used_rows(), torch.float32)
-    clips = (c[: n // 4 * 4].reshape(n // 4, -1) for c, n in zip(batch.inputs, batch.lengths, strict=True))
+    clips = (
+        c[: n // 4 * 4].reshape(n // 4, -1)
+        for c, n in zip(batch.inputs, batch.lengths, strict=True)
+    )
     shares = torch.bincount(codes := BestRq()._codes(torch.cat(list(clips)), 64)) / len(codes)
     assert torch.special.entr(shares).sum().exp() > 24
+
+
+def test_a_model_starts_from_weights_of_the_same_spec(spec, tmp_path):
+    spec |= {"model": {"name": "conformer"}, "params": {"epochs": 1, "n2": 1, "n3": 0}}
+    weights = sweeps.train(spec, out=tmp_path / "out", quiet=True).folder / "weights.safetensors"
+    assert prepare(load_spec(spec, {"model.init": weights})).spec.model["init"] == str(weights)
+
+
+@pytest.mark.parametrize("method", ["alternating", "pretrain-finetune", "just"])
+def test_a_baselines_first_trials_use_the_pool_and_its_most_steps(spec, method):
+    prepared = prepare(load_spec(spec | {"method": method, "model": TINY}))
+    space = prepared.spaces[method]
+    starts = [space.nearest(each) for each in space.method.starts(prepared.dataset)]
+    assert all(space.method.reads_unlabeled(space.parse(start)) for start in starts)
+    longest = "n3" if method == "pretrain-finetune" else "n2"
+    assert {start[longest] for start in starts} == {max(space.extremes(longest))}
+
+
+def test_a_winner_that_used_no_unlabelled_data_gets_it_no_credit(spec, tmp_path):
+    summary = sweep_here(tmp_path / "out", spec | QUICK | {"model": TINY}, {"params.gamma_max": 0})
+    assert summary.unlabeled_gain is None
+    assert summary.verdict.startswith("The unlabelled data did not help. The best trial of bl-just")
+
+
+def test_a_sweep_goes_on_if_the_encoders_own_decoder_fails(tiny, spec, tmp_path):
+    encoder = shutil.copytree(tiny("wav2vec2"), tmp_path / "encoder")
+    (encoder / "vocab.json").write_text("damaged")
+    spec |= QUICK | {"model": {"encoder": str(encoder), "width": 16}, "resources": {"workers": 1}}
+    summary = sweeps.run(spec, out=tmp_path / "out", quiet=True)
+    assert (summary.status, summary.zero_shot) == ("finished", None)
+    assert "own transcripts can't be compared" in (summary.folder / "log.txt").read_text()

@@ -4,13 +4,14 @@ import io
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 from trainables.data.settings import DataSettings
 from trainables.data.sources import reading, require_file
 from trainables.errors import InputError
 from trainables.speech.language_model import Bigrams, count_bigrams
 
-MAX_BYTES, _LONGEST_WORD = 100_000_000, 200
+MAX_BYTES, _LONGEST_WORD, _RUN = 100_000_000, 200, 6
 _MARK = r"[^\w\s]|_"
 
 
@@ -69,20 +70,28 @@ def spelled(line: str, alphabet: set[str]) -> str:
 
 
 class _Transcripts:
-    """Finds transcripts in a line, whatever their punctuation, and whatever id stands before them.
+    """Finds transcripts in a line, whatever their punctuation.
 
-    A short one is found only if it ends the line after at most one word, because most long lines
-    would hold one by chance.
+    Any six words in a row mark a long one. Most lines would hold a short one by chance, so that
+    must fill some of the line's fields, or all that follows an id.
     """
 
-    _RUN = 6
-
     def __init__(self, transcripts: Iterable[str]) -> None:
-        words = (re.findall(r"\w+", plain(text)) for text in transcripts)
-        self._starts = {tuple(each[: self._RUN]) for each in words if each}
+        self._marks: set[tuple[str, ...]] = set()
+        for words in filter(None, (_words(plain(text)) for text in transcripts)):
+            self._marks.update(_runs(words) if len(words) >= _RUN else [words])
 
     def are_in(self, line: str) -> bool:
-        words = re.findall(r"\w+", line)
-        runs = zip(*(words[start:] for start in range(self._RUN)), strict=False)
-        after_id = re.findall(r"\w+", re.sub(r"^\s*[^\s,;|]*", "", line))
-        return not self._starts.isdisjoint((tuple(words), tuple(after_id), *runs))
+        fields = [*filter(None, map(_words, re.split(r'[\t|,;"]', line)))]
+        ends = ((i, i + count) for i in range(len(fields)) for count in range(1, _RUN))
+        joined = (sum(fields[start:end], ()) for start, end in ends)
+        after_id = _words(re.sub(r"^\s*\S*", "", line))
+        return not self._marks.isdisjoint(chain(_runs(_words(line)), joined, [after_id]))
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", text))
+
+
+def _runs(words: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    return zip(*(words[start:] for start in range(_RUN)), strict=False)

@@ -129,6 +129,10 @@ class Method(ABC):
         """
         return
 
+    def reads_unlabeled(self, params: Any) -> bool:
+        """Return whether a trial with these parameters learns from the unlabelled data at all."""
+        return self.uses_unlabeled
+
     def unsupervised_head(self, task: Task, params: Any, features: int) -> nn.Module | None:
         """Build the head η, if the method has one."""
         return None

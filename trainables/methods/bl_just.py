@@ -78,6 +78,9 @@ class BlJust(Method):
             for step, live in enumerate(descend(pack, "finetune", k, [p.n3 for p in members], f)):
                 live.step(live.tensor([p.tau * p.decay(step / p.n3) for p in live.params]))
 
+    def reads_unlabeled(self, params: BlJustParams) -> bool:
+        return bool(params.n1_at(params.epochs) or (params.n2 and params.gamma_at(params.epochs)))
+
     def unsupervised_head(self, task: Task, params: Any, features: int) -> nn.Module | None:
         return params.lower_problem(task).head(features, params) if self.uses_unlabeled else None
 

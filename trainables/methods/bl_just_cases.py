@@ -9,7 +9,7 @@ from trainables.data.label_prior import labels_are_known
 from trainables.methods.base import Params, epoch_steps, log_range
 from trainables.methods.bl_just import BlJust, BlJustParams
 from trainables.methods.bl_just_space import LowerLossParams
-from trainables.methods.speech_space import baseline_steps
+from trainables.methods.speech_space import MOST, baseline_steps
 from trainables.settings import NonNegative
 
 _SUPERVISED_STEPS = {"table": (0.1, 2), "features": (0.6, 2), "audio": (1, 3), "frames": (1, 3)}
@@ -72,6 +72,10 @@ class PretrainFinetune(BlJust):
             "tau": log_range(joint["alpha"]["low"] / 3, joint["alpha"]["high"]),
         }
 
+    def starts(self, dataset: Dataset) -> list[dict[str, Any]]:
+        longest = {"n1": MOST, "n3": MOST, "rho": 3e-3, "tau": 3e-3}
+        return super().starts(dataset) if labels_are_known(dataset) else [longest]
+
 
 class _JustParams(BlJustParams):
     per_member = BlJustParams.per_member | {"gamma"}
@@ -92,3 +96,6 @@ class Alternating(BlJust):
     """Alternating training has γ = 0."""
 
     params = _without(BlJustParams, gamma_max=0.0)
+
+    def starts(self, dataset: Dataset) -> list[dict[str, Any]]:
+        return super().starts(dataset) if labels_are_known(dataset) else [{"n1": MOST, "n2": MOST}]

@@ -9,7 +9,7 @@ from trainables.data.dataset import Dataset
 from trainables.data.label_prior import labels_are_known
 from trainables.errors import InputError
 from trainables.methods.base import Params, common_space, epoch_steps, log_range
-from trainables.methods.speech_space import speech_space
+from trainables.methods.speech_space import WITH_SELF_LABELS, speech_space
 from trainables.settings import Fraction, NonNegative, Positive, PositiveCount
 
 
@@ -55,7 +55,6 @@ def check_lower_losses(losses: Sequence[str], has_frames: bool) -> None:
             )
 
 
-_WITH_SELF_LABELS = ["self-labels", "self-labels+best-rq", "self-labels+cpc"]
 _BY_PROFILE: dict[str, dict[str, Any]] = {
     "table": {
         "gamma_max": log_range(1, 8),
@@ -126,7 +125,7 @@ def _space_of_labels(dataset: Dataset) -> dict[str, Any]:
         "n3": {"low": 0, "high": 40},
     }
     space |= _BY_PROFILE["audio" if dataset.profile == "frames" else dataset.profile]
-    space["balance"] = space["balance"] | {"when": {"unsupervised_loss": _WITH_SELF_LABELS}}
+    space["balance"] = space["balance"] | {"when": WITH_SELF_LABELS}
     if dataset.profile == "features":
         # The network soon learns a small pool's guesses by heart, wrong ones included.
         size = min(max(len(dataset.unlabeled) / 2000, 0.05), 1)

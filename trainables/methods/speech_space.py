@@ -6,6 +6,9 @@ from trainables.data.dataset import Dataset
 from trainables.methods.base import epoch_steps, log_range
 
 _FRAMES_A_BATCH = {"audio": 1600, "frames": 1200, "finetuned": 1200}
+WITH_SELF_LABELS = {"unsupervised_loss": ["self-labels", "self-labels+best-rq", "self-labels+cpc"]}
+MOST = 10**9
+"""A start is moved to the nearest point of its space, so this asks for the most steps."""
 _LABELS_A_CLIP = 64
 """A batch has at least one clip for this many labelled ones, so that a large corpus is covered."""
 
@@ -26,7 +29,7 @@ def speech_space(dataset: Dataset) -> dict[str, Any]:
         "schedule": "cosine",
         "augment": log_range(0.7, 1.6),
         "unsupervised_loss": "self-labels",
-        "confidence_threshold": {"low": 0.3, "high": 0.6},
+        "confidence_threshold": {"low": 0.3, "high": 0.6, "when": WITH_SELF_LABELS},
         "teacher_decay": 0.99,
         "gamma_max": {"low": 0, "high": 4},
         "gamma": log_range(0.3, 3),
@@ -47,8 +50,8 @@ def baseline_steps(dataset: Dataset) -> dict[str, Any]:
 
 
 def speech_starts(dataset: Dataset) -> list[dict[str, Any]]:
-    """Return supervised training and strong self-labels, with as many steps as any space has."""
-    longest = {"n1": 0, "n2": 10**9}
+    """Return supervised training and strong self-labels, each as long as it can be."""
+    longest = {"n1": 0, "n2": MOST}
     starts = [{"gamma_max": 0.0}, {"gamma_max": 3.0, "augment": 1.3, "confidence_threshold": 0.35}]
     if dataset.encoding:  # With a large vocabulary, many guesses are misspelled.
         starts.append({"gamma_max": 0.3, "confidence_threshold": 0.6})

@@ -13,7 +13,8 @@ from functools import cache
 END = "\n"
 """This follows a sentence's last word, as a space follows each of the others."""
 START = "  "
-MAX_BIGRAMS, MAX_OTHER_WORDS = 100_000, 50_000
+MAX_BIGRAMS, MAX_OTHER_WORDS = 30_000, 30_000
+"""At these limits the decoder takes about ten seconds and a gigabyte to build."""
 _ANY_WORD = "\t"
 _SPELLING = 3
 """The spelling model looks back this many characters."""

@@ -1,5 +1,6 @@
 """Speech recognition is trained with CTC over characters."""
 
+import threading
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,8 @@ from trainables.scoring.metrics import Score
 from trainables.scoring.transcripts import score_transcripts
 from trainables.speech.language_model import Bigrams
 
+_BUILDING = threading.Lock()
+"""An export predicts on several threads, which must not each build the decoder."""
 _BLANK = 0
 _IMPOSSIBLE = 1e4
 """This is the loss of a text that a clip is too short for. Infinities could make a softmax NaN."""
@@ -56,9 +59,11 @@ class Transcription:
         """Return each member's transcript of each clip."""
         if self._bigrams is None:
             return self._greedy(outputs)
+        with _BUILDING:
+            beam = self._beam
         scores, lengths = log_softmax(outputs[0].float()).cpu().numpy(), outputs[1].tolist()
         return [
-            [self._beam(clip[:length]) for clip, length in zip(member, lengths, strict=True)]
+            [beam(clip[:length]) for clip, length in zip(member, lengths, strict=True)]
             for member in scores
         ]
 
