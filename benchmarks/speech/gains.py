@@ -19,11 +19,8 @@ STRINGS = {"target": "text", "group": "speaker", "labeled": 100, "validation": 9
 BOOKS = {"target": "text", "group": "speaker", "labeled": 144, "validation": 60, "test": 150}
 """These 144 clips last 30 minutes."""
 SCRATCH = {"method": "bl-just", "model": {"name": "conformer"}}
-CEILING = SCRATCH | {"method": "supervised", "search": {"trials": 2, "confirm": False}}
-"""This is given the pool's true transcripts, which is the most that self-labels could find."""
 SWEEPS = {
     "strings": (SCRATCH, STRINGS),
-    "ceiling": (CEILING, STRINGS | {"labeled": None, "refit": False}),
     "voices": (SCRATCH, STRINGS | {"validation": 200, "test": 300}),
     "ablation": ("speech-ablation", STRINGS),
     "librispeech": ({"method": "bl-just"}, BOOKS),

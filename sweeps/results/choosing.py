@@ -81,7 +81,7 @@ def choose(contenders: Sequence[Contender], dataset: Dataset, metric: str) -> Ou
     def strongest(rivals: Sequence[Contender], blend_name: str) -> str:
         """Blend those that share an encoder, unless a pass is slow or one is clearly better."""
         single = min((c.name for c in rivals), key=lambda name: scored[name].result.validation)
-        if not dataset.has_rows:
+        if not dataset.has_rows or rivals[0].held_out[0].outputs is None:
             return single
         encoders = dict.fromkeys(each.encoder for each in rivals)
         blends = (score([c for c in rivals if c.encoder == encoder]) for encoder in encoders)
@@ -182,7 +182,7 @@ class _Scorer:
     def __call__(self, members: Sequence[Contender]) -> _Scored:
         """Calibrate one contender or blend several, and score that."""
         held_out, test = members[0].held_out, members[0].test
-        if self._dataset.transcribe:
+        if self._dataset.transcribe or held_out[0].outputs is None:
             return self._scored(members, None, held_out, test, [])
         held, classes = _by_seed(members, lambda member: member.held_out), self._dataset.classes
         blend = self._fit(members, held[0], np.arange(len(self._held)))
@@ -239,7 +239,7 @@ class _Scorer:
         held_out = [by_group(score, self._held.groups) for score in held_out]
         test = [by_group(score, self._test.groups) for score in test]
         outputs = _by_seed(members, lambda member: member.held_out)[0]
-        metrics, samples = {}, []
+        metrics, samples = {self._metric: (test or held_out)[0].value}, []
         if self._dataset.transcribe:
             texts = (members[0].test or members[0].held_out)[0].outputs
             assert texts is not None

@@ -60,7 +60,7 @@ def swept(tmp_path_factory):
         "audio": (
             audio | {"test": samples.manifest(root / "heard", 1)},
             {"width": 16, "blocks": 1},
-            4,
+            2,
         ),
     }
     with pytest.MonkeyPatch.context() as patch:

@@ -28,6 +28,7 @@ from tests.helpers.fake_results import (
 from tests.helpers.sweeps import QUICK
 from trainables.jobs import Progress
 from trainables.methods import METHODS, get_method
+from trainables.methods.speech_space import WITH_SELF_LABELS
 
 ALONE = DEFAULT_SEARCH | {"search.baselines": [], "search.confirm": False}
 
@@ -388,14 +389,14 @@ BALANCE = {"low": 0.3, "high": 10, "log": True}
         ({"unsupervised_loss": "infonce"}, 3),
         (
             {"unsupervised_loss": ["infonce", "self-labels"]},
-            BALANCE | {"when": {"unsupervised_loss": ["self-labels"]}},
+            BALANCE | {"when": WITH_SELF_LABELS},
         ),
         (
             {
                 "flip": [False, True],
                 "unsupervised_loss": {"options": ["infonce"], "when": {"flip": True}},
             },
-            BALANCE | {"when": {"unsupervised_loss": ["self-labels"]}},
+            BALANCE | {"when": WITH_SELF_LABELS},
         ),
     ],
     ids=["always", "never", "by choice", "by default"],

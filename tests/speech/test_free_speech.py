@@ -81,8 +81,8 @@ def test_the_teachers_confident_guesses_are_the_targets(speech):
 def test_an_untrained_model_keeps_none_of_its_guesses(speech):
     task = speech["free"]
     pack = pack_of(job_of("bl-just", GUESSING | {"confidence_threshold": 0.3}, model=TINY), task)
-    with torch.no_grad():  # On its plateau, CTC says blank.
-        pack.layout.views(pack.state, "weights")["supervised.bias"][0] = 4
+    logits, _ = pack.predict(task.unlabeled(next(pack.phase("test", 1, [1]))))
+    assert not logits.argmax(-1).any()  # Every frame starts as a blank.
     assert not SelfTranscripts().batch(next(pack.phase("test", 1, [1])), task).targets.any()
 
 
@@ -155,7 +155,9 @@ def test_the_export_carries_its_decoder_and_the_report_shows_its_errors(spec, tm
 def test_an_encoders_frames_are_transcribed_and_exported(tiny, spec, tmp_path, family, finetune):
     model = {"encoder": tiny(family), "layer": 1, "width": 32, "finetune": finetune}
     out = tmp_path / "out"
-    trained = sweeps.train(spec | {"params": QUICK["params"], "model": model}, out=out, quiet=True)
+    trained = sweeps.train(
+        spec | {"params": QUICK["params"] | {"n2": 70}, "model": model}, out=out, quiet=True
+    )
     assert trained.test < 0.8
     assert wer_of(out, spec["data"]["test"]) == pytest.approx(trained.test, abs=0.1)
     before, after = (

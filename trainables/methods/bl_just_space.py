@@ -30,7 +30,7 @@ class LowerLossParams(Params):
     confidence_threshold: Fraction = 0.55
     forest_weight: Fraction = 0.0
     teacher_decay: Fraction = 0.0
-    acoustic_weight: Positive = 0.1
+    acoustic_weight: NonNegative = 0.1
     temperature: Positive = 0.2
     mask_start: Annotated[Positive, Field(le=1)] = 0.02
     mask_span: PositiveCount = 20

@@ -56,7 +56,7 @@ class Conformer(nn.Module):
         kernel: int,
         stride: int,
         dropout: float,
-        subsampling: str,
+        subsampling: str = "stacking",
     ) -> None:
         super().__init__()
         self.stride, self._has_positions = stride, subsampling == "stacking" and heads > 0

@@ -28,7 +28,7 @@ class Score:
     mistakes: Array
     sizes: Array
     outputs: Array | None = None
-    """If they were asked for, these are the log-probabilities ``[N, C]`` that were scored."""
+    """These are the transcripts that were scored or, if asked for, the log-probabilities."""
 
     @property
     def value(self) -> float:

@@ -33,7 +33,11 @@ class Transcription:
         self._ids = {character: number for number, character in enumerate(characters, 1)}
 
     def head(self, features: int) -> nn.Module:
-        return FrameHead(features, len(self._symbols))
+        """Start by favouring the blank. Otherwise a letter may take its place as the filler, and
+        on a third of seeds the model then learns its clips by heart instead of aligning them."""
+        head = FrameHead(features, len(self._symbols))
+        head.bias.data[_BLANK] = 3.0
+        return head
 
     def targets(self, labels: NDArray[Any]) -> NDArray[Any]:
         """Encode texts, padded with blanks. Unseen characters are left out but count as errors."""
