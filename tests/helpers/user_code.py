@@ -50,6 +50,19 @@ class BackwardOnly(nn.Linear):
         return _Cube.apply(super().forward(rows).tanh())
 
 
+class Indexing(nn.Linear):
+    """On a GPU, an ``index`` beyond its features trips a device-side assert."""
+
+    def __init__(self, input_shape, index):
+        super().__init__(input_shape[0], 16)
+        self.index = index
+
+    def forward(self, rows):
+        hidden = super().forward(rows)
+        index = torch.tensor([self.index * rows.is_cuda], device=rows.device)
+        return hidden + hidden.index_select(1, index)
+
+
 class Viewing(nn.Module):
     """``view`` needs the plain memory layout."""
 
