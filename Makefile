@@ -8,7 +8,7 @@ setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[cluster,dev]'
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable '.[cluster,dev]'
 	touch $@
 
 # The tests of real pretrained encoders skip unless these have been downloaded.
@@ -18,10 +18,10 @@ encoders: setup
 demo: setup
 	$(BIN)/semisweep run digits-bl-just
 
-# The tests start hundreds of processes, and each would otherwise compile what it imports.
+# The tests start hundreds of processes, which must not each compile what they import. Much of
+# their time is spent waiting for Ray, so three at once suit two cores.
 test: setup
-	$(BIN)/python -m compileall -q sweeps trainables dashboards
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

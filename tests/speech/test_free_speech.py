@@ -154,11 +154,11 @@ def test_the_export_carries_its_decoder_and_the_report_shows_its_errors(spec, tm
 @pytest.mark.parametrize(("family", "finetune"), [("whisper", 0), ("wav2vec2", 0), ("whisper", 1)])
 def test_an_encoders_frames_are_transcribed_and_exported(tiny, spec, tmp_path, family, finetune):
     model = {"encoder": tiny(family), "layer": 1, "width": 32, "finetune": finetune}
-    out = tmp_path / "out"
+    out, spec["data"]["labeled"] = tmp_path / "out", 100
     trained = sweeps.train(
         spec | {"params": QUICK["params"] | {"n2": 70}, "model": model}, out=out, quiet=True
     )
-    assert trained.test < 0.8
+    assert trained.test < (0.85 if family == "whisper" else 0.2)  # Its positions drown the sound.
     assert wer_of(out, spec["data"]["test"]) == pytest.approx(trained.test, abs=0.1)
     before, after = (
         load_encoder(EncoderSource("", str(folder)), {}).state_dict()
