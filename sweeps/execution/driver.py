@@ -182,9 +182,9 @@ class Driver:
         prepared, datasets = self._prepared, dict[str | None, Dataset]()
         for name, source in prepared.encoders.items():
             unfilled = [store for store in stores_of(prepared, name) if store.missing()[0]]
+            files = zip_files(source.paths()) if unfilled and not is_private else None
             for store in unfilled:
                 self._view.reached("training")
-                files = None if is_private else zip_files(source.paths())
                 try:
                     if not encode_on_workers(store, files, capacity, self._goes_on, self._view):
                         return {}
