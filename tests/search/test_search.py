@@ -28,7 +28,6 @@ from tests.helpers.fake_results import (
 from tests.helpers.sweeps import QUICK
 from trainables.jobs import Progress
 from trainables.methods import METHODS, get_method
-from trainables.methods.speech_space import WITH_SELF_LABELS
 
 ALONE = DEFAULT_SEARCH | {"search.baselines": [], "search.confirm": False}
 
@@ -379,6 +378,7 @@ def test_a_baseline_that_can_take_the_users_losses_gets_them():
     assert space.extremes("unsupervised_loss") == ("self-labels", "infonce")
 
 
+WITH_SELF_LABELS = {"unsupervised_loss": ["self-labels", "self-labels+best-rq", "self-labels+cpc"]}
 BALANCE = {"low": 0.3, "high": 10, "log": True}
 
 

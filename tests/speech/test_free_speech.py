@@ -158,7 +158,7 @@ def test_an_encoders_frames_are_transcribed_and_exported(tiny, spec, tmp_path, f
     trained = sweeps.train(
         spec | {"params": QUICK["params"] | {"n2": 70}, "model": model}, out=out, quiet=True
     )
-    assert trained.test < (0.85 if family == "whisper" else 0.2)  # Its positions drown the sound.
+    assert trained.test < (0.8 if family == "whisper" else 0.2)  # Its positions drown the sound.
     assert wer_of(out, spec["data"]["test"]) == pytest.approx(trained.test, abs=0.1)
     before, after = (
         load_encoder(EncoderSource("", str(folder)), {}).state_dict()
