@@ -39,6 +39,15 @@ class Snapshot:
             text += ", {}/{} confirmed".format(*self.confirmed)
         return f"{text}, about {duration(self.seconds_left)} left" if self.seconds_left else text
 
+    def leading(self) -> tuple[list[str], list[list[str]]]:
+        """Return the headings and the rows of the table of leaders."""
+        names = list(self.leaders[0][2]) if self.leaders else []
+        rows = [
+            [str(trial), score_text(value, self.metric), *(number(params[name]) for name in names)]
+            for trial, value, params in self.leaders
+        ]
+        return ["trial", "validation", *names], rows
+
 
 class View:
     """Shows warnings and nothing else."""
@@ -164,15 +173,10 @@ class TerminalView(View):
         bar = ProgressBar(1, snapshot.fraction, width=20, pulse=not snapshot.fraction)
         progress.add_row(bar, Text(f"{snapshot.fraction:.0%}"), Text(snapshot.headline()))
         table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 1))
-        names = list(snapshot.leaders[0][2]) if snapshot.leaders else []
-        for heading in ("trial", "validation", *names):
+        headings, rows = snapshot.leading()
+        for heading in headings:
             table.add_column(Text(heading), justify="right", no_wrap=True)
-        for trial, value, params in snapshot.leaders:
-            cells = (
-                str(trial),
-                score_text(value, snapshot.metric),
-                *(number(params[name]) for name in names),
-            )
+        for cells in rows:
             table.add_row(*map(Text, cells))
         self._live.update(Group(progress, table) if snapshot.leaders else progress)
 
@@ -191,11 +195,3 @@ def track[T](items: Iterable[T], total: int, description: str) -> Iterable[T]:
         print(f"{description} ({total:,})", file=sys.stderr, flush=True)
         return items
     return rich.progress.track(items, escape(description), total, console=console, transient=True)
-
-
-def open_view(quiet: bool) -> View:
-    if quiet:
-        return View()
-    console = Console()
-    can_redraw = console.is_terminal and not console.is_dumb_terminal
-    return TerminalView(console) if can_redraw else PlainView()

@@ -39,6 +39,14 @@ def score_text(score: float | None, metric: str | None) -> str:
     return f"{score:.3f}" if metric == "log_loss" else f"{score:.1%}"
 
 
+def describe_gap(gain: float, interval: Sequence[float], metric: str) -> str:
+    sign = 1 if gain >= 0 else -1
+    low, high = sorted(sign * end for end in interval)
+    scale, digits, unit = (1, 3, "") if metric == "log_loss" else (100, 1, " points")
+    size, start, end = (f"{scale * value:.{digits}f}" for value in (sign * gain, low, high))
+    return f"{size}{unit} {'lower' if sign > 0 else 'higher'} (95% interval {start} to {end})"
+
+
 def assignments(values: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={number(value)}" for name, value in values.items())
 
@@ -148,6 +156,8 @@ def describe_outcome(
         yield f"Export:   semisweep export {handle} --out DIR"
     if status == "finished":
         yield f"Extend:   semisweep resume {handle} --trials {2 * sum(summary['trials'].values())}"
+        if summary["unlabeled_gain"]:
+            yield f"Label:    semisweep suggest {handle} --count 50 --out to-label.csv"
     elif status == "stopped":
         yield f"Continue: semisweep resume {handle}"
     yield from _verdict(summary)

@@ -1,6 +1,6 @@
 """Runs hyperparameter sweeps for semi-supervised training.
 
-Each function does what the command of the same name does. They are imported on first use,
+Most functions do what the command of the same name does. They are imported on first use,
 which keeps ``semisweep --help`` quick.
 """
 
@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from sweeps.commands.delete import delete
     from sweeps.commands.export import export
     from sweeps.commands.init import init
+    from sweeps.commands.inspecting import study, trials
     from sweeps.commands.list_sweeps import list_sweeps
+    from sweeps.commands.load import load
     from sweeps.commands.logs import logs
     from sweeps.commands.report import report
     from sweeps.commands.resume import resume
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from sweeps.commands.status import status
     from sweeps.commands.stop import stop
     from sweeps.commands.submit import submit
+    from sweeps.commands.suggest import suggest
     from sweeps.commands.train import train
     from sweeps.results.summary import Summary, SweepFailed
     from trainables.serving.files import predict
@@ -36,6 +39,7 @@ __all__ = [
     "export",
     "init",
     "list_sweeps",
+    "load",
     "logs",
     "predict",
     "report",
@@ -43,12 +47,17 @@ __all__ = [
     "run",
     "status",
     "stop",
+    "study",
     "submit",
+    "suggest",
     "train",
+    "trials",
 ]
 
 _NOT_IN_COMMANDS = {
     "predict": "trainables.serving.files",
+    "study": "sweeps.commands.inspecting",
+    "trials": "sweeps.commands.inspecting",
     "Summary": "sweeps.results.summary",
     "SweepFailed": "sweeps.results.summary",
 }

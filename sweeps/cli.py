@@ -1,6 +1,7 @@
 """Defines the ``semisweep`` command. Each subcommand imports lazily, so ``--help`` is quick."""
 
 import json
+import shlex
 import sys
 import warnings
 from collections.abc import Callable
@@ -232,6 +233,24 @@ def predict(
     """Write a prediction for each row, image or clip, in input order."""
     warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
     print(sweeps.predict(export, data, out=out, overrides=_overrides(assignments)))
+
+
+@app.command()
+def suggest(
+    sweep: SweepArgument,
+    out: Annotated[Path, typer.Option(help="A new .csv or .parquet file.")],
+    count: Annotated[int, typer.Option(help="How many examples to list.")] = 50,
+    address: AddressOption = None,
+) -> None:
+    """List the unlabelled examples that are most worth labelling, with the model's guesses."""
+    path = sweeps.suggest(sweep, count=count, out=out, address=address)
+    changes = (f"data.more_labels={path}", f"search.warm_start={sweep}")
+    print(path)
+    print(
+        "Fill in its first column, then run your spec again with\n  "
+        + " ".join(f"--set {shlex.quote(change)}" for change in changes),
+        file=sys.stderr,
+    )
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:

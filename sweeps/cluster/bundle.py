@@ -1,10 +1,13 @@
 """Gathers what is sent with a submitted spec: its local data, the user's code and a warm start."""
 
+import base64
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dashboards.live import View
+from sweeps.search.kept_test import earlier_test
 from sweeps.search.warm_start import earlier_winners
 from sweeps.spec.encoders import local_encoder_files
 from sweeps.spec.preparing import pinned
@@ -47,6 +50,8 @@ def bundle(spec: Spec, quiet: bool) -> tuple[dict[str, Any], bytes | None]:
     request: dict[str, Any] = {"spec": spec.as_given()}
     if _is_local(spec.search.warm_start):
         request["starts"] = earlier_winners(spec)
+        if earlier := earlier_test(spec, View().warn):
+            request["earlier"] = base64.b64encode(earlier.to_bytes()).decode()
     return request, zip_files(sizes) if sizes else None
 
 
@@ -60,7 +65,7 @@ def _files(spec: Spec) -> Iterator[File]:
             location = location.removesuffix("/wav.scp")
             if not (file := require_file(location)).is_folder:
                 yield file  # its size is checked first, so that a huge file is never read
-            sheet = read_sheet(location, spec.data, key != "unlabeled")
+            sheet = read_sheet(location, spec.data.for_reading(key), key != "unlabeled")
             yield from sheet.media.files if sheet.media else ()
             if file.is_folder:
                 yield from (f for f in file.contents().values() if f.path.lower().endswith(_LISTS))

@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 import time
+from base64 import b64decode
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,7 @@ def main(client: str) -> None:
 
 def _run_sweep(request: dict[str, Any], bundle: bytes | None, link: Path, view: View) -> None:
     from sweeps.execution.runner import resume_sweep, start_sweep
+    from sweeps.results.predictions import Predictions
     from sweeps.spec.loading import load_spec
     from sweeps.store.remote_storage import locate
     from trainables.data.bundles import unzipped
@@ -73,8 +75,10 @@ def _run_sweep(request: dict[str, Any], bundle: bytes | None, link: Path, view: 
     if not is_new:
         resume_sweep(folder, request["changes"], view)
         return
+    earlier = Predictions.read(b64decode(request["earlier"])) if "earlier" in request else None
     with unzipped(bundle, cache_folder()):
-        start_sweep(load_spec(request["spec"]), folder, view, request.get("starts"), bundle)
+        spec = load_spec(request["spec"])
+        start_sweep(spec, folder, view, request.get("starts"), bundle, earlier)
 
 
 def _run_command(request: dict[str, Any], answer: Path, view: View) -> None:
@@ -100,6 +104,12 @@ def _run_command(request: dict[str, Any], answer: Path, view: View) -> None:
         export_chosen(
             folder, answer, request["trial"], request["method"], request["register"], view
         )
+    elif action == "suggest":
+        from sweeps.exports.suggestions import suggestions
+        from trainables.data.spreadsheets import write_tables
+
+        write_tables([suggestions(folder, request["count"], view)], answer / "suggestions.parquet")
+        shutil.copy(folder.spec, answer)
     else:
         from sweeps.execution.deletion import delete_sweep
 

@@ -9,7 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from dashboards.live import View
 from sweeps.execution.resources import Allocation, Node, allocate
+from sweeps.search.kept_test import earlier_test, keep_test_rows
 from sweeps.search.warm_start import earlier_winners
 from sweeps.spec.encoded import dataset_to_time, time_encoding
 from sweeps.spec.loading import SpecSource, load_spec
@@ -53,12 +55,14 @@ class Plan(BaseModel):
 
 def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
     """Validate a spec and its data, and time a few training steps here, without starting Ray."""
-    with pinned(load_spec(spec, overrides), quiet=False) as prepared:
+    given, warn = load_spec(spec, overrides), View().warn
+    earlier_winners(given)
+    given, _ = keep_test_rows(given, earlier_test(given, warn), warn)
+    with pinned(given, quiet=False) as prepared:
         return _plan(prepared)
 
 
 def _plan(prepared: Prepared) -> Plan:
-    earlier_winners(prepared.spec)
     import torch
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

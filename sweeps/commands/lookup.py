@@ -1,9 +1,12 @@
 """Resolves a sweep's id, name or path to its local folder, or to the sweep on a cluster."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dashboards.live import View
 from sweeps.environment import default_address, default_storage
 from sweeps.store import folder as folders
 from sweeps.store.folder import Folder
@@ -43,6 +46,17 @@ def find_sweep(sweep: SweepName, address: str | None = None) -> "Folder | Remote
     if default_storage():
         return _from_storage(text)
     raise folders.NoSuchSweep.among(text, [*reversed(local), *submitted])
+
+
+@contextmanager
+def readable(found: "Folder | RemoteSweep", *more: str) -> Iterator[Folder]:
+    """Yield a folder with a sweep's spec, summary, journal and any ``more`` of its files."""
+    if isinstance(found, Folder):
+        yield found
+        return
+    request = {"action": "fetch", "files": ["summary.json", "spec.yaml", "journal.log", *more]}
+    with found.run_command(request, View()) as files:
+        yield Folder(files)
 
 
 def _up_to_date(folder: Folder) -> Folder:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dashboards.live import open_view
+from dashboards.views import open_view
 from sweeps.commands.lookup import SweepName, find_sweep
 from sweeps.results.summary import Summary
 from sweeps.spec.loading import plain_values

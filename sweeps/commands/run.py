@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dashboards.live import open_view
+from dashboards.views import open_view
 from sweeps.execution.runner import start_sweep
 from sweeps.results.summary import Summary
 from sweeps.spec.loading import SpecSource, load_spec

@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dashboards.live import View, open_view
+from dashboards.live import View
 from dashboards.text import score_text
+from dashboards.views import open_view
 from sweeps.exports.config import fixed_config
 from sweeps.exports.training import train_config
 from sweeps.exports.writer import FILES, write_export

@@ -197,7 +197,7 @@ class Driver:
             datasets[name] = dataset_for(prepared, {"encoder": name})
             # A time limit is the search's, and encoding is needed however short that is.
             self._scheduler.time_budget.started = time.monotonic()
-        return datasets or {None: prepared.dataset}
+        return datasets or {None: replace(prepared.dataset, examples=None)}
 
     def _tick(self) -> bool:
         self._redraw.do_if_due()

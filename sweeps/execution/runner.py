@@ -12,8 +12,12 @@ from dashboards.live import View
 from dashboards.text import listed
 from sweeps.environment import default_storage
 from sweeps.execution.driver import Driver
+from sweeps.results.predictions import Predictions
 from sweeps.results.summary import Summary
+from sweeps.search.kept_test import earlier_test, keep_test_rows
+from sweeps.search.retention import EARLIER_PREDICTIONS
 from sweeps.search.warm_start import Starts, earlier_winners
+from sweeps.spec.frames import saved_frames
 from sweeps.spec.loading import load_spec, read_stored, to_yaml
 from sweeps.spec.preparing import Prepared, open_cache, pinned, prepare
 from sweeps.spec.schema import Spec
@@ -24,6 +28,7 @@ from sweeps.store.code import save_code, stored_code
 from sweeps.store.folder import Folder, write_text
 from sweeps.store.record import Record
 from sweeps.store.submissions import forget
+from trainables.data.bundles import zip_files
 from trainables.data.sources import require_file
 from trainables.errors import InputError, shown
 from trainables.settings import as_first_stored
@@ -35,15 +40,21 @@ def start_sweep(
     view: View,
     starts: Starts | None = None,
     bundle: bytes | None = None,
+    earlier: Predictions | None = None,
 ) -> Summary:
-    """Start a new sweep. A submitted one brings its ``bundle``, and perhaps warm ``starts``."""
+    """Start a new sweep. A submitted one brings its ``bundle``, and perhaps the ``starts`` and the
+    ``earlier`` test predictions of a warm start."""
     folder.require_vacant()
     if not given.storage and default_storage():
         given = load_spec(given.as_given(), {"storage": default_storage()})
     if given.storage:
         remote_storage.require_writable(given.storage)
+    if not starts:
+        starts, earlier = earlier_winners(given), earlier_test(given, view.warn)
+    given, earlier = keep_test_rows(given, earlier, view.warn)
     with pinned(given, view.is_quiet) as prepared:
-        starts = starts or earlier_winners(prepared.spec)
+        if not bundle and (frames := saved_frames(given.data)):
+            bundle = zip_files(frames)
         folders.create(str(given.id), folder)
         with folder.locked():
             folder.require_vacant()
@@ -55,6 +66,9 @@ def start_sweep(
             with remote_storage.mirrored(given, folder, view.say, is_new=True) as mirror:
                 record = Record(folder.journal, mirror)
                 record.put("warm_start", starts)
+                if earlier:
+                    path = remote_storage.checkpoints_of(given, folder) / EARLIER_PREDICTIONS
+                    path.write(earlier.to_bytes(), durably=True)
                 return _drive(prepared, record, folder, view)
 
 

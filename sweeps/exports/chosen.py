@@ -9,14 +9,13 @@ from dashboards.live import View
 from dashboards.text import describe_export
 from sweeps.exports.config import fixed_config
 from sweeps.exports.contenders import best_name, contender_config, saved_weights
+from sweeps.exports.stored import as_trained
 from sweeps.exports.training import train_config
 from sweeps.exports.writer import FILES, model_weights, write_export
 from sweeps.results.outcome import Outcome
 from sweeps.results.summary import Summary
-from sweeps.spec.loading import load_spec, read_stored
-from sweeps.spec.preparing import Prepared, prepare
-from sweeps.spec.user_code import Snapshot
-from sweeps.store.code import stored_code
+from sweeps.spec.loading import read_stored
+from sweeps.spec.preparing import Prepared
 from sweeps.store.folder import Folder
 from sweeps.store.ranking import find_winner
 from sweeps.store.record import Record, Trial
@@ -56,8 +55,7 @@ def export_chosen(
             (copy := out / file.relative_to(folder.best)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
     else:
-        with folder.with_bundle(), stored_code(folder, spec).imported() as code:
-            prepared = _prepared(folder, code)
+        with as_trained(folder) as prepared:
             if trial and number is not None:
                 _build_trial(prepared, folder, trial, out, view)
             else:
@@ -91,16 +89,6 @@ def _described(folder: Folder, name: str, trial: Trial | None) -> str:
         )
     export = Summary.model_validate_json(folder.summary.read_bytes()).export
     return describe_export(export.model_dump()) if export and export.name == name else name
-
-
-def _prepared(folder: Folder, code: Snapshot) -> Prepared:
-    stored = load_spec(folder.spec, resuming=True)
-    prepared = prepare(stored, code=code)
-    if prepared.spec.data_fingerprint != stored.data_fingerprint:
-        raise InputError(f"{stored.data.source}: has changed since {stored.id} was trained on it.")
-    if stored.code_fingerprint not in (None, prepared.spec.code_fingerprint):
-        raise InputError(f"{stored.id}: an installed module that it names has changed since.")
-    return prepared
 
 
 def _build_contender(

@@ -5,6 +5,7 @@ from contextlib import suppress
 from sweeps.exports.config import Config, fixed_config
 from sweeps.exports.writer import Weights, model_weights, write_export
 from sweeps.results.outcome import Outcome
+from sweeps.search.retention import PREDICTIONS
 from sweeps.spec.preparing import Prepared
 from sweeps.store.folder import Folder
 from sweeps.store.ranking import find_winner
@@ -12,6 +13,7 @@ from sweeps.store.record import Record
 from sweeps.store.remote_storage import checkpoints_of
 from trainables.jobs import checkpoint_path
 from trainables.scoring.blend import Blend
+from trainables.storage import StoragePath
 
 
 def contender_config(prepared: Prepared, record: Record, name: str) -> Config:
@@ -69,10 +71,14 @@ def best_name(record: Record, method: str) -> str | None:
 
 
 def write_best(prepared: Prepared, record: Record, folder: Folder) -> None:
-    """Write ``best/``. A sweep that is stopped while it is extended keeps its earlier one."""
+    """Write ``best/`` and its predictions. A sweep that is stopped while it is extended keeps its
+    earlier ones."""
     outcome = Outcome.of(record)
     if outcome and not outcome.is_current(record):
         return
+    with suppress(FileNotFoundError):
+        predictions = (checkpoints_of(prepared.spec, folder) / PREDICTIONS).read()
+        StoragePath.of(folder.predictions).write(predictions)
     if name := best_name(record, prepared.spec.method):
         config = contender_config(prepared, record, name)
         if weights := saved_weights(prepared, record, folder, config, partial=True):

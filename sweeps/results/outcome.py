@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from sweeps.results.summary import Comparison, Gain, Sample, ScoredOn, ZeroShot
+from sweeps.results.summary import Change, Comparison, Gain, Sample, ScoredOn, ZeroShot
 from sweeps.store.ranking import Finalist, find_winner
 from sweeps.store.record import Record
 from trainables.scoring.blend import Blend
@@ -43,6 +43,7 @@ class Outcome(BaseModel):
     simple_params: dict[str, dict[str, Any]] = {}
     failures: dict[str, str] = {}
     zero_shot: ZeroShot | None = None
+    change: Change | None = None
 
     @classmethod
     def of(cls, record: Record) -> Self | None:

@@ -13,6 +13,7 @@ from optuna.trial import create_trial
 from dashboards.report.page import render
 from dashboards.report.tables import Axis, Row, Sweep
 from dashboards.text import describe_reading
+from sweeps.results.study import axes_of
 from sweeps.results.summary import Summary
 from sweeps.spec.loading import read_stored
 from sweeps.spec.schema import Spec
@@ -37,7 +38,7 @@ def write_report(sources: Sequence[Source], path: Path) -> None:
 
 
 def _sweep(spec: Spec, record: Record, summary: Summary) -> Sweep:
-    axes = [axis for name, entry in spec.params.items() if (axis := _axis(name, entry))]
+    axes = axes_of(spec.params)
     names = [field.name for field in fields(Row)]
     rows = {n: Row(*(getattr(trial, name) for name in names)) for n, trial in record.trials.items()}
     own = ranked(record.trials.values(), spec.method)
@@ -53,15 +54,6 @@ def _sweep(spec: Spec, record: Record, summary: Summary) -> Sweep:
         ranked=[rows[trial.number] for trial in own if not trial.diverged],
         importance=_importance(own, axes),
     )
-
-
-def _axis(name: str, entry: Any) -> Axis | None:
-    """Build the axis of a searched parameter. A list with one option is a fixed value."""
-    if isinstance(entry, list) and len(entry) > 1:
-        return Axis(name, options=entry)
-    if isinstance(entry, dict):
-        return Axis(name, **{k: v for k, v in entry.items() if k != "step"})
-    return None
 
 
 def _importance(trials: list[Trial], axes: list[Axis]) -> dict[str, float]:

@@ -46,6 +46,7 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
         },
         export=outcome and _export(outcome, prepared.dataset),
         zero_shot=outcome and outcome.zero_shot,
+        change=outcome and outcome.change,
         comparisons=current.comparisons if current else {},
         unlabeled_gain=current and current.gain,
         labels={

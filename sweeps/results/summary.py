@@ -59,6 +59,21 @@ class Gain(Comparison, frozen=True):
     rival_score: float
 
 
+class Change(BaseModel, frozen=True):
+    """Compares the export with another sweep's, on the examples that both held out.
+
+    The interval is of these two models, so it leaves out the luck of training.
+    """
+
+    sweep: str
+    examples: int
+    score: float
+    other_score: float
+    gain: float
+    interval: tuple[float, float]
+    outcome: Literal["better", "worse", "unclear"]
+
+
 class SimpleModel(BaseModel, frozen=True):
     params: dict[str, Any]
     validation: float
@@ -123,6 +138,8 @@ class Summary(BaseModel, frozen=True):
     simple_models: dict[str, SimpleModel] = {}
     export: Export | None = None
     zero_shot: ZeroShot | None = None
+    change: Change | None = None
+    """This compares the export with that of the sweep's warm start."""
     comparisons: dict[str, Comparison]
     unlabeled_gain: Gain | None = None
     labels: dict[str, int]
@@ -131,6 +148,15 @@ class Summary(BaseModel, frozen=True):
     mlflow_experiment_id: str | None
     storage: str | None
     folder: Path
+
+    def __fspath__(self) -> str:
+        """A summary stands for its sweep wherever a sweep's folder is taken."""
+        return str(self.folder)
+
+    def _repr_html_(self) -> str:
+        from dashboards.notebook import summary_html
+
+        return summary_html(self.model_dump(mode="json"))
 
 
 class SweepFailed(TrainingFailed):

@@ -28,12 +28,12 @@ _METRICS = pa.schema(
 )
 
 
-def write_tables(record: Record, folder: Folder) -> None:
+def trials_table(record: Record, is_running: bool = False) -> pa.Table:
     trials = list(record.trials.values())
     rows = [
         {name: getattr(trial, name) for name in _TRIALS.names[1:]}
         | {"trial": trial.number, "reason": trial.reason or None}
-        | ({"state": "stopped"} if trial.state == "running" else {})
+        | ({"state": "stopped"} if trial.state == "running" and not is_running else {})
         for trial in trials
     ]
     table = pa.Table.from_pylist(rows, _TRIALS)
@@ -44,9 +44,14 @@ def write_tables(record: Record, folder: Folder) -> None:
         except (pa.ArrowException, OverflowError):  # a factory's setting may be anything
             column = pa.array([json.dumps(cell) for cell in cells])
         table = table.append_column(f"params.{name}" if name in _TRIALS.names else name, column)
+    return table
+
+
+def write_tables(record: Record, folder: Folder) -> None:
+    table = trials_table(record)
     points = [
         {"trial": trial.number, "epoch": epoch, "name": name, "value": value}
-        for trial in trials
+        for trial in record.trials.values()
         for epoch, point in trial.curve.items()
         for name, value in point.items()
     ]

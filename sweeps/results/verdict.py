@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dashboards.text import describe_export, metric_name, score_text
-from sweeps.results.intervals import LEVEL
+from dashboards.text import describe_export, describe_gap, metric_name, score_text
 from sweeps.results.outcome import BLEND, LABELS_ONLY_BLEND, Outcome
-from sweeps.results.summary import Comparison, Summary
+from sweeps.results.summary import Change, Comparison, Summary
 from sweeps.spec.domains import Range
 from sweeps.spec.preparing import Prepared
 from sweeps.spec.space import Space
@@ -40,6 +39,7 @@ def verdict(summary: Summary, outcome: Outcome, prepared: Prepared) -> str:
         return " ".join([nothing, *_zero_shot(summary)])
     sentences = [
         *_finding(summary, outcome, prepared.spaces[summary.method]),
+        *_change(summary),
         *_caveats(summary, outcome),
     ]
     if summary.zero_shot and summary.zero_shot.is_better:
@@ -112,14 +112,19 @@ def _zero_shot(summary: Summary) -> Iterator[str]:
         )
 
 
-def _gap(gap: Comparison, metric: str) -> str:
-    sign = 1 if gap.gain >= 0 else -1
-    low, high = sorted(sign * end for end in gap.interval)
-    scale, digits, unit = (1, 3, "") if metric == "log_loss" else (100, 1, " points")
-    size, start, end = (f"{scale * value:.{digits}f}" for value in (sign * gap.gain, low, high))
-    return (
-        f"{size}{unit} {'lower' if sign > 0 else 'higher'} ({LEVEL:.0%} interval {start} to {end})"
-    )
+def _change(summary: Summary) -> Iterator[str]:
+    if change := summary.change:
+        before, now = (score_text(s, summary.metric) for s in (change.other_score, change.score))
+        yield (
+            f"On the {change.examples:,} test examples of {change.sweep}, the export's "
+            f"{metric_name(summary.metric)} went from {before} to {now}: "
+            f"{_gap(change, summary.metric)}"
+            f"{', which may be chance' * (change.outcome == 'unclear')}."
+        )
+
+
+def _gap(gap: Comparison | Change, metric: str) -> str:
+    return describe_gap(gap.gain, gap.interval, metric)
 
 
 def _caveats(summary: Summary, outcome: Outcome) -> Iterator[str]:

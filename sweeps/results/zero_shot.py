@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sweeps.results.choosing import Contender
 from sweeps.results.intervals import gap_interval
+from sweeps.results.scored import Contender
 from sweeps.results.summary import ZeroShot
 from sweeps.spec.encoded import zero_shot_store
 from sweeps.spec.preparing import Prepared

@@ -8,11 +8,13 @@ from trainables.jobs import checkpoint_path
 from trainables.storage import StoragePath
 
 _LEADERS_KEPT = 3
+PREDICTIONS, EARLIER_PREDICTIONS = "predictions.parquet", "earlier.parquet"
+"""These lie among the checkpoints. They are the export's, and those of the warm start's export."""
 
 
 class Retention:
     def __init__(self, folder: StoragePath, record: Record) -> None:
-        self._folder, self._record = folder, record
+        self.folder, self._record = folder, record
         stems = (name.removesuffix(".safetensors") for name in folder.names())
         self._held = {int(stem) for stem in stems if stem.isdigit()} & record.trials.keys()
         """These trials may have a checkpoint."""
@@ -25,15 +27,15 @@ class Retention:
 
     def has(self, trial: int | str) -> bool:
         """Return whether the trial of this number, or this simple model, has a checkpoint."""
-        return checkpoint_path(self._folder, trial).exists()
+        return checkpoint_path(self.folder, trial).exists()
 
     def share_trunk(self, trunk: Trial, siblings: list[Trial]) -> None:
         """Copy the trunk's checkpoint to its siblings. Without one, they train from scratch."""
         with suppress(FileNotFoundError):
-            content = checkpoint_path(self._folder, trunk.number).read() if siblings else b""
+            content = checkpoint_path(self.folder, trunk.number).read() if siblings else b""
             for sibling in siblings:
                 self.expect(sibling)
-                checkpoint_path(self._folder, sibling.number).write(content)
+                checkpoint_path(self.folder, sibling.number).write(content)
 
     def delete_unneeded(self) -> None:
         """Keep only the checkpoints of unfinished and leading trials. Call this after a commit."""
@@ -49,11 +51,11 @@ class Retention:
         confirming = {trial.family for trial in live if trial.role == "confirm"}
         kept.update(number for number in self._reruns if every[number].family in confirming)
         for number in self._held - kept:
-            self._record.writer.once_durable(checkpoint_path(self._folder, number).delete)
+            self._record.writer.once_durable(checkpoint_path(self.folder, number).delete)
         self._held &= kept
 
     def delete_partial_files(self) -> None:
         """Remove the partial files that killed workers left. No worker may be running."""
-        for name in self._folder.names():
+        for name in self.folder.names():
             if name.startswith("."):
-                (self._folder / name).delete()
+                (self.folder / name).delete()

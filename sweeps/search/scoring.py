@@ -1,6 +1,6 @@
 """Gathers the contenders' predictions at the end of a sweep, and records the outcome.
 
-Predictions are kept in memory alone. After an interruption, checkpoints give them again.
+Only the export's predictions are stored. After an interruption, checkpoints give the rest again.
 """
 
 from collections import Counter
@@ -11,11 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.results.choosing import Contender, choose
+from sweeps.results.choosing import choose
 from sweeps.results.outcome import Outcome, runs_of
+from sweeps.results.pairing import change
+from sweeps.results.predictions import Predictions, predictions_of
+from sweeps.results.scored import Contender, Scored
+from sweeps.results.summary import Change
 from sweeps.results.zero_shot import zero_shot
 from sweeps.search.faults import MAX_DEATHS
-from sweeps.search.retention import Retention
+from sweeps.search.retention import EARLIER_PREDICTIONS, PREDICTIONS, Retention
 from sweeps.spec.encoded import dataset_for
 from sweeps.spec.preparing import Prepared
 from sweeps.spec.schema import Spec
@@ -103,7 +107,9 @@ class Scoring:
         fitted = [self._fitted[name] for name in self._names]
         contenders = [self._network(name, best) for name, best in self._winners.items()]
         contenders += [self._simple(each) for each in fitted if not each.reason]
-        outcome = choose(contenders, self._dataset(contenders[0].encoder), self._spec.search.metric)
+        dataset = self._dataset(contenders[0].encoder)
+        outcome, exported = choose(contenders, dataset, self._spec.search.metric)
+        outcome.change = self._keep_predictions(exported)
         if best := next((each for each in contenders if each.name == outcome.best), None):
             outcome.zero_shot = zero_shot(self._prepared, best)
         outcome.runs = {name: runs_of(best) for name, best in self._winners.items()}
@@ -111,6 +117,15 @@ class Scoring:
         outcome.failures = {each.name: each.reason for each in fitted if each.reason}
         self._record.put("outcome", outcome.model_dump(mode="json"))
         self.is_done = True
+
+    def _keep_predictions(self, exported: Scored) -> Change | None:
+        """Store the export's predictions, and compare them with any of a warm start."""
+        folder, found = self._retention.folder, predictions_of(exported, self._prepared)
+        (folder / PREDICTIONS).write(found.to_bytes() if found else b"", durably=True)
+        if not found or not (folder / EARLIER_PREDICTIONS).exists():
+            return None
+        earlier = Predictions.read((folder / EARLIER_PREDICTIONS).read())
+        return change(found.part(test=True), earlier, self._spec.search.metric, by="index")
 
     def _is_recorded(self, winners: dict[str, Finalist]) -> bool:
         outcome = Outcome.of(self._record)
@@ -120,6 +135,7 @@ class Scoring:
             and outcome.simple_params.keys() == set(self._names)
             and all(self._retention.has(best.tested[0].number) for best in winners.values())
             and all(map(self._retention.has, self._names))
+            and (self._retention.folder / PREDICTIONS).exists()
         )
 
     def _network(self, name: str, best: Finalist) -> Contender:

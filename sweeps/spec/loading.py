@@ -10,10 +10,12 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from sweeps.spec.frames import frame_path
 from sweeps.spec.paths import PRESETS, anchor, complete
 from sweeps.spec.schema import Spec
 from sweeps.spec.space import check_space
 from sweeps.spec.user_code import Snapshot
+from trainables.data.settings import is_frame
 from trainables.errors import InputError, choices, shown
 from trainables.plugins import extend_import_path
 from trainables.serving.card import FORMAT_VERSION
@@ -44,10 +46,12 @@ def load_spec(
             given, base = _read(path), path.parent
             given.setdefault("name", path.stem)
         anchor(given, base)
+        changes = plain_values(overrides or {})
         if given.get("data_fingerprint"):
-            _forget_refit(given, overrides or {})
-        for key, value in (overrides or {}).items():
-            _assign(given, key, plain_values(value))
+            _forget_refit(given, changes)
+            _forget_test_rows(given, changes)
+        for key, value in changes.items():
+            _assign(given, key, value)
         anchor(given, Path.cwd())
         complete(given, base)
         spec = _validated(given, resuming)
@@ -67,10 +71,17 @@ def load_spec(
 
 def _forget_refit(stored: dict[str, Any], overrides: Mapping[str, Any]) -> None:
     """Take out what a sweep filled in for its labels, if the overrides ask for other labels."""
-    names_source = isinstance(overrides.get("data.validation"), str | os.PathLike)
+    names_source = isinstance(overrides.get("data.validation"), str)
     if names_source or overrides.get("data.labeled") or overrides.get("data.refit") is False:
         with suppress(AttributeError, KeyError, TypeError):
             del stored["data"]["refit"], stored["search"]["confirm"]["folds"]
+
+
+def _forget_test_rows(stored: dict[str, Any], overrides: Mapping[str, Any]) -> None:
+    """Take out the test rows that a warm start kept, if the overrides ask for others."""
+    if overrides.keys() & {"data.test", "data.seed", "data.group"}:
+        with suppress(KeyError, TypeError):
+            del stored["data"]["test_rows"]
 
 
 def read_stored(path: Path) -> Spec:
@@ -166,7 +177,10 @@ def _parse(text: str | bytes) -> Any:
 
 
 def plain_values(value: Any) -> Any:
-    """Return a deep copy in plain types. Refuse a value that is larger than any real spec."""
+    """Return a deep copy in plain types, with tables saved and named by their paths.
+
+    Refuse a value that is larger than any real spec.
+    """
     count = 0
 
     def copy(item: Any, depth: int) -> Any:
@@ -174,6 +188,10 @@ def plain_values(value: Any) -> Any:
         count += 1
         if count > MAX_VALUES or depth > MAX_DEPTH:
             raise InputError(f"has over {MAX_VALUES:,} values or {MAX_DEPTH} levels of nesting.")
+        if is_frame(item):
+            return frame_path(item)
+        if isinstance(item, os.PathLike):
+            return os.fspath(item)
         if hasattr(item, "tolist"):  # NumPy's numbers and arrays
             item = item.tolist()
         if isinstance(item, Mapping):

@@ -9,7 +9,10 @@ from trainables.data.settings import DIGITS
 from trainables.errors import InputError
 
 PRESETS = Path(__file__).parents[1] / "presets"
-_PATHS = {"data": ("source", "unlabeled", "validation", "test", "lm_text"), "model": ("init",)}
+_PATHS = {
+    "data": ("source", "unlabeled", "more_labels", "validation", "test", "lm_text"),
+    "model": ("init",),
+}
 _SOURCE = "{source_folder}"
 
 

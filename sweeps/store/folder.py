@@ -15,7 +15,7 @@ from trainables.atomic import atomic_write
 from trainables.errors import InputError, choices
 
 ID = re.compile(r"[\w-]+-\d{8}-[0-9a-f]{6}")
-TRAINED = ("trials.parquet", "metrics.parquet", "best")
+TRAINED = ("trials.parquet", "metrics.parquet", "predictions.parquet", "best")
 RESULTS = (*TRAINED, "report.html", "log.txt", "summary.json")
 """These files and folders are derived from the record."""
 
@@ -34,10 +34,11 @@ class Folder:
         self.journal = path / "journal.log"
         self.summary = path / "summary.json"
         self.report = path / "report.html"
+        self.predictions = path / "predictions.parquet"
         self.log = path / "log.txt"
         self.best = path / "best"
         self.bundle = path / "carried.zip"
-        """The bundle holds the code and local data of a submitted sweep."""
+        """The bundle holds a submitted sweep's code and local data, or tables given in memory."""
         self.code = path / "code.zip"
         self.origin = path / ".origin"
         """This file holds the folder's inode number, which a move keeps and a copy doesn't."""

@@ -10,7 +10,8 @@ from safetensors.numpy import load_file, save_file
 from sklearn import metrics
 
 import sweeps
-from sweeps.results.choosing import Contender, choose
+from sweeps.results.choosing import choose
+from sweeps.results.scored import Contender
 from sweeps.search.warm_start import earlier_winners
 from sweeps.spec.loading import load_spec
 from sweeps.spec.preparing import prepare
@@ -208,4 +209,4 @@ def test_a_contender_that_is_clearly_better_than_the_blend_is_exported(files):
         Contender(name, None, rows, [Score(nothing, nothing, own)], rows[:0], [], True)
         for name, own in outputs.items()
     ]
-    assert choose(contenders, data, "auc").best == "linear"
+    assert choose(contenders, data, "auc")[0].best == "linear"

@@ -17,7 +17,8 @@ def zip_files(paths: Iterable[str]) -> bytes:
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for path in sorted({os.path.normpath(path) for path in paths}):
             entry = zipfile.ZipInfo(path.lstrip("/"))  # It is undated, so equal files zip alike.
-            method = zipfile.ZIP_STORED if path.endswith(".safetensors") else archive.compression
+            is_dense = path.endswith((".safetensors", ".parquet"))
+            method = zipfile.ZIP_STORED if is_dense else archive.compression
             archive.writestr(entry, Path(local_path(path)).read_bytes(), method, 1)
     return content.getvalue()
 

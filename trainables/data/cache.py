@@ -71,17 +71,20 @@ class Cache:
             with suppress(OSError):
                 self._alias_path(other).write_text(key)
 
-    def add(self, key: str, fill: Callable[[Path], None]) -> Path:
-        """Create an entry with ``fill``. This is atomic, even if several processes try at once."""
+    def scratch(self) -> tempfile.TemporaryDirectory[str]:
+        """Return a temporary folder from which files can be moved into an entry."""
         try:
             self.root.mkdir(parents=True, exist_ok=True)
-            temporary = tempfile.TemporaryDirectory(prefix=".partial-", dir=self.root)
+            return tempfile.TemporaryDirectory(prefix=".partial-", dir=self.root)
         except OSError as error:
             raise UnwritableCache(
                 f"{self.root}: can't be written: {error.strerror}. Decoded data is kept there, so "
                 "set SEMISWEEP_HOME to a folder that can."
             ) from None
-        with temporary as scratch:
+
+    def add(self, key: str, fill: Callable[[Path], None]) -> Path:
+        """Create an entry with ``fill``. This is atomic, even if several processes try at once."""
+        with self.scratch() as scratch:
             entry = Path(scratch) / "entry"
             entry.mkdir()
             fill(entry)

@@ -99,6 +99,9 @@ class Dataset:
     """This holds a number for each row, which its group or its copies share."""
     lm_text: Bigrams | None = None
     """These are the bigrams of any further text. If this is None, decoding is greedy."""
+    examples: Any = None
+    """This Arrow table says which example each row that may be held out is. Training has no use
+    for it."""
 
     @property
     def profile(self) -> Profile:

@@ -1,5 +1,6 @@
 """Decodes images to one size and one number of channels."""
 
+import io
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -74,6 +75,18 @@ def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
     if image.size != (width, height):
         image = image.resize((width, height), Image.Resampling.BILINEAR)
     return np.asarray(image).reshape(1, height, width, channels).transpose(0, 3, 1, 2)
+
+
+def thumbnail(item: Item, form: Mapping[str, Any], side: int) -> bytes:
+    """Return the image as a PNG that is at most ``side`` pixels wide and high."""
+    image = upright(item, form, side).convert("RGB")
+    image.thumbnail((side, side))
+    return as_png(image)
+
+
+def as_png(image: Image.Image) -> bytes:
+    image.save(content := io.BytesIO(), "PNG")
+    return content.getvalue()
 
 
 def upright(item: Item, form: Mapping[str, Any], side: int) -> Image.Image:

@@ -1,11 +1,13 @@
 """Finds what would flatter a score: copies of held-out rows, and columns that give labels away."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainables.data.columns import FittedTable
+from trainables.data.examples import pair_up
 from trainables.data.labels import FEW_LABELS
 from trainables.data.settings import DataSettings
 from trainables.data.splits import Splits, draw
@@ -39,6 +41,12 @@ def repeats_by_chance(table: FittedTable, hashes: NDArray[Any], splits: Splits) 
         log_expected += np.log(np.maximum(counts - 1, 0.1) / len(sample))  # less the equal itself
     bar = max(_BY_CHANCE, 0.1 * np.isin(splits.test, repeated).sum() / max(len(splits.test), 1))
     return repeated[log_expected >= np.log(bar)]
+
+
+def without_twins(splits: Splits, hashes: NDArray[Any], added: Index) -> Splits:
+    """Take out of the pool one equal of each row that was given a label in another file."""
+    twins = pair_up(hashes[np.intersect1d(added, splits.labeled)], hashes[splits.unlabeled])[1]
+    return replace(splits, unlabeled=np.delete(splits.unlabeled, twins))
 
 
 def copy_units(hashes: NDArray[Any], by_chance: Index) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainables.data import leaks, transcripts
+from trainables.data import examples, leaks, transcripts
 from trainables.data.cache import Cache, UnwritableCache, digest
 from trainables.data.columns import fit_table
 from trainables.data.dataset import Dataset, Split
@@ -26,7 +26,7 @@ from trainables.data.roles import FILE_NAMES
 from trainables.data.rows import Rows
 from trainables.data.saved_tables import open_table, save_table
 from trainables.data.settings import DIGITS, DataSettings
-from trainables.data.sources import read_sheet, reading, require_file
+from trainables.data.sources import read_sheets, reading, require_file
 from trainables.data.splits import Splits, split_rows
 from trainables.errors import InputError, choices, shown
 from trainables.speech.language_model import Bigrams
@@ -126,9 +126,7 @@ def _table_key(contents: list[list[str]], settings: DataSettings) -> str:
 
 
 def read_outline(settings: DataSettings) -> Outline:
-    located = settings.locations()
-    sheets = [(key, read_sheet(place, settings, key != "unlabeled")) for key, place in located]
-    rows = Rows(sheets, settings)
+    rows = Rows(read_sheets(settings), settings)
     kind, cells = rows.sheets[0].kind, rows.targets()
     if settings.task == "transcribe" and kind != "audio":
         raise InputError(f"data.task: only audio can be transcribed, and this is {kind} data.")
@@ -145,6 +143,7 @@ def read_outline(settings: DataSettings) -> Outline:
     else:
         classes = read_classes(cells, settings, rows.locate)
         labels = strata = classes.labels
+    rows.require_more_labels(strata >= 0)
     groups = rows.groups(strata >= 0)
     splits = rows.keep_apart(split_rows(settings, rows.of, strata, groups))
     if classes:
@@ -225,10 +224,17 @@ def _build(
         unused = [name for name in source.table.column_names if name not in reserved]
         detail = f"the model takes only the {'images' if source.kind == 'image' else 'clips'}"
         roles += [ColumnRole(name=name, role="left out", detail=detail) for name in unused]
+    splits = leaks.without_twins(splits, hashes, rows.of.get("more_labels", splits.test[:0]))
     splits, copies = leaks.without_copies(splits, hashes, by_chance, outline.strata, settings)
     splits, units = _refitted(splits, settings), None
     if groups is not None or settings.copies == "remove":
         units = leaks.copy_units(hashes, by_chance) if groups is None else groups
+    held = np.union1d(splits.labeled if settings.refit else splits.validation, splits.test)
+    if rows.sheets[0].kind == "table":
+        keys = examples.table_keys(rows.sheets, table, held)
+    else:
+        keys = raw.keys[held, 0] if raw else examples.media_keys(rows.sheets, held, cache)
+    described = examples.describe(rows.sheets, roles, held, keys)
     if raw:
         content = digest(content, hashlib.sha256(raw.keys.tobytes()).hexdigest())
     elif kind != "table":
@@ -276,6 +282,7 @@ def _build(
         refit=bool(settings.refit),
         units=units,
         lm_text=lm_text,
+        examples=described,
     )
 
 

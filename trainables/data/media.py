@@ -11,6 +11,7 @@ from trainables.data.files import CLIPS, IMAGES, File
 MediaKind = Literal["image", "audio"]
 SLACK_SECONDS = 0.1
 """A stated duration may be this far from the true one."""
+_AUDIO_SIGNATURES = (b"fLaC", b"OggS", b"ID3", b"FORM", b"\xff\xfb", b"\xff\xf3")
 _MORE: dict[str, MediaKind] = {
     **dict.fromkeys((".jfif", ".jpe", ".pjpeg", ".jp2", ".avif", ".pbm", ".pnm", ".tga"), "image"),
     **dict.fromkeys((".wave", ".aif", ".aifc", ".oga", ".au", ".caf", ".sph", ".w64"), "audio"),
@@ -60,6 +61,23 @@ def kind_of(suffix: str, format_1: bool = False) -> MediaKind | None:
     if not format_1 and suffix in _MORE:
         return _MORE[suffix]
     return "image" if suffix in IMAGES else "audio" if suffix in CLIPS else None
+
+
+def kind_of_content(content: bytes) -> MediaKind:
+    return "audio" if content.startswith(_AUDIO_SIGNATURES) or content[8:12] == b"WAVE" else "image"
+
+
+def suffix_for(content: bytes) -> str:
+    """Return the suffix that a file of these bytes should have."""
+    if kind_of_content(content) == "audio":
+        import soundfile
+
+        name = soundfile.info(io.BytesIO(content)).format.removesuffix("EX")
+    else:
+        from PIL import Image
+
+        name = str(Image.open(io.BytesIO(content)).format)
+    return {"MPO": ".jpeg", "JPEG2000": ".jp2"}.get(name, f".{name.lower()}")
 
 
 def loose_files(kind: MediaKind, items: Sequence[Item]) -> Media:

@@ -9,19 +9,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from trainables.data.files import File
-from trainables.data.media import Item, Media, MediaKind
+from trainables.data.media import Item, Media, kind_of_content
 from trainables.data.reading import ColumnRole
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet, column_key
 from trainables.errors import InputError, shown
 
-_AUDIO_SIGNATURES = (b"fLaC", b"OggS", b"ID3", b"FORM", b"\xff\xfb", b"\xff\xf3")
-
 
 def read_parquet(name: str, files: Sequence[File], settings: DataSettings) -> Sheet:
     """Concatenate the shards. Images and clips stay in the files until they are decoded."""
     schema = _open(files[0]).schema_arrow
-    encoded = [field.name for field in schema if _is_encoded(field.type)]
+    encoded = [field.name for field in schema if is_encoded(field.type)]
     plain = [column for column in schema.names if column not in encoded]
     table = pa.concat_tables(_plain_columns(file, plain) for file in files)
     count = sum(_open(file).metadata.num_rows for file in files)
@@ -39,7 +37,7 @@ def read_parquet(name: str, files: Sequence[File], settings: DataSettings) -> Sh
     media = None
     if wanted and count:
         [column] = wanted
-        kind = _kind(next(_items(files, column)))
+        kind = kind_of_content(next(_items(files, column)).content or b"")
         media = Media(kind, files, column, lambda: _items(files, column))
     roles = tuple(ColumnRole(name=column, role="input") for column in wanted)
     return Sheet(name, table, np.arange(1, count + 1), media=media, roles=roles)
@@ -54,7 +52,7 @@ def _plain_columns(file: File, columns: list[str]) -> pa.Table:
 def stream_parquet(name: str, file: File, rows: int) -> Iterator[Sheet]:
     """Yield the columns that hold no images or audio, ``rows`` rows at a time."""
     shard, start = _open(file), 1
-    plain = [field.name for field in shard.schema_arrow if not _is_encoded(field.type)]
+    plain = [field.name for field in shard.schema_arrow if not is_encoded(field.type)]
     for batch in shard.iter_batches(rows, columns=plain):
         table = _with_class_names(file, shard, pa.table(batch))
         yield Sheet(name, table, np.arange(start, start + len(table)))
@@ -76,7 +74,7 @@ def _open(file: File) -> pyarrow.parquet.ParquetFile:
     return pyarrow.parquet.ParquetFile(file.open(), buffer_size=1 << 20, pre_buffer=False)
 
 
-def _is_encoded(kind: pa.DataType) -> bool:
+def is_encoded(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return bool(kind.get_field_index("bytes") >= 0)
     return kind in (pa.binary(), pa.large_binary())
@@ -89,11 +87,6 @@ def _items(files: Sequence[File], column: str) -> Iterator[Item]:
             if pa.types.is_struct(cells.type):
                 cells = pc.struct_field(cells, "bytes")
             yield from map(Item, cells.to_pylist())
-
-
-def _kind(first: Item) -> MediaKind:
-    start = (first.content or b"")[:12]
-    return "audio" if start.startswith(_AUDIO_SIGNATURES) or start.endswith(b"WAVE") else "image"
 
 
 def _class_names(

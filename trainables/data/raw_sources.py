@@ -19,14 +19,14 @@ from trainables.data.raw import RawInputs
 from trainables.data.sheet import Sheet
 
 
-def _keys(contents: Iterable[bytes]) -> NDArray[Any]:
+def content_keys(contents: Iterable[bytes]) -> NDArray[Any]:
     hashes = b"".join(hashlib.sha256(content).digest()[:8] for content in contents)
     return np.frombuffer(hashes, "<u8")
 
 
 def text_keys(texts: pa.Array) -> NDArray[Any]:
     blocks = (texts[start : start + 8192].to_pylist() for start in range(0, len(texts), 8192))
-    return _keys(text.encode() for text in chain.from_iterable(blocks))
+    return content_keys(text.encode() for text in chain.from_iterable(blocks))
 
 
 def raw_texts(columns: Sequence[pa.Array], keys: Sequence[NDArray[Any]]) -> RawInputs:
@@ -42,13 +42,13 @@ def raw_media(sheets: Sequence[Sheet], cache: Cache) -> RawInputs:
 
     def read(places: NDArray[Any]) -> Iterator[Item]:
         for sheet in only_rows(sheets, places):
-            yield from read_each(sheet, _standalone)
+            yield from read_each(sheet, standalone)
 
     return RawInputs(keys[:, None], read)
 
 
 def only_rows(sheets: Sequence[Sheet], rows: NDArray[Any]) -> list[Sheet]:
-    """Cut sheets of images or clips down to ``rows``, which count through all of them."""
+    """Cut sheets down to ``rows``, which count through all of them."""
     kept = np.zeros(sum(map(len, sheets)), bool)
     kept[rows] = True
     masks = np.split(kept, np.cumsum([*map(len, sheets)])[:-1])
@@ -57,15 +57,16 @@ def only_rows(sheets: Sequence[Sheet], rows: NDArray[Any]) -> list[Sheet]:
 
 def _filtered(sheet: Sheet, mask: NDArray[Any]) -> Sheet:
     media, origins = sheet.media, sheet.origins
-    assert media is not None
     if mask.all():
         return sheet
-    recipe = [media.recipe, hashlib.sha256(mask.tobytes()).hexdigest()]
+    if whole := media:
+        recipe = [whole.recipe, hashlib.sha256(mask.tobytes()).hexdigest()]
+        media = replace(whole, recipe=recipe, items=lambda: compress(whole.items(), mask))
     return replace(
         sheet,
         table=sheet.table.filter(mask),
         origins=list(compress(origins, mask)) if isinstance(origins, list) else origins[mask],
-        media=replace(media, recipe=recipe, items=lambda: compress(media.items(), mask)),
+        media=media,
     )
 
 
@@ -84,7 +85,7 @@ def _media_keys(sheet: Sheet, cache: Cache) -> NDArray[Any]:
 
     def fill(entry: Path) -> None:
         found = cache.track(read_each(sheet, identity), len(sheet), f"Hashing {sheet.name}")
-        _keys(found).tofile(entry / "keys")
+        content_keys(found).tofile(entry / "keys")
 
     assert sheet.media is not None
     key = digest(cache.content_key(sheet.media.files), sheet.media.recipe, "keys")
@@ -95,7 +96,7 @@ def _is_segment(item: Item) -> bool:
     return bool(item.start or item.seconds)
 
 
-def _standalone(item: Item) -> Item:
+def standalone(item: Item) -> Item:
     if _is_segment(item):
         return Item(codec_for("audio").cut_out(item))
     return Item(item.content.read()) if isinstance(item.content, File) else item

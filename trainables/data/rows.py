@@ -45,6 +45,11 @@ class Rows:
         """Return the target column, with nulls for unlabelled files, whose targets are not read."""
         return self._column(self.target, "data.target", read_unlabeled=False)
 
+    def require_more_labels(self, labeled: NDArray[Any]) -> None:
+        for (key, sheet), start in zip(self._keyed, self._starts, strict=False):
+            if key == "more_labels" and not labeled[start : start + len(sheet)].any():
+                raise InputError(f"{sheet.name}: has no label. Fill in {shown(self.target)}.")
+
     def groups(self, labeled: NDArray[Any]) -> NDArray[Any] | None:
         """Return each row's group index, or -1 for an unlabelled row that has no group."""
         name = self._settings.group
@@ -55,7 +60,8 @@ class Rows:
         groups: NDArray[Any] = names.dictionary_encode().indices.fill_null(-1).to_numpy()
         for row in np.flatnonzero((groups < 0) & labeled)[:1]:
             raise InputError(f"{self.locate(row)}: the group column {shown(name)} is empty.")
-        keyed = [rows[labeled[rows]] for key, rows in self.of.items() if key != "unlabeled"]
+        apart = (rows for key, rows in self.of.items() if key not in ("unlabeled", "more_labels"))
+        keyed = [rows[labeled[rows]] for rows in apart]
         for one, other in combinations(reversed(keyed), 2):
             self._refuse_shared(groups, one, other, "has the same data.group as")
         return groups

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pyarrow.feather
 
 from trainables.data.dataset import Dataset, Split
 from trainables.data.reading import Reading
@@ -20,6 +21,7 @@ def save_table(dataset: Dataset, entry: Path) -> None:
         parts = vars(getattr(dataset, name)).items()
         arrays |= {f"{name} {part}": array for part, array in parts if array is not None}
     np.savez(entry / "splits.npz", allow_pickle=False, **arrays)
+    pyarrow.feather.write_feather(dataset.examples, entry / "examples.arrow", "uncompressed")
     names = ("classes", "preprocessing", "fingerprint", "notes", "warnings", "refit")
     plain = {name: getattr(dataset, name) for name in names}
     (entry / "table.json").write_text(json.dumps(plain | {"reading": dataset.reading.model_dump()}))
@@ -50,4 +52,5 @@ def open_table(entry: Path) -> Dataset:
         reading=Reading(**plain["reading"]),
         refit=plain["refit"],
         units=arrays.get("units"),
+        examples=pyarrow.feather.read_table(entry / "examples.arrow", memory_map=True),
     )

@@ -13,6 +13,11 @@ DIGITS = "digits"
 _SECRET = re.compile(r"sig=|[?&]\w*(secret_key|token)=", re.IGNORECASE)
 
 
+def is_frame(value: Any) -> bool:
+    """Return whether this is a table in memory: pandas', Arrow's or Hugging Face's."""
+    return any(hasattr(type(value), mark) for mark in ("columns", "column_names", "with_format"))
+
+
 def no_credentials(location: str) -> str:
     if "://" in location and (urlsplit(location).password or _SECRET.search(location)):
         raise ValueError("holds a credential, which would be saved. Pass it in the environment.")
@@ -66,8 +71,11 @@ class DataSettings(Settings):
     target: str | None = None
     labeled: PositiveCount | None = None
     unlabeled: Annotated[tuple[Location, ...], _ONE_OR_MANY] = ()
+    more_labels: Annotated[tuple[Location, ...], _ONE_OR_MANY] = ()
     validation: HeldOut | None = None
     test: Annotated[Any, PlainValidator(_held_out_or_none)] = 0.2
+    test_rows: str | None = None
+    """A warm start fills this in with `pack_rows`, if the seed wouldn't draw the same test rows."""
     seed: Seed = 0
     positive: Annotated[str, BeforeValidator(str)] | None = None
     group: str | None = None
@@ -109,9 +117,18 @@ class DataSettings(Settings):
         """Return the codec for text files, which drops any byte-order mark."""
         return "utf-8-sig" if self.encoding == "utf-8" else self.encoding
 
+    def for_reading(self, key: str) -> Self:
+        """Return the settings for the files of ``key``. Further labels come as `suggest` writes
+        them, whatever the source's layout."""
+        if key != "more_labels":
+            return self
+        usual = dict.fromkeys(("input", "media_folder", "sheet")) | {"header": True}
+        return self.model_copy(update=usual)
+
     def locations(self) -> list[tuple[str, str]]:
         """Return the key and location of each file or folder that is named, the source first."""
         named: list[tuple[str, Any]] = [("source", self.source)]
         named += [("unlabeled", place) for place in self.unlabeled]
         named += [("validation", self.validation), ("test", self.test)]
+        named += [("more_labels", place) for place in self.more_labels]
         return [(key, place) for key, place in named if isinstance(place, str)]

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import distribution
 from itertools import count, islice
 
@@ -18,6 +19,7 @@ from trainables.data.manifests import with_listed_files
 from trainables.data.parquet import stream_parquet
 from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sheet import Sheet
+from trainables.data.spreadsheets import without_apostrophes
 from trainables.data.tables import CSV, JSON_LINES, PARQUET, checked, read_table
 from trainables.errors import InputError
 
@@ -56,6 +58,17 @@ def read_sheet(
             return checked(read_npz(location, file, settings))
         sheet = read_table(location, file, settings, every_row)
         return sheet if sheet.media else with_listed_files(sheet, file, settings)
+
+
+def read_sheets(settings: DataSettings) -> list[tuple[str, Sheet]]:
+    """Read each of the spec's sources, and pair it with its key."""
+    sheets = []
+    for key, location in settings.locations():
+        sheet = read_sheet(location, settings.for_reading(key), key != "unlabeled")
+        if key == "more_labels":
+            sheet = replace(sheet, table=without_apostrophes(sheet.table))
+        sheets.append((key, sheet))
+    return sheets
 
 
 def stream_table(location: str, settings: DataSettings, columns: int) -> Iterator[Sheet]:

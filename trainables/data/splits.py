@@ -3,6 +3,8 @@
 The test rows are drawn first, so they stay the same when ``labeled`` or ``validation`` change.
 """
 
+import base64
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -57,6 +59,10 @@ def split_rows(
         if getattr(settings, name) == 0:
             held[name] = pool[:0]
             continue
+        if name == "test" and len(kept := _kept_test(settings, pool, len(source))):
+            held[name], units = kept, np.arange(len(strata)) if groups is None else groups
+            pool = pool[~np.isin(units[pool], units[kept])]
+            continue
         if not 0 < count < len(pool):
             raise InputError(
                 f"data.{name}: asks for {count:,} rows, but should be at least 1 and leave some "
@@ -80,10 +86,30 @@ def split_rows(
     labeled = draw(pool, strata, count, 0, np.random.default_rng([settings.seed, 2]))
     spare = [pool[~np.isin(pool, labeled)], source[strata[source] < 0]]
     unlabeled = np.sort(np.concatenate([*spare, rows_of.get("unlabeled", source[:0])]))
+    more = rows_of.get("more_labels", source[:0])
+    more = more[strata[more] >= 0]
     if groups is not None:
         apart = held["test"] if keeps_groups else np.concatenate([*held.values()])
-        unlabeled = unlabeled[~np.isin(groups[unlabeled], groups[apart])]
-    return Splits(labeled, unlabeled, held["validation"], held["test"])
+        unlabeled, more = (r[~np.isin(groups[r], groups[apart])] for r in (unlabeled, more))
+    return Splits(np.concatenate([labeled, more]), unlabeled, held["validation"], held["test"])
+
+
+def pack_rows(rows: Index, total: int) -> str:
+    """Write some of the source's ``total`` rows as short text."""
+    bits = np.packbits(np.isin(np.arange(total), rows)).tobytes()
+    return f"{total}:{base64.b64encode(zlib.compress(bits, 9)).decode()}"
+
+
+def _kept_test(settings: DataSettings, pool: Index, total: int) -> Index:
+    """Return the rows of ``test_rows``, or none if they are those of another source."""
+    stated, _, packed = (settings.test_rows or "").partition(":")
+    if stated != str(total):
+        return pool[:0]
+    try:
+        bits = zlib.decompressobj().decompress(base64.b64decode(packed), total // 8 + 1)
+    except (ValueError, zlib.error):
+        raise InputError("data.test_rows: is damaged. Remove it to draw new test rows.") from None
+    return np.intersect1d(np.flatnonzero(np.unpackbits(np.frombuffer(bits, np.uint8))), pool)
 
 
 def _count(settings: DataSettings, name: str, total: int) -> int:

@@ -58,6 +58,7 @@ def encoded_dataset(dataset: Dataset, store: EncodingStore, cache: Cache) -> Dat
         offsets=offsets,
         fingerprint=fingerprint,
         raw=None,
+        examples=None,
         units=None if dataset.units is None else dataset.units[rows],
         encoded=encoded,
     )

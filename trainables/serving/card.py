@@ -1,6 +1,7 @@
 """Defines the model's metadata, which an export stores in ``model/data/model.json``."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -61,3 +62,7 @@ class ModelCard(BaseModel):
         if self.takes_rows:
             return [column["name"] for column in self.preprocessing["columns"]]
         return [self.kind]
+
+
+def probability_names(classes: Sequence[str]) -> list[str]:
+    return [f"probability_{name}" for name in classes]

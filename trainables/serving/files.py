@@ -1,22 +1,23 @@
 """Implements ``semisweep predict``, which turns a file or folder of inputs into predictions."""
 
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
+import torch
 
-from trainables.atomic import atomic_write
+from trainables.data.frames import save_frame
 from trainables.data.media import Item, kind_of, loose_files
-from trainables.data.settings import DIGITS, DataSettings
+from trainables.data.settings import DIGITS, DataSettings, is_frame
 from trainables.data.sheet import Sheet, column_key
 from trainables.data.sources import read_sheet, require_file, stream_table
+from trainables.data.spreadsheets import require_table_name, write_tables
 from trainables.errors import InputError, choices, shown
+from trainables.serving.members import NetworkMember
 from trainables.serving.predictor import Predictor
 
 StrPath = str | os.PathLike[str]
@@ -32,40 +33,96 @@ _KEYS = (
     "ignore",
 )
 _SETTINGS = tuple(f"data.{key}" for key in _KEYS)
-_NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?%?$"
 
 
 def predict(
     export: StrPath,
-    data: StrPath,
+    data: Any,
     *,
     out: StrPath | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> pa.Table | Path:
-    """Run an export on a table, images or audio, and keep the input's order.
-
-    If ``out`` names a .csv or .parquet file, stream the predictions to it and return its path.
-    Otherwise, return them as a pyarrow table.
-    """
-    location = os.fspath(data) if "://" in str(data) else str(Path(data).expanduser())
-    given = dict(overrides or {})
-    for key in given.keys() - _SETTINGS:
-        raise InputError(f"--set: predict has no key {shown(key)}. {choices(key, _SETTINGS)}")
-    given = {key.removeprefix("data."): value for key, value in given.items()}
-    target = _target(Path(out).expanduser(), location) if out else None
-    predictor = Predictor(_data_folder(Path(export).expanduser()))
-    stored = predictor.card.reading.model_dump(include={"encoding", "header", "time_unit"})
-    if predictor.card.takes_rows:  # The model's own names show which row is the header.
-        stored["header"] = stored["header"] is not False
-    settings = DataSettings.parse({"source": location, **stored, **given}, "data")
-    tables = _predictions(predictor, settings)
-    if target is None:
-        return pa.concat_tables(tables)
-    _write(tables, target)
-    return target
+    """Load an export, and call `Model.predict`."""
+    return Model(export).predict(data, out=out, overrides=overrides)
 
 
-def _data_folder(export: Path) -> Path:
+class Model:
+    """An exported model, with its preprocessing. It is loaded once, and can predict many times."""
+
+    def __init__(self, export: StrPath) -> None:
+        self._predictor = Predictor(data_folder(Path(export).expanduser()))
+        card, members = self._predictor.card, self._predictor.members
+        self.classes = card.classes
+        self.modules: dict[str, torch.nn.Module] = {
+            name: member.network
+            for name, member in members.items()
+            if isinstance(member, NetworkMember)
+        }
+        """These are its networks, by name. They give logits, before any blending or calibration."""
+        self.module = next(iter(self.modules.values()), None)
+        """This is the first of them, which is the sweep's own method if that is a member."""
+
+    def predict(
+        self, data: Any, *, out: StrPath | None = None, overrides: Mapping[str, Any] | None = None
+    ) -> pa.Table | Path:
+        """Predict for a file, a folder or a table in memory, and keep the input's order.
+
+        If ``out`` names a .csv or .parquet file, stream the predictions to it and return its path.
+        Otherwise, return them as a pyarrow table.
+        """
+        with self._located(data, overrides) as settings:
+            tables = _predictions(self._predictor, settings)
+            if not out:
+                return pa.concat_tables(tables)
+            write_tables(tables, target := _target(Path(out).expanduser(), settings.source))
+        return target
+
+    def batches(
+        self, data: Any, *, overrides: Mapping[str, Any] | None = None
+    ) -> Iterator[tuple[torch.Tensor, ...]]:
+        """Yield the arguments for `module` in order: inputs and, for frames, their lengths."""
+        predictor = self._predictor
+        with self._located(data, overrides) as settings:
+            encoder = predictor.row_encoder(settings.decimal, settings.day_first)
+            for sheet in _sheets(predictor, settings):
+                for inputs in predictor.inputs(sheet, encoder):
+                    for batch in predictor.batches(*inputs):
+                        yield (
+                            (batch.inputs,)
+                            if batch.lengths is None
+                            else (batch.inputs, batch.lengths)
+                        )
+
+    @contextmanager
+    def _located(self, data: Any, overrides: Mapping[str, Any] | None) -> Iterator[DataSettings]:
+        """Yield the settings that read ``data`` as training read its own."""
+        given, card = dict(overrides or {}), self._predictor.card
+        for key in given.keys() - _SETTINGS:
+            raise InputError(f"--set: predict has no key {shown(key)}. {choices(key, _SETTINGS)}")
+        stored = card.reading.model_dump(include={"encoding", "header", "time_unit"})
+        if card.takes_rows:  # The model's own names show which row is the header.
+            stored["header"] = stored["header"] is not False
+        stored |= {key.removeprefix("data."): value for key, value in given.items()}
+        with _location(data) as location:
+            yield DataSettings.parse({"source": location, **stored}, "data")
+
+
+@contextmanager
+def _location(data: Any) -> Iterator[str]:
+    if isinstance(data, str | os.PathLike):
+        yield os.fspath(data) if "://" in str(data) else str(Path(data).expanduser())
+        return
+    if not is_frame(data):
+        raise InputError(f"data: should be a path or a table; found a {type(data).__name__}")
+    with tempfile.TemporaryDirectory() as scratch:
+        save_frame(data, path := Path(scratch, "frame.parquet"))
+        try:
+            yield str(path)
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), f"The {type(data).__name__}")) from None
+
+
+def data_folder(export: Path) -> Path:
     for folder in (export / "best/model/data", export / "model/data", export / "data"):
         if (folder / "model.json").is_file():
             return folder.absolute()
@@ -73,8 +130,7 @@ def _data_folder(export: Path) -> Path:
 
 
 def _target(out: Path, location: str) -> Path:
-    if out.suffix.lower() not in (".csv", ".parquet") or out.is_dir():
-        raise InputError(f"--out: should be a .csv or .parquet file; found {shown(str(out))}")
+    require_table_name(out)
     if out.exists() and Path(location).exists() and out.samefile(location):
         raise InputError(f"--out: {out} is the input. Choose another file.")
     return out
@@ -123,37 +179,3 @@ def _predictions(predictor: Predictor, settings: DataSettings) -> Iterator[pa.Ta
     if kept is None:
         raise InputError(f"{settings.source}: has no rows.")
     encoder.warn_of_unseen()
-
-
-def _write(tables: Iterator[pa.Table], out: Path) -> None:
-    """Write the tables to ``out``, replacing it only once every row has been predicted."""
-    is_csv, writer = out.suffix.lower() == ".csv", None
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(out, one_writer=False) as partial, ExitStack() as stack:
-        for table in map(_spreadsheet_safe, tables) if is_csv else tables:
-            if writer is None and is_csv:
-                writer = stack.enter_context(pyarrow.csv.CSVWriter(partial, table.schema))
-            elif writer is None:
-                texts = [f.name for f in table.schema if not pa.types.is_floating(f.type)]
-                writer = stack.enter_context(
-                    pyarrow.parquet.ParquetWriter(partial, table.schema, use_dictionary=texts)
-                )
-            writer.write_table(table)
-
-
-def _spreadsheet_safe(table: pa.Table) -> pa.Table:
-    """Put an apostrophe before any text that a spreadsheet would run as a formula."""
-
-    def safe(cells: Any) -> Any:
-        kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-        if kind not in (pa.string(), pa.large_string()):
-            return cells
-        cells = cells.cast(pa.string())
-        is_formula = pc.match_substring_regex(cells, r"(?s)^[=+\-@\t\r].")
-        if not pc.any(is_formula).as_py():
-            return cells
-        is_formula = pc.and_not(is_formula, pc.match_substring_regex(cells, _NUMBER))
-        return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
-
-    columns = [safe(cells) for cells in table.columns]
-    return pa.table(columns, safe(pa.array(table.column_names)).to_pylist())

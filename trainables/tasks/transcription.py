@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.models.layers import log_softmax
+from trainables.models.layers import length_mask, log_softmax
 from trainables.models.network import FrameHead
 from trainables.scoring.metrics import Score
 from trainables.scoring.transcripts import score_transcripts
@@ -106,3 +106,10 @@ def _ctc(scores: Tensor, lengths: Tensor, targets: Tensor, zero_infinity: bool) 
         reduction="none",
         zero_infinity=zero_infinity,
     ).view(shape)
+
+
+def character_confidence(logits: Tensor, lengths: Tensor) -> NDArray[Any]:
+    """Return each clip's mean probability over the frames that emit a character, or 0 if none."""
+    probabilities, symbols = logits.float().softmax(-1).max(-1)
+    emits = (symbols != _BLANK) & length_mask(lengths, logits.shape[1]).bool()
+    return ((probabilities * emits).sum(1) / emits.sum(1).clamp(min=1)).cpu().numpy()

@@ -1,0 +1,33 @@
+"""Gives a table in memory a path, so that a spec can name it."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from sweeps.environment import cache_folder
+from trainables.data.settings import DataSettings
+
+_NAME = "frame.parquet"
+
+
+def frame_path(frame: Any) -> str:
+    """Save a table in the cache. Equal tables get the same path."""
+    from trainables.data.cache import Cache
+    from trainables.data.frames import save_frame
+
+    cache = Cache(cache_folder())
+    with cache.scratch() as scratch:
+        save_frame(frame, saved := Path(scratch, _NAME))
+        with saved.open("rb") as file:
+            key = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return str((cache.get(key) or cache.add(key, lambda e: _move(saved, e))) / _NAME)
+
+
+def _move(saved: Path, entry: Path) -> None:
+    saved.rename(entry / _NAME)
+
+
+def saved_frames(data: DataSettings) -> list[str]:
+    """Return the paths that `frame_path` gave. A sweep copies them out of the cache."""
+    paths = (Path(location) for _, location in data.locations())
+    return [str(p) for p in paths if p.name == _NAME and p.is_relative_to(cache_folder())]
