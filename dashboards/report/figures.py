@@ -4,7 +4,8 @@ Plotly interprets HTML tags in any text, so users' names and values are escaped 
 """
 
 import html
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, cycle
 from typing import Any
 
@@ -14,8 +15,9 @@ from dashboards.text import number
 Figure = dict[str, Any]
 MAX_POINTS = 1000
 _MAX_LINES, _LEADING_LINES, _CURVES = 200, 10, 6
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
-_MAIN, _WINNER, _FAINT = _COLOURS[0], _COLOURS[1], "#a9b1ba"
+_AXIS_PIXELS = 84
+_COLOURS = ("#1a85c8", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7d8791")
+_MAIN, _WINNER, _FAINT = _COLOURS[0], _COLOURS[1], "#8f99a3"
 _CURVE_TITLES = {
     "supervised_loss": "supervised loss",
     "unsupervised_loss": "unsupervised loss",
@@ -33,7 +35,7 @@ def _text(value: Any) -> str:
 def _figure(
     traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any
 ) -> Figure:
-    axis = {"automargin": True, "gridcolor": "#e8ebee", "zeroline": False}
+    axis = {"automargin": True, "gridcolor": "#8f99a333", "zeroline": False}
     return {
         "data": traces,
         "layout": {
@@ -45,6 +47,7 @@ def _figure(
             "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
             "showlegend": False,
             "hovermode": "closest",
+            "dragmode": False,  # A swipe then scrolls the page. The toolbar turns zooming on.
             **layout,
         },
     }
@@ -56,7 +59,18 @@ def _title(text: str) -> dict[str, Any]:
 
 def _score_axis(title: str, sweep: Sweep) -> dict[str, Any]:
     digits, unit = (3, "f") if sweep.summary["metric"] == "log_loss" else (1, "%")
-    return _title(title) | {"tickformat": f".{digits}~{unit}", "hoverformat": f".{digits}{unit}"}
+    formats = {"tickformat": f".{digits}~{unit}", "hoverformat": f".{digits}{unit}"}
+    return _title(title) | formats | {"nticks": 7}
+
+
+def _score_range(scores: Iterable[float | None]) -> dict[str, Any]:
+    """Plotly would put equal scores in the middle of an axis that is 200 points long."""
+    distinct = {score for score in scores if score is not None}
+    return (
+        {"range": [0, max(2 * distinct.pop(), 0.01)]}
+        if len(distinct) == 1
+        else {"rangemode": "nonnegative"}
+    )
 
 
 def _sample(rows: Sequence[Row], limit: int) -> list[Row]:
@@ -67,7 +81,7 @@ def _sample(rows: Sequence[Row], limit: int) -> list[Row]:
 
 def progress(sweeps: Sequence[Sweep]) -> Figure | None:
     """Plot each search's best complete trial so far against the training time that it has spent."""
-    traces = []
+    traces: list[dict[str, Any]] = []
     for sweep in sweeps:
         for method in sweep.winners if len(sweeps) == 1 else [sweep.summary["method"]]:
             ended = [t for t in sweep.searches(method) if t.ended]
@@ -92,17 +106,22 @@ def progress(sweeps: Sequence[Sweep]) -> Figure | None:
                 )
     x = _title("seconds of training, summed over workers") | {"rangemode": "tozero"}
     y = _score_axis(f"best validation {sweeps[0].metric}", sweeps[0])
+    y |= _score_range(score for trace in traces for score in trace["y"])
     return _figure(traces, x, y, showlegend=True, colorway=_COLOURS) if traces else None
 
 
 def importance(sweep: Sweep) -> Figure | None:
-    names = sorted(sweep.importance, key=sweep.importance.__getitem__)
+    shares = sweep.importance or {}
+    names = sorted(shares, key=shares.__getitem__)
     places = list(range(len(names)))
     style = {"type": "bar", "orientation": "h", "marker": {"color": _MAIN}, "hoverinfo": "x"}
-    bars = {**style, "x": [sweep.importance[name] for name in names], "y": places}
-    x = _title("fraction of importance") | {"tickformat": ".0%"}
+    bars = {**style, "x": [shares[name] for name in names], "y": places}
+    x = _title("share of the ranking that it alone explains") | {
+        "tickformat": ".0%",
+        "range": [0, 1],
+    }
     y = {"tickvals": places, "ticktext": [f"{_text(name)} " for name in names], "showgrid": False}
-    return _figure([bars], x, y, height=max(300, 22 * len(names))) if names else None
+    return _figure([bars], x, y, height=70 + 34 * len(names)) if names else None
 
 
 def slices(sweep: Sweep) -> list[Figure]:
@@ -110,22 +129,27 @@ def slices(sweep: Sweep) -> list[Figure]:
     pruned = [t for t in rows if t.state == "pruned"]
     complete = [t for t in rows if t.state == "complete"]
     winner = [t for t in sweep.ranked if t.number == best.get("trial")]
+    unfinished = [t for t in sweep.unfinished if t.curve][:MAX_POINTS]
     kinds = {
+        sweep.unfinished_state: (unfinished, {"color": _COLOURS[2], "symbol": "triangle-up-open"}),
         "pruned": (pruned, {"color": _FAINT, "symbol": "circle-open"}),
         "complete": (complete, {"color": _MAIN, "opacity": 0.75}),
-        "winner": (winner, {"color": _WINNER, "symbol": "star", "size": 13}),
+        "winner" if sweep.summary["status"] == "finished" else "leader": (
+            winner,
+            {"color": _WINNER, "symbol": "star", "size": 13},
+        ),
     }
 
     def plot(axis: Axis) -> Figure:
-        traces = []
+        traces: list[dict[str, Any]] = []
         for name, (trials, marker) in kinds.items():
-            trials = [t for t in trials if axis.is_active(t.params)]
+            trials = [t for t in trials if sweep.has_applied(t, axis)]
             values = [t.params[axis.name] for t in trials]
             traces.append(
                 {
                     "name": name,
                     "x": [axis.options.index(v) for v in values] if axis.options else values,
-                    "y": [t.value for t in trials],
+                    "y": [t.latest for t in trials],
                     "text": [f"trial {t.number}" for t in trials],
                     "mode": "markers",
                     "marker": marker,
@@ -138,10 +162,16 @@ def slices(sweep: Sweep) -> list[Figure]:
             x["ticktext"] = [_text(option) for option in axis.options]
         elif axis.log:
             x |= {"type": "log", "tickformat": ".2~g", "hoverformat": ".3~g"}
-            x |= {"dtick": 1} if axis.high > 30 * axis.low else {"dtick": "D2"}
-        return _figure(traces, x, _score_axis(f"validation {sweep.metric}", sweep), height=230)
+            ends = math.log10(axis.low), math.log10(axis.high)
+            margin = (ends[1] - ends[0]) / 12
+            x["range"] = [ends[0] - margin, ends[1] + margin]
+            middle = float(f"{math.sqrt(axis.low * axis.high):.2g}")
+            x["tickvals"] = [axis.low, middle, axis.high]
+        y = _score_axis(f"validation {sweep.metric}", sweep)
+        y |= _score_range(score for trace in traces for score in trace["y"])
+        return _figure(traces, x, y, height=230)
 
-    return [plot(axis) for axis in sweep.axes] if rows else []
+    return [plot(axis) for axis in sweep.axes] if rows or unfinished else []
 
 
 def parallel(sweep: Sweep) -> Figure | None:
@@ -158,7 +188,7 @@ def parallel(sweep: Sweep) -> Figure | None:
         if trial.number == best.get("trial"):
             colour, width = _WINNER, 3
         cells = [
-            (a, trial.params[a.name]) if a.is_active(trial.params) else None for a in sweep.axes
+            (a, trial.params[a.name]) if sweep.has_applied(trial, a) else None for a in sweep.axes
         ]
         traces.append(
             {
@@ -174,7 +204,7 @@ def parallel(sweep: Sweep) -> Figure | None:
     traces.sort(key=lambda trace: trace["line"]["width"])  # type: ignore[index]
     marks = [[(a.position(v), _text(v)) for v in a.options or (a.low, a.high)] for a in sweep.axes]
     marks.append([(0, sweep.score(score.low)), (1, sweep.score(score.high))])
-    style = {"showarrow": False, "bgcolor": "#fffc"}
+    style = {"showarrow": False}
     labels = [
         {"x": x, "y": y, "text": text, **style, "yshift": 20 * y - 10}
         for x, axis_marks in enumerate(marks)
@@ -182,19 +212,21 @@ def parallel(sweep: Sweep) -> Figure | None:
     ]
     x = {
         "tickvals": list(range(len(marks))),
-        "gridcolor": "#555",
+        "gridcolor": _COLOURS[-1],
         "range": [-0.45, len(marks) - 0.65],
         "ticklabeloverflow": "allow",
     }
     x["ticktext"] = [_text(a.name) + " (log)" * a.log for a in (*sweep.axes, score)]
     y_axis = {"visible": False, "range": [-0.1, 1.1]}
-    return _figure(traces, x, y_axis, annotations=labels, height=360)
+    figure = _figure(traces, x, y_axis, annotations=labels, height=360)
+    return figure | {"least_width": _AXIS_PIXELS * len(marks)}
 
 
 def curves(sweep: Sweep) -> list[Figure]:
-    """Plot the learning curves of the best trials, or of the furthest if none has a score yet."""
-    best, own = sweep.summary["best"] or {}, sweep.searches(sweep.summary["method"])
-    rows = sweep.ranked or sorted((t for t in own if t.curve), key=lambda t: -len(t.curve))
+    """Plot the learning curves of the best trials, and of the furthest that have yet to end."""
+    best, unfinished = sweep.summary["best"] or {}, [t for t in sweep.unfinished if t.curve]
+    half = _CURVES // 2
+    rows = [*sweep.ranked[:half], *unfinished[:half], *sweep.ranked[half:], *unfinished[half:]]
     distinct: dict[str, Row] = {}  # Siblings' curves differ only in the last point.
     for trial in sorted(rows, key=lambda t: t.number != best.get("trial"))[: 20 * _CURVES]:
         distinct.setdefault(str(trial.curve[min(trial.curve)]), trial)
@@ -205,20 +237,25 @@ def curves(sweep: Sweep) -> list[Figure]:
     for name in sorted(names, key=lambda name: name != "validation"):
         traces = [
             {
-                "name": f"trial {t.number}",
+                "name": f"trial {t.number}"
+                + f" ({sweep.unfinished_state})" * (t.state == "running"),
                 "x": [epoch for epoch, point in t.curve.items() if name in point],
                 "y": [point[name] for point in t.curve.values() if name in point],
-                "mode": "lines" if len(t.curve) > 2 else "lines+markers",
+                "mode": "lines"
+                if sum(name in p for p in t.curve.values()) > 2
+                else "lines+markers",
                 "line": {"color": colour, "width": 3 if t.number == best.get("trial") else 1.3},
             }
             for t, colour in zip(rows, cycle((_WINNER, _MAIN, *_COLOURS[2:])))
         ]
         y = _title(_CURVE_TITLES.get(name) or _text(name))
+        y |= {"rangemode": "nonnegative"} if name in ("gamma", "kept") else {}
         if name == "validation":
             y = _score_axis(f"validation {sweep.metric}", sweep)
-        figures.append(
-            _figure(traces, _title("epoch"), y, showlegend=name == "validation", height=280)
-        )
+            y |= _score_range(point.get(name) for t in rows for point in t.curve.values())
+        is_short = max(max(t.curve) for t in rows) <= 8
+        x = _title("epoch") | {"rangemode": "nonnegative"} | ({"dtick": 1} if is_short else {})
+        figures.append(_figure(traces, x, y, showlegend=name == "validation", height=300))
     return figures
 
 
@@ -254,6 +291,8 @@ def intervals(sweeps: Sequence[Sweep]) -> Figure | None:
     x = _score_axis(f"test {sweeps[0].metric}, with its 95% interval", sweeps[0]) | {
         "rangemode": "tozero"
     }
-    y = {"tickvals": [-place for place in range(len(rows))], "range": [0.4 - len(rows), 0.6]}
-    y["ticktext"] = [f"{label} " for label, *_ in rows]
-    return _figure(traces, x, y, height=80 + 36 * len(rows)) if rows else None
+    y = {"showticklabels": False, "dtick": 1, "range": [0.6 - len(rows), 0.8]}
+    # Each name is above its interval, since a phone has no room beside it.
+    style = {"x": 0, "xref": "paper", "xanchor": "left", "yshift": 15, "showarrow": False}
+    labels = [{"y": -place, "text": label, **style} for place, (label, *_) in enumerate(rows)]
+    return _figure(traces, x, y, annotations=labels, height=70 + 44 * len(rows)) if rows else None

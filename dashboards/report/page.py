@@ -9,12 +9,19 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from dashboards.report import figures
-from dashboards.report.tables import Sweep, aligned
-from dashboards.text import describe_counts, describe_export, describe_metrics, duration, number
+from dashboards.report.tables import Pair, Sweep, aligned
+from dashboards.text import (
+    describe_counts,
+    describe_export,
+    describe_gap,
+    describe_metrics,
+    duration,
+    number,
+)
 
 
-def render(sweeps: Sequence[Sweep]) -> str:
-    """Render the report of one sweep, or the comparison of several, as HTML."""
+def render(sweeps: Sequence[Sweep], pairs: Sequence[Pair]) -> str:
+    """Render one sweep's report, or the comparison of several. ``pairs`` has all but the first."""
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -27,6 +34,7 @@ def render(sweeps: Sequence[Sweep]) -> str:
         "export": describe_export,
         "metrics": describe_metrics,
         "aligned": aligned,
+        "gap": describe_gap,
     }
     # Find the file that plotly.offline.get_plotlyjs reads, without importing all of Plotly.
     library = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
@@ -36,6 +44,7 @@ def render(sweeps: Sequence[Sweep]) -> str:
         alike = [[sweep for sweep in sweeps if sweep.metric == metric] for metric in metrics]
         return templates.get_template("comparison.html").render(
             values,
+            pairs=list(zip(sweeps[1:], pairs, strict=True)),
             same_data=len({sweep.fingerprint for sweep in sweeps}) == 1,
             intervals=[plot for group in alike if (plot := figures.intervals(group))],
             progress=[plot for group in alike if (plot := figures.progress(group))],

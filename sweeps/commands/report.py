@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from dashboards.live import View
-from sweeps.commands.lookup import SweepName, find_sweep
-from sweeps.results.report import open_source, write_report
+from sweeps.commands.lookup import SweepName, find_sweep, readable
+from sweeps.commands.status import state_of
+from sweeps.results.report import Source, write_report
 from sweeps.spec.loading import read_stored
 from sweeps.store.folder import Folder
 from trainables.errors import InputError
@@ -28,12 +28,9 @@ def report(
         raise InputError(f"--out: should be an .html file; found {path}")
     sources = []
     for each in found:
-        if isinstance(each, Folder):
-            sources.append(open_source(each))
-            continue
-        request = {"action": "fetch", "files": ["summary.json", "spec.yaml", "journal.log"]}
-        with each.run_command(request, View()) as files:
-            sources.append(open_source(Folder(files)))
+        state = state_of(each)
+        with readable(each, "predictions.parquet") as folder:
+            sources.append(Source.open(folder, state))
     path.parent.mkdir(parents=True, exist_ok=True)
     write_report(sources, path)
     return path.absolute()

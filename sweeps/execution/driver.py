@@ -14,7 +14,8 @@ from sweeps.execution.embedded_ray import ray_session
 from sweeps.execution.progress import ProgressMeter
 from sweeps.exports.contenders import write_best
 from sweeps.interrupts import Interrupts
-from sweeps.results.report import write_report
+from sweeps.results.predictions import Predictions
+from sweeps.results.report import Source, write_report
 from sweeps.results.summarise import write_summary
 from sweeps.results.summary import Status, Summary, SweepFailed
 from sweeps.results.tables import write_tables
@@ -219,7 +220,7 @@ class Driver:
         write_best(self._prepared, record, folder)
         remote_storage.send(self._spec, folder, *TRAINED)
         summary = self._set_status(status, error)
-        write_report([(self._spec, record, summary)], folder.report)
+        write_report([Source(self._spec, record, summary, Predictions.of(folder))], folder.report)
         remote_storage.send(self._spec, folder, folder.report.name, folder.log.name)
 
     def _set_status(self, status: Status, error: str | None = None) -> Summary:

@@ -21,7 +21,7 @@ def same_examples(keys: Places, labels: Places) -> Places:
     """Return the places of the examples that both sides have. Among equal inputs, equal labels go
     together. The rest may have had their labels corrected."""
     with_labels = [
-        own + content_keys(str(label).encode() for label in names)
+        own.astype(np.uint64) + content_keys(str(label).encode() for label in names)
         for own, names in zip(keys, labels, strict=True)
     ]
     ones, others = pair_up(*with_labels)

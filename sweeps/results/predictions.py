@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from sweeps.results.scored import Scored
 from sweeps.spec.preparing import Prepared
+from sweeps.store.folder import Folder
 from trainables.data.dataset import Dataset, Split
 from trainables.data.examples import INPUT_ROLES
 from trainables.data.media import Item
@@ -47,6 +48,10 @@ class Predictions:
     def read(cls, content: bytes) -> Self:
         table = pyarrow.parquet.ParquetFile(pa.BufferReader(content)).read()
         return cls(table, About.model_validate_json(table.schema.metadata[b"semisweep"]))
+
+    @classmethod
+    def of(cls, folder: Folder) -> Self | None:
+        return cls.read(folder.predictions.read_bytes()) if folder.predictions.exists() else None
 
     def to_bytes(self) -> bytes:
         table = self.table.replace_schema_metadata({"semisweep": self.about.model_dump_json()})

@@ -28,8 +28,8 @@ def earlier_test(spec: Spec, warn: Warn) -> Predictions | None:
     """Return the test predictions of the warm start, if it is a sweep and not an export."""
     with suppress(InputError):
         if spec.search.warm_start:
-            if (path := locate(spec.search.warm_start).predictions).exists():
-                return Predictions.read(path.read_bytes()).part(test=True) or None
+            if found := Predictions.of(locate(spec.search.warm_start)):
+                return found.part(test=True) or None
             warn(_NOT_KEPT.format("it has stored no predictions. `semisweep resume` makes them"))
     return None
 

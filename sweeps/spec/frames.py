@@ -29,5 +29,12 @@ def _move(saved: Path, entry: Path) -> None:
 
 def saved_frames(data: DataSettings) -> list[str]:
     """Return the paths that `frame_path` gave. A sweep copies them out of the cache."""
-    paths = (Path(location) for _, location in data.locations())
-    return [str(p) for p in paths if p.name == _NAME and p.is_relative_to(cache_folder())]
+    return [location for _, location in data.locations() if _is_saved(location)]
+
+
+def describe_source(location: str) -> str:
+    return "a table from memory" if _is_saved(location) else location
+
+
+def _is_saved(location: str) -> bool:
+    return Path(location).match(f"{cache_folder().name}/*/{_NAME}")

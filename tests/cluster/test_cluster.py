@@ -9,6 +9,7 @@ import re
 import shutil
 from contextlib import ExitStack
 
+import pandas
 import pyarrow.parquet
 import pytest
 import requests
@@ -19,7 +20,7 @@ from sweeps.cluster import bundle
 from tests.helpers import samples
 from tests.helpers.encoders import data_for
 from tests.helpers.stack import ROOT, RayCluster, Servers, missing_servers
-from tests.helpers.sweeps import QUICK, mlflow_runs, semisweep, spec_file, wait_until
+from tests.helpers.sweeps import QUICK, mlflow_runs, semisweep, spec_file, sweep_here, wait_until
 
 pytestmark = pytest.mark.skipif(
     bool(missing_servers()), reason=f"needs {missing_servers()}, which .ci/run installs"
@@ -154,16 +155,22 @@ def test_what_the_cluster_cannot_supply_is_refused_before_training(cluster, chan
     )
 
 
-def test_a_local_encoder_is_sent_and_finetuned_on_the_nodes(cluster, tiny, tmp_path):
+def test_a_local_encoder_a_frame_and_a_warm_start_are_sent_to_the_nodes(cluster, tiny, tmp_path):
     laptop = tmp_path / "laptop"
     shutil.copytree(tiny("bert"), laptop / "bert")
     model = {"encoder": "bert", "finetune": 1}
     spec = spec_file(laptop, data=data_for("text", laptop), model=model, search={"trials": 1})
-    sweep = succeeds("submit", spec, "--address", cluster.address).strip()
+    earlier = sweep_here(tmp_path / "earlier", spec)
+    backwards = pandas.read_csv(laptop / "texts.csv")[::-1]
+    changes = {"data.source": backwards, "search.warm_start": earlier}
+    sweep = sweeps.submit(spec, address=cluster.address, overrides=changes)
     laptop = laptop.rename(tmp_path / "closed")
     assert "Winner: trial" in succeeds("logs", "-f", sweep)
     export = sweeps.export(sweep, out=tmp_path / "export")
     assert len(sweeps.predict(export, laptop / "texts.csv")) == 150
+    assert sweeps.status(sweep)["change"]["other_score"] == earlier.export.test
+    found = sweeps.suggest(sweep, count=5)
+    assert list(found.text) == list(backwards.text.iloc[found.row - 1])
 
 
 def test_another_release_of_semisweep_is_named(cluster, monkeypatch):

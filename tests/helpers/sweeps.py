@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+import warnings
 
 import pyarrow.parquet
 
@@ -58,6 +59,8 @@ def sweep_here(out, spec, overrides=None):
     from sweeps.exports.contenders import write_best
     from sweeps.results.summarise import write_summary
     from sweeps.results.tables import write_tables
+    from sweeps.search.kept_test import earlier_test, keep_test_rows
+    from sweeps.search.retention import EARLIER_PREDICTIONS
     from sweeps.search.scheduler import Scheduler
     from sweeps.spec.encoded import dataset_for, fill, stores_of
     from sweeps.spec.loading import load_spec, to_yaml
@@ -69,12 +72,15 @@ def sweep_here(out, spec, overrides=None):
     from trainables.tasks.task import Task
 
     given, folder = load_spec(spec, overrides), folders.Folder(out)
+    given, earlier = keep_test_rows(given, earlier_test(given, warnings.warn), warnings.warn)
     prepared = prepare(given.model_copy(update={"id": folders.new_id(given.name)}))
     folders.create(prepared.spec.id, folder)
     folder.spec.write_text(to_yaml(prepared.spec.plain()))
     folder.journal.touch()
     for store in (each for name in prepared.encoders for each in stores_of(prepared, name)):
         fill(store, open_cache())
+    if earlier:
+        StoragePath.of(out / "checkpoints" / EARLIER_PREDICTIONS).write(earlier.to_bytes())
     record = Record(folder.journal)
     scheduler = Scheduler(prepared, record, StoragePath.of(out / "checkpoints"))
     scheduler.pack = 4 if prepared.dataset.profile in ("table", "features") else 1

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import numpy as np
 import pandas
 import pytest
@@ -60,15 +62,36 @@ def test_from_photos_to_predictions(real_encoder):
     assert len(found) == 60 and (found.prediction == found.label).mean() > 0.9
 
 
-def test_from_the_readme_to_exports():
+def test_from_the_readme_to_exports_and_more_labels():
     run_commands(examples("README.md", "sh")[1] + examples("docs/exports.md", "sh")[0])
     assert len(Path("predictions.csv").read_text().splitlines()) == 2401
     assert "probability_A" in run_python("\n".join(examples("docs/exports.md", "python")))
 
+    asking, giving_back = examples("docs/more-labels.md", "sh")
+    run_commands(asking)
+    found = pandas.read_csv("next.csv")
+    found["Letter"] = np.where(found.width > found.height, "B", "A")
+    found.to_csv("next.csv", index=False)
+    run_commands(giving_back)
+    before, after = map(sweeps.status, ("letters", "more"))
+    assert after["export"]["labels"] == before["export"]["labels"] + 40
+    assert after["change"]["examples"] == before["labels"]["test"]
+    assert after["change"]["other_score"] == before["export"]["test"]
+    assert "test examples that they share" in Path("compared.html").read_text()
 
-def test_running_from_python():
-    assert "unlabelled data" in run_python(*examples("docs/running.md", "python"))
-    assert sum(sweeps.status("digits-bl-just")["trials"].values()) == 12
+
+def test_python_in_a_real_kernel(home):
+    first, second = examples("docs/python.md", "python")
+    empty_the_cache = f"import shutil; shutil.rmtree({str(home / 'cache')!r})"
+    cells = [nbformat.v4.new_code_cell(code) for code in (first, empty_the_cache, second)]
+    nbclient.execute(nbformat.v4.new_notebook(cells=cells), timeout=400, kernel_name="python3")
+    outputs = [output for cell in cells for output in cell.outputs]
+    progress, summary = (output.data["text/html"] for output in outputs if "data" in output)
+    assert '<progress value="1.00">' in progress and "<th>validation</th>" in progress
+    assert "unlabelled data" in summary and "<td>supervised</td>" in summary
+    assert not [output.text for output in outputs if output.get("name") == "stderr"]
+    assert "probability_9" in cells[2].outputs[-1].text
+    assert sum(sweeps.status("sweep")["trials"].values()) == 12
 
 
 def test_the_spec_and_its_baselines():
