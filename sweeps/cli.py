@@ -1,7 +1,6 @@
 """Defines the ``semisweep`` command. Each subcommand imports lazily, so ``--help`` is quick."""
 
 import json
-import shlex
 import sys
 import warnings
 from collections.abc import Callable
@@ -243,14 +242,7 @@ def suggest(
     address: AddressOption = None,
 ) -> None:
     """List the unlabelled examples that are most worth labelling, with the model's guesses."""
-    path = sweeps.suggest(sweep, count=count, out=out, address=address)
-    changes = (f"data.more_labels={path}", f"search.warm_start={sweep}")
-    print(path)
-    print(
-        "Fill in its first column, then run your spec again with\n  "
-        + " ".join(f"--set {shlex.quote(change)}" for change in changes),
-        file=sys.stderr,
-    )
+    print(sweeps.suggest(sweep, count=count, out=out, address=address, quiet=False))
 
 
 def _overrides(assignments: list[str] | None) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from pathlib import Path
 from sweeps.commands.lookup import SweepName, find_sweep
 from sweeps.store.folder import Folder
 from trainables.errors import InputError
-from trainables.serving.files import Model
+from trainables.serving.files import Model, data_folder
 
 
 def load(export: SweepName) -> Model:
     """Load an export's folder, or the best model of a sweep on this machine."""
-    if Path(export).expanduser().is_dir():
+    if data_folder(Path(export).expanduser()):
         return Model(export)
     if isinstance(found := find_sweep(export), Folder):
         return Model(found.path)

@@ -1,7 +1,10 @@
 """``semisweep suggest`` lists the unlabelled examples that are most worth labelling."""
 
 import io
+import json
 import os
+import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +31,7 @@ def suggest(
     count: int = 50,
     out: str | os.PathLike[str] | None = None,
     address: str | None = None,
+    quiet: bool = True,
 ) -> Any:
     """Choose ``count`` examples that the export is unsure of, and that are unlike each other.
 
@@ -42,11 +46,11 @@ def suggest(
     if isinstance(found := find_sweep(sweep, address), Folder):
         from sweeps.exports.suggestions import suggestions
 
-        data = _checked(read_stored(found.spec).data, target)
+        data = _checked((spec := read_stored(found.spec)).data, target)
         table = suggestions(found, count, View())
     else:
         with found.run_command({"action": "suggest", "count": count}, View()) as answer:
-            data = _checked(read_stored(answer / "spec.yaml").data, target)
+            data = _checked((spec := read_stored(answer / "spec.yaml")).data, target)
             table = pyarrow.parquet.read_table(answer / "suggestions.parquet")
     if target is None:
         return table.to_pandas().astype({table.column_names[0]: object})
@@ -54,6 +58,14 @@ def suggest(
         _write_csv(_with_files_beside(table, target), target, data)
     else:
         write_tables([table], target)
+    if not quiet:
+        files = json.dumps([*data.more_labels, str(target)], ensure_ascii=False)
+        changes = (
+            f"data.more_labels={files if data.more_labels else target}",
+            f"search.warm_start={spec.id}",
+        )
+        options = " ".join(f"--set {shlex.quote(change)}" for change in changes)
+        print(f"Fill in its first column, then run again with\n  {options}", file=sys.stderr)
     return target
 
 
@@ -82,8 +94,9 @@ def _with_files_beside(table: pa.Table, out: Path) -> pa.Table:
 
 
 def _write_csv(table: pa.Table, out: Path, data: DataSettings) -> None:
-    """Write in the data's own encoding. UTF-8 gets the mark by which Excel knows it."""
-    pyarrow.csv.write_csv(spreadsheet_safe(table), content := io.BytesIO())
+    """Use the source's separator and encoding. UTF-8 gets the mark by which Excel knows it."""
+    options = pyarrow.csv.WriteOptions(delimiter=table.schema.metadata[b"delimiter"].decode())
+    pyarrow.csv.write_csv(spreadsheet_safe(table), content := io.BytesIO(), options)
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(out, one_writer=False) as partial:
         partial.write_bytes(content.getvalue().decode().encode(data.codec, "replace"))

@@ -234,6 +234,8 @@ def tune_all(
                 run_config=tune.RunConfig(
                     storage_path=scratch,
                     verbose=0,
+                    # In a notebook, Tune's default would clear the cell's output.
+                    progress_reporter=tune.CLIReporter(),
                     stop=_Stopper(searcher),
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),

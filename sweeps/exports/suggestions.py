@@ -1,6 +1,7 @@
 """Asks a sweep's export which unlabelled examples to label next, and lists them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from dashboards.live import View
 from sweeps.exports.stored import as_trained
 from sweeps.spec.encoded import dataset_for
+from sweeps.spec.frames import source_names
 from sweeps.spec.preparing import Prepared
 from sweeps.store.folder import Folder
 from trainables.data import examples
@@ -21,7 +23,7 @@ from trainables.data.overlay import ROOTS
 from trainables.data.raw_sources import only_rows, standalone
 from trainables.data.sheet import Sheet, column_key
 from trainables.data.sources import read_sheets
-from trainables.errors import InputError
+from trainables.errors import InputError, shown
 from trainables.scoring.selection import CANDIDATES, uncertainties, worth_labeling
 from trainables.serving.card import probability_names
 from trainables.serving.files import data_folder
@@ -35,7 +37,7 @@ _MOST_ROWS, _MOST_SLOW, _VALUES_AT_ONCE = 50_000, 2_000, 1 << 23
 
 def suggestions(folder: Folder, count: int, view: View) -> pa.Table:
     """Return a row for each example: an empty target, the guess, the inputs and their origin."""
-    if not folder.best.exists():
+    if (export := data_folder(folder.path)) is None:
         raise InputError(f"{folder.path}: has no model yet. `semisweep resume` goes on with it.")
     with as_trained(folder) as prepared:
         dataset, data = prepared.dataset, prepared.spec.data
@@ -45,12 +47,21 @@ def suggestions(folder: Folder, count: int, view: View) -> pa.Table:
         most = max(_MOST_SLOW if is_slow else _MOST_ROWS, 2 * CANDIDATES * count)
         pool = np.sort(np.random.default_rng(0).permutation(dataset.unlabeled)[:most])
         sheets = [sheet for _, sheet in read_sheets(data)]
-        answers, features, uncertainty = _opinions(prepared, folder, sheets, pool)
+        answers, features, uncertainty = _opinions(prepared, export, sheets, pool)
         chosen = worth_labeling(features, uncertainty, count)
         if len(chosen) < count:
             view.warn(f"There are only {len(chosen):,} different unlabelled examples.")
         rows = np.sort(pool[chosen])
-        inputs = _files(sheets, rows, data.group) if sheets[0].media else _cells(sheets, rows)
+        columns = dataset.preprocessing.get("columns", ())
+        commas = {column["name"] for column in columns if column.get("decimal") == ","}
+        inputs = _cells(sheets, rows, commas)
+        group = data.group and sheets[0].match_column(data.group)
+        if group and inputs[group].null_count:
+            view.warn(f"Fill in {shown(group)} too where it is empty, as a label needs its group.")
+        if sheets[0].media:
+            inputs = pa.table(
+                {"file": _files(sheets, rows)} | ({group: inputs[group]} if group else {})
+            )
         found = examples.origins(sheets, rows).take(np.searchsorted(rows, pool[chosen]))
         inputs, answers = inputs.take(np.searchsorted(rows, pool[chosen])), answers.take(chosen)
     target = dataset.reading.target
@@ -66,16 +77,17 @@ def suggestions(folder: Folder, count: int, view: View) -> pa.Table:
         {target: pa.nulls(len(chosen), pa.string())}
         | ours(guess=answers["prediction"], confidence=confidence)
         | given
-        | ours(source=found["source"], **place)
+        | ours(source=pa.array(source_names(data)).take(found["sheet"]), **place),
+        metadata={"delimiter": sheets[0].delimiter or ","},
     )
 
 
 def _opinions(
-    prepared: Prepared, folder: Folder, sheets: Sequence[Sheet], pool: Index
+    prepared: Prepared, export: Path, sheets: Sequence[Sheet], pool: Index
 ) -> tuple[pa.Table, NDArray[Any], NDArray[Any]]:
     """Return the export's answers, features by which examples are alike, and its uncertainty."""
     is_finetuned = prepared.dataset.encoding == "finetuned"
-    predictor = Predictor(data_folder(folder.path), with_encoder=is_finetuned)
+    predictor = Predictor(export, with_encoder=is_finetuned)
     chunks: Iterator[Inputs]
     if is_finetuned:
         encoder = predictor.row_encoder()
@@ -116,16 +128,11 @@ def _stored_inputs(prepared: Prepared, predictor: Predictor, pool: Index) -> Ite
             yield dataset.inputs[frames], np.cumsum([0, *(ends[part + 1] - ends[part])])
 
 
-def _cells(sheets: Sequence[Sheet], rows: Index, names: Sequence[str] | None = None) -> pa.Table:
+def _cells(sheets: Sequence[Sheet], rows: Index, commas: Collection[str]) -> pa.Table:
     """Return the rows' cells under the source's names. Sheets whose types differ give text."""
     found = {}
-    for name in sheets[0].table.column_names if names is None else names:
-        parts = [
-            sheet.table[own].take(places)
-            if (own := sheet.match_column(name))
-            else pa.nulls(len(places))
-            for sheet, places in examples.in_sheets(sheets, rows)
-        ]
+    for name in sheets[0].table.column_names:
+        parts = [_column(*each, name, name in commas) for each in examples.in_sheets(sheets, rows)]
         kinds = {part.type for part in parts} - {pa.null()}
         if not any(map(pa.types.is_nested, kinds)):
             kind = kinds.pop() if len(kinds) == 1 else pa.string()
@@ -133,22 +140,32 @@ def _cells(sheets: Sequence[Sheet], rows: Index, names: Sequence[str] | None = N
     return pa.table(found)
 
 
-def _files(sheets: Sequence[Sheet], rows: Index, group: str | None) -> pa.Table:
-    """Return each example's path or, unless all are whole files on this machine, its content."""
+def _column(sheet: Sheet, rows: Index, name: str, has_commas: bool) -> Any:
+    """Return cells that will be read back from a CSV as the same values."""
+    if (own := sheet.match_column(name)) is None:
+        return pa.nulls(len(rows))
+    cells = sheet.table[own].take(rows)
+    if pa.types.is_floating(cells.type):
+        cells = cells.cast(pa.float64())
+    if has_commas and not sheet.is_text(own):
+        return pc.replace_substring(cells.cast(pa.string()), ".", ",")
+    return cells
+
+
+def _files(sheets: Sequence[Sheet], rows: Index) -> pa.Array:
+    """Return each example's path or, unless all are whole files of the user's, its content."""
     chosen = only_rows(sheets, rows)
     items = [item for sheet in chosen for item in read_each(sheet, lambda item: item)]
-    cells: list[Any]
-    if not ROOTS and all(map(_is_local_file, items)):
-        cells = [item.content.path for item in items]
-    else:
-        cells = [_content(item) for sheet in chosen for item in read_each(sheet, standalone)]
-    columns = {"file": pa.array(cells)}
-    return pa.table(columns | ({group: _cells(sheets, rows, [group])[group]} if group else {}))
+    if all(map(_is_users_file, items)):
+        return pa.array([item.content.path for item in items])
+    return pa.array([_content(item) for sheet in chosen for item in read_each(sheet, standalone)])
 
 
-def _is_local_file(item: Item) -> bool:
-    is_whole = isinstance(item.content, File) and not (item.start or item.seconds)
-    return is_whole and item.content.filesystem.type_name == "local"
+def _is_users_file(item: Item) -> bool:
+    if not isinstance(file := item.content, File) or item.start or item.seconds:
+        return False
+    is_copy = any(Path(file.path).is_relative_to(root) for root in ROOTS)
+    return file.filesystem.type_name == "local" and not is_copy
 
 
 def _content(item: Item) -> bytes:

@@ -1,5 +1,6 @@
 """Compares two sweeps' exports on the held-out examples that they share."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -57,19 +58,27 @@ def change(
 
 
 def _score(found: Predictions, truth: Predictions, metric: str) -> Score:
-    if not found.about.classes:
+    own = found.about.classes
+    if not own:
         return score_transcripts(found["prediction"], truth["label"], metric)
-    classes = tuple(dict.fromkeys((*truth.about.classes, *found.about.classes)))
-    outputs = np.zeros((len(found), len(classes)))
-    for name, column in zip(
-        found.about.classes, probability_names(found.about.classes), strict=True
-    ):
-        outputs[:, classes.index(name)] = found[column]
+    names = [_as_now_called(name, found, truth) for name in own]
+    classes = tuple(dict.fromkeys((*truth.about.classes, *names)))
+    places, outputs = np.array([*map(classes.index, names)]), np.zeros((len(found), len(classes)))
+    for place, column in zip(places, probability_names(own), strict=True):
+        outputs[:, place] += found[column]
     positive = truth.about.positive if len(classes) == 2 else None
     return score_outputs(
         np.log(outputs.clip(np.finfo(np.float32).tiny)),
-        found.codes("prediction", classes),
+        places[found.codes("prediction", own)],
         truth.codes("label", classes),
         metric,
         None if positive is None else classes.index(positive),
     )
+
+
+def _as_now_called(name: str, found: Predictions, truth: Predictions) -> str:
+    """A class that was respelt, renamed or merged is the one that most of its examples now have."""
+    if name in truth.about.classes:
+        return name
+    counts = Counter(truth["label"][found["label"] == name])
+    return max(counts, key=counts.__getitem__, default=name)

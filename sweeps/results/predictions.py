@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from sweeps.results.scored import Scored
+from sweeps.spec.frames import source_names
 from sweeps.spec.preparing import Prepared
 from sweeps.store.folder import Folder
 from trainables.data.dataset import Dataset, Split
@@ -34,8 +35,8 @@ class About(BaseModel):
     classes: tuple[str, ...]
     """This is empty for transcripts."""
     positive: str | None
-    inputs: list[str]
-    """A table's examples are known by these columns."""
+    inputs: dict[str, str]
+    """A table's examples are known by these columns, read in these roles."""
     split: dict[str, Any]
 
 
@@ -97,7 +98,7 @@ def predictions_of(best: Scored, prepared: Prepared) -> Predictions | None:
         id=str(spec.id),
         classes=classes,
         positive=None if positive is None else classes[positive],
-        inputs=[column.name for column in dataset.reading.columns if column.role in INPUT_ROLES],
+        inputs={c.name: c.role for c in dataset.reading.columns if c.role in INPUT_ROLES},
         split=spec.data.model_dump(include=SPLIT_KEYS),
     )
     found = Predictions(pa.concat_tables(tables), about)
@@ -121,9 +122,10 @@ def _rows(name: str, split: Split, answers: dict[str, Any], prepared: Prepared) 
     # An encoded data set numbers only the rows that it uses.
     rows = dataset.used_rows()[split.rows] if prepared.encoders else split.rows
     examples = dataset.examples.take(np.searchsorted(dataset.examples["index"].to_numpy(), rows))
-    shown, keys = ("source", "row", "file", "input"), ("example", "index")
+    shown, keys = ("row", "file", "input"), ("example", "index")
     return pa.table(
         {"split": pa.repeat(name, len(rows))}
+        | {"source": pa.array(source_names(prepared.spec.data)).take(examples["sheet"])}
         | {column: examples[column] for column in shown}
         | answers
         | {column: examples[column] for column in keys}

@@ -100,8 +100,7 @@ def _mistakes(found: Predictions) -> list[Mistake]:
             label=row["label"],
             prediction=row["prediction"],
             confidence=row["confidence"],
-            place=row["file"]
-            or f"{describe_source(row['source']).rpartition('/')[2]}, row {row['row']}",
+            place=row["file"] or f"{row['source'].rpartition('/')[2]}, row {row['row']}",
             text=row["input"] or "",
             image=b64encode(row.get("image") or b"").decode(),
         )

@@ -44,7 +44,11 @@ def keep_test_rows(
     if earlier is None or spec.data.test == 0:
         return spec, None
     data = spec.data.model_copy(update={"test_rows": None})
-    outline, is_drawn = read_outline(data.for_a_sweep()), not isinstance(data.test, str)
+    asked, is_drawn = data.model_dump(include=SPLIT_KEYS), not isinstance(data.test, str)
+    if is_drawn and (changed := [k for k, v in asked.items() if v != earlier.about.split[k]]):
+        warn(_NOT_KEPT.format(f"data.{changed[0]} asks for others"))
+        return spec, None
+    outline = read_outline(data.for_a_sweep())
     rows, source = outline.splits.test, outline.rows.of["source"]
     if is_drawn:  # Those that the seed draws come first, so that they win among equals.
         rows = np.concatenate([rows, np.setdiff1d(source[outline.strata[source] >= 0], rows)])
@@ -57,10 +61,6 @@ def keep_test_rows(
     if len(ours) < len(earlier) / 2:
         warn(_NOT_KEPT.format(f"only {found}"))
         return spec, None
-    asked = data.model_dump(include=SPLIT_KEYS)
-    if is_drawn and (changed := [k for k, v in asked.items() if v != earlier.about.split[k]]):
-        warn(_NOT_KEPT.format(f"data.{changed[0]} asks for others"))
-        return spec, None
     if len(ours) < len(earlier):
         warn(f"search.warm_start: only {found}.")
     if is_drawn and not np.array_equal(np.sort(rows[ours]), outline.splits.test):
@@ -70,16 +70,22 @@ def keep_test_rows(
 
 
 def _keys(
-    outline: Outline, data: DataSettings, rows: NDArray[Any], inputs: list[str]
+    outline: Outline, data: DataSettings, rows: NDArray[Any], inputs: dict[str, str]
 ) -> NDArray[Any]:
-    """Return the rows' keys. A table's come from the columns that the earlier sweep read."""
+    """Return the rows' keys. A table's come from its columns as the earlier sweep read them."""
     sheets = outline.rows.sheets
     if sheets[0].kind != "table":
         return examples.media_keys(sheets, rows, open_cache())
-    names = tuple(filter(None, map(sheets[0].match_column, inputs)))
-    if not names:
+    roles = {own: role for name, role in inputs.items() if (own := sheets[0].match_column(name))}
+    as_before = {"keep": tuple(roles), "ignore": ()} | {
+        key: tuple(name for name in roles if roles[name] == role)
+        for key, role in (("categorical", "category"), ("text", "text"))
+    }
+    others = set(sheets[0].table.column_names) - roles.keys()
+    try:
+        table = fit_table(
+            sheets, data.model_copy(update=as_before), others, outline.splits.training, True
+        )
+    except InputError:  # It is other data.
         return np.zeros(len(rows), np.uint64)
-    others = set(sheets[0].table.column_names) - set(names)
-    settings = data.model_copy(update={"keep": names, "ignore": ()})
-    table = fit_table(sheets, settings, others, outline.splits.training, has_encoder=True)
-    return examples.table_keys(sheets, table, rows)
+    return examples.table_keys(sheets, table, rows, data.group)

@@ -29,12 +29,16 @@ def _move(saved: Path, entry: Path) -> None:
 
 def saved_frames(data: DataSettings) -> list[str]:
     """Return the paths that `frame_path` gave. A sweep copies them out of the cache."""
-    return [location for _, location in data.locations() if _is_saved(location)]
+    return [location for _, location in data.locations() if is_saved_frame(location)]
+
+
+def source_names(data: DataSettings) -> list[str]:
+    return [describe_source(location) for _, location in data.locations()]
 
 
 def describe_source(location: str) -> str:
-    return "a table from memory" if _is_saved(location) else location
+    return "a table from memory" if is_saved_frame(location) else location
 
 
-def _is_saved(location: str) -> bool:
+def is_saved_frame(location: str) -> bool:
     return Path(location).match(f"{cache_folder().name}/*/{_NAME}")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from sweeps.spec.frames import is_saved_frame
 from trainables.data.settings import DIGITS
 from trainables.errors import InputError
 
@@ -75,6 +76,8 @@ def complete(given: dict[str, Any], base: Path) -> None:
             "needs its data: add --set data.source=PATH. docs/data.md says where to get it."
         )
     if isinstance(data, dict) and isinstance(source := data.get("source"), str):
+        if is_saved_frame(source) and isinstance(media := data.get("media_folder"), str):
+            data["media_folder"] = media if "://" in media else str(Path(media).absolute())
         folder = source.rstrip("/").rpartition("/")[0]
         _change_paths(given, lambda path: path.replace(_SOURCE, folder))
     if isinstance(model, dict) and "factory" not in model:

@@ -1,5 +1,6 @@
 """The loop of a sweep, `suggest`, more labels and a warm start."""
 
+import shlex
 import shutil
 from collections import Counter
 
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 import sweeps
 from sweeps.results.pairing import same_examples
 from sweeps.search.kept_test import earlier_test, keep_test_rows
-from sweeps.spec.loading import load_spec
+from sweeps.spec.loading import load_spec, parse_overrides
 from sweeps.spec.preparing import prepare
 from tests.helpers import samples
 from tests.helpers.encoders import data_for
@@ -138,6 +139,34 @@ def test_test_rows_are_kept_in_a_file_that_was_labelled_sorted_and_saved_again(f
 def test_other_splits_or_data_keep_nothing_and_say_so(first, data, cause):
     _, earlier, [said] = warm_data(first, **data)
     assert earlier is None and cause in said
+
+
+def test_a_class_renamed_and_a_column_in_another_role_change_nothing(first, tmp_path):
+    rows = table().replace({"yes": "Agrees", "no": "NO"})
+    rows.assign(label=rows.label.where(rows.id < 150)).to_csv(tmp_path / "new.csv", index=False)
+    changes = {"data.source": tmp_path / "new.csv", "data.categorical": ["day"]}
+    second = sweep_here(tmp_path / "second", first[0], changes | {"search.warm_start": first[1]})
+    assert [row["row"] for row in rows_tested(second)] == [r["row"] for r in rows_tested(first[1])]
+    assert second.change.other_score == first[1].export.test
+
+
+def test_equal_rows_of_other_groups_do_not_stand_in_for_test_rows(tmp_path):
+    rows = table().assign(patient=lambda rows: rows.id // 10)[["id", "sign", "patient", "label"]]
+    spec = TINY | {"data": {"source": hidden(rows), "group": "patient"}}
+    summary = sweep_here(tmp_path / "first", spec)
+    data = warm_data((spec, summary), source=rows)[0]
+    assert list(data.test.rows + 1) == [row["row"] for row in rows_tested(summary)]
+
+
+def test_typed_numbers_come_back_exactly_and_the_hint_keeps_earlier_labels(tmp_path, capsys):
+    rows = table().astype({"x": "float32"}).replace({"é": "'=quoted"})
+    data = {"source": hidden(rows), "decimal": ",", "more_labels": rows[390:]}
+    summary = sweep_here(tmp_path / "first", spec := TINY | {"data": data})
+    path = sweeps.suggest(summary, count=30, out=tmp_path / "next.csv", quiet=False)
+    pandas.read_csv(path, dtype=str).assign(label="no").to_csv(path, index=False)
+    hinted = parse_overrides(shlex.split(capsys.readouterr().err.splitlines()[1])[1::2])
+    sizes = prepare(load_spec(spec, hinted)).dataset.sizes()
+    assert (sizes["labeled"], sizes["unlabeled"]) == (120, 260)
 
 
 def test_more_labels_of_a_test_group_are_not_trained_on(load_data, tmp_path):

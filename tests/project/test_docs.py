@@ -46,7 +46,7 @@ def run_commands(script):
         command, _, saved = line.partition("#")[0].partition(" > ")
         _, name, *arguments = shlex.split(command)
         if name != "ui":  # it never ends, and has tests of its own
-            result = semisweep(name, *arguments, *SHORT * (name == "run"))
+            result = semisweep(name, *SHORT * (name == "run"), *arguments)
             assert result.returncode == 0, f"{line}\n{result.stderr}"
         if saved:
             Path(saved.strip()).write_text(result.stdout)

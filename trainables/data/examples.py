@@ -29,17 +29,26 @@ def in_sheets(sheets: Sequence[Sheet], rows: Index) -> Iterator[tuple[Sheet, Ind
         start += len(sheet)
 
 
-def table_keys(sheets: Sequence[Sheet], table: FittedTable, rows: Index) -> Index:
-    """Hash the rows' inputs as they were understood, whatever their spelling, order or split."""
-    found = {}
+def table_keys(
+    sheets: Sequence[Sheet], table: FittedTable, rows: Index, group: str | None
+) -> Index:
+    """Hash the rows' inputs as they were understood, whatever their spelling, order or split.
+
+    Equal rows of different groups are different examples.
+    """
+
+    def of_names(name: str) -> Index:
+        parts = (
+            as_names(sheet.table[sheet.match_column(name)].take(own), False, lower=True)
+            for sheet, own in in_sheets(sheets, rows)
+        )
+        names = pa.concat_arrays(list(parts)).fill_null("").dictionary_encode()
+        return text_keys(names.dictionary)[names.indices.to_numpy()].astype("<u4")
+
+    found = {column_key(group): of_names(group)} if group else {}
     for column, cells in zip(table.columns, table.cells, strict=True):
         if "categories" in column:
-            parts = (
-                as_names(sheet.table[sheet.match_column(column["name"])].take(own), False, True)
-                for sheet, own in in_sheets(sheets, rows)
-            )
-            names = pa.concat_arrays(list(parts)).fill_null("").dictionary_encode()
-            keys = text_keys(names.dictionary)[names.indices.to_numpy()]
+            keys = of_names(column["name"])
         elif "text" in column:
             keys = cells[rows]
         else:  # Single precision forgives the last digits, which saving a file again may change.
@@ -61,7 +70,7 @@ def describe(
 
 
 def origins(sheets: Sequence[Sheet], rows: Index) -> pa.Table:
-    """Return each row's ``source``, with its ``row`` there or its ``file``, or both."""
+    """Return the number of each row's ``sheet``, with its ``row`` there, its ``file``, or both."""
     parts = []
     for sheet, own in in_sheets(sheets, rows):
         numbers, files = pa.nulls(len(own), pa.int64()), pa.nulls(len(own), pa.string())
@@ -72,8 +81,8 @@ def origins(sheets: Sequence[Sheet], rows: Index) -> pa.Table:
             listed = [role.name for role in sheet.roles if role.role == "input"]
             if listed and listed[0] in sheet.table.column_names:
                 files = as_text(sheet.table[listed[0]].take(own))
-        source = pa.repeat(sheet.name, len(own))
-        parts.append(pa.table({"source": source, "row": numbers, "file": files}))
+        place = pa.repeat(next(n for n, each in enumerate(sheets) if each is sheet), len(own))
+        parts.append(pa.table({"sheet": place, "row": numbers, "file": files}))
     return pa.concat_tables(parts)
 
 

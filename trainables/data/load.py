@@ -231,7 +231,7 @@ def _build(
         units = leaks.copy_units(hashes, by_chance) if groups is None else groups
     held = np.union1d(splits.labeled if settings.refit else splits.validation, splits.test)
     if rows.sheets[0].kind == "table":
-        keys = examples.table_keys(rows.sheets, table, held)
+        keys = examples.table_keys(rows.sheets, table, held, settings.group)
     else:
         keys = raw.keys[held, 0] if raw else examples.media_keys(rows.sheets, held, cache)
     described = examples.describe(rows.sheets, roles, held, keys)

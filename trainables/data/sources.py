@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from trainables.data.arrays import read_npz
 from trainables.data.delimited import stream_delimited
-from trainables.data.files import File, file_at
+from trainables.data.files import File, file_at, suffix_of
 from trainables.data.folders import read_folder
 from trainables.data.json_lines import read_json_lines
 from trainables.data.manifests import with_listed_files
@@ -20,7 +20,7 @@ from trainables.data.parquet import stream_parquet
 from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sheet import Sheet
 from trainables.data.spreadsheets import without_apostrophes
-from trainables.data.tables import CSV, JSON_LINES, PARQUET, checked, read_table
+from trainables.data.tables import CSV, JSON_LINES, PARQUET, WORKBOOKS, checked, read_table
 from trainables.errors import InputError
 
 _CELLS_AT_ONCE = 1 << 21
@@ -65,7 +65,7 @@ def read_sheets(settings: DataSettings) -> list[tuple[str, Sheet]]:
     sheets = []
     for key, location in settings.locations():
         sheet = read_sheet(location, settings.for_reading(key), key != "unlabeled")
-        if key == "more_labels":
+        if key == "more_labels" and suffix_of(location) in (*CSV, *WORKBOOKS):
             sheet = replace(sheet, table=without_apostrophes(sheet.table))
         sheets.append((key, sheet))
     return sheets

@@ -13,7 +13,7 @@ import pyarrow.parquet
 from trainables.atomic import atomic_write
 from trainables.errors import InputError, shown
 
-_FORMULA = r"(?s)^[=+\-@\t\r]."
+_FORMULA = r"(?s)^'*[=+\-@\t\r]."
 _NUMBER = r"^[-+]?[\d.,]+([eE][-+]?\d+)?%?$"
 
 

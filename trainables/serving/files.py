@@ -50,7 +50,11 @@ class Model:
     """An exported model, with its preprocessing. It is loaded once, and can predict many times."""
 
     def __init__(self, export: StrPath) -> None:
-        self._predictor = Predictor(data_folder(Path(export).expanduser()))
+        if (folder := data_folder(Path(export).expanduser())) is None:
+            raise InputError(
+                f"{os.fspath(export)}: is no export. `semisweep export SWEEP --out DIR` makes one."
+            )
+        self._predictor = Predictor(folder)
         card, members = self._predictor.card, self._predictor.members
         self.classes = card.classes
         self.modules: dict[str, torch.nn.Module] = {
@@ -103,6 +107,8 @@ class Model:
         if card.takes_rows:  # The model's own names show which row is the header.
             stored["header"] = stored["header"] is not False
         stored |= {key.removeprefix("data."): value for key, value in given.items()}
+        if is_frame(data) and (media := stored.get("media_folder")) and "://" not in str(media):
+            stored["media_folder"] = str(Path(media).absolute())
         with _location(data) as location:
             yield DataSettings.parse({"source": location, **stored}, "data")
 
@@ -122,11 +128,10 @@ def _location(data: Any) -> Iterator[str]:
             raise InputError(str(error).replace(str(path), f"The {type(data).__name__}")) from None
 
 
-def data_folder(export: Path) -> Path:
-    for folder in (export / "best/model/data", export / "model/data", export / "data"):
-        if (folder / "model.json").is_file():
-            return folder.absolute()
-    raise InputError(f"{export}: is no export. `semisweep export SWEEP --out DIR` makes one.")
+def data_folder(export: Path) -> Path | None:
+    """Return the folder of an export's ``model.json``, given the export, its model or its sweep."""
+    folders = export / "best/model/data", export / "model/data", export / "data"
+    return next((each.absolute() for each in folders if (each / "model.json").is_file()), None)
 
 
 def _target(out: Path, location: str) -> Path:
