@@ -1,7 +1,8 @@
-"""Serves the MLflow UI on loopback."""
+"""Serves the MLflow UI on loopback, and writes the links, views and Markdown that it shows."""
 
 import json
 import os
+import re
 import socket
 import sys
 from collections.abc import Iterable, Mapping
@@ -10,8 +11,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import quote
 
+SWEEP, STATE, ORDER = "semisweep.id", "semisweep.state", "semisweep.order"
+"""A sweep's table is filtered by, shows and is sorted by these tags of its runs."""
 _HOST = "127.0.0.1"
 _MAX_PARAM_COLUMNS = 12
+_MARKUP = re.compile(r"[\\`*\[\]<>&@#|~\n]|:(?=\S)|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])", re.I)
+"""MLflow would make markup, a link or an emoji of these."""
 _BROWSING_ONLY = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_LOGGING_LEVEL": "WARNING",
@@ -31,11 +36,43 @@ def runs_page(server: str, ids: Mapping[str, Any]) -> str:
     return f"{server.rstrip('/')}/#/{page}?workflowType=machine_learning{view}"
 
 
-def saved_view(run: str, params: Iterable[str]) -> tuple[str, str]:
-    """Return the experiment tag that selects a sweep's columns, as the UI's Share button would."""
-    columns = ["attributes.`Duration`", "metrics.`validation`", "metrics.`test`"]
-    columns += [f"params.`{name}`" for name in islice(params, _MAX_PARAM_COLUMNS)]
-    return f"mlflow.sharedViewState.{run}", json.dumps({"selectedColumns": columns})
+def view_tag(run: str) -> str:
+    """Name the experiment tag that holds the `saved_view` of the sweep with this parent run."""
+    return f"mlflow.sharedViewState.{run}"
+
+
+def saved_view(sweep: str, created_ms: int, scores: Iterable[str], params: Iterable[str]) -> str:
+    """Lay out a sweep's table, as an entry of the UI's Views menu. A sweep's id has no quotes.
+
+    A filtered table is flat, so no trial is hidden under its parent.
+    """
+    widths = {f"tags.`{STATE}`": 125} | {f"metrics.`{name}`": 30 + 7 * len(name) for name in scores}
+    columns = [*widths, *(f"params.`{name}`" for name in islice(params, _MAX_PARAM_COLUMNS))]
+    run_name = "attributes.`Run Name`"
+    state = {
+        "searchFilter": f"tags.`{SWEEP}` = '{sweep}'",
+        "orderByKey": f"tags.`{ORDER}`",
+        "orderByAsc": True,
+        "selectedColumns": columns,
+        "columnOrder": [run_name, *columns],
+        "columnWidths": widths | {run_name: max(220, 40 + 7 * len(sweep))},
+    }
+    return json.dumps({"name": sweep, "createdAt": created_ms, "state": json.dumps(state)})
+
+
+def run_page(experiment: str, run: str) -> str:
+    """Return a run's address within the UI, which holds wherever the UI is served."""
+    return f"#/experiments/{quote(experiment)}/runs/{quote(run)}"
+
+
+def run_link(text: str, page: str, artifact: str = "") -> str:
+    """Return a Markdown link to a `run_page`, or to one of that run's artifacts."""
+    return f"[{markdown_text(text)}]({page}{f'/artifacts/{quote(artifact)}' * bool(artifact)})"
+
+
+def markdown_text(text: str) -> str:
+    """Escape text for a description. MLflow's Markdown ignores a backslash before some markup."""
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", text)
 
 
 def serve(

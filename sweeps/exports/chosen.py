@@ -4,14 +4,15 @@ import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from dashboards.live import View
 from dashboards.text import describe_export
-from sweeps.exports.config import fixed_config
+from sweeps.exports.config import Config, fixed_config, members_of
 from sweeps.exports.contenders import best_name, contender_config, saved_weights
 from sweeps.exports.training import train_config
 from sweeps.exports.writer import FILES, model_weights, write_export
-from sweeps.results.outcome import Outcome
+from sweeps.results.outcome import Outcome, Result
 from sweeps.results.summary import Summary
 from sweeps.spec.loading import load_spec, read_stored
 from sweeps.spec.preparing import Prepared, prepare
@@ -23,6 +24,7 @@ from sweeps.store.record import Record, Trial
 from sweeps.store.remote_storage import checkpoints_of
 from trainables.errors import InputError, choices, shown
 from trainables.jobs import checkpoint_path
+from trainables.simple import SIMPLE_MODELS
 
 
 def export_chosen(
@@ -50,8 +52,12 @@ def export_chosen(
     else:
         trial = record.trials[number]
         name = trial.method
-    is_chosen = is_final or Outcome.of(record) is not None
+    outcome = Outcome.of(record)
+    result = _result(record, outcome, name) if outcome and number is None else None
+    is_chosen = is_final or outcome is not None
     if number is None and not method and is_chosen and (folder.best / FILES[-1]).exists():
+        if outcome and not result:  # another trial has won since ``best/`` was written
+            trial, result = None, outcome.results[name]
         for file in Folder(folder.best).files(*FILES):  # without a read-only folder's modes
             (copy := out / file.relative_to(folder.best)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
@@ -62,14 +68,43 @@ def export_chosen(
                 _build_trial(prepared, folder, trial, out, view)
             else:
                 _build_contender(prepared, record, folder, name, out, view)
-    view.say(f"Exported {_described(folder, name, trial)}")
+    what = _described(folder, name, trial)
+    view.say(f"Exported {what}")
     if register:
-        from sweeps.tracking.registry import register_model
+        from sweeps.tracking.registry import Registered, register_model
 
-        version = register_model(
-            spec, name, trial.number if trial else None, out / "model", register
-        )
+        params = _params(read_stored(out / FILES[-1]).plain())
+        export = Registered(name, trial, what, params, _scores(result, trial))
+        version = register_model(spec, export, out / "model", register)
         view.say(f"Registered as version {version} of {register}")
+
+
+def _result(record: Record, outcome: Outcome, name: str) -> Result | None:
+    best = find_winner(record.trials, name)
+    return outcome.result_of(best) if best else outcome.results.get(name)
+
+
+def _scores(result: Result | None, trial: Trial | None) -> dict[str, float]:
+    """Return an export's scores. A trial that ended early has none for the weights exported."""
+    if result:
+        scores = {"validation": result.validation}
+        scores |= {"test": result.tests[0]} if result.tests else {}
+        return scores | {f"export_{name}": value for name, value in result.metrics.items()}
+    if trial and trial.state == "complete" and trial.value is not None:
+        return {"validation": trial.value}
+    return {}
+
+
+def _params(config: Config) -> dict[str, Any]:
+    """Return the settings of an export. Those of a blend begin with their member's name."""
+    members, params = members_of(config), {"seed": config["seed"]}
+    for name, member in members.items():
+        own = dict(member["params"])
+        if name not in SIMPLE_MODELS:
+            own |= {f"model.{key}": value for key, value in member["model"].items()}
+        prefix = f"{name}." * (len(members) > 1)
+        params |= {prefix + key: value for key, value in own.items() if value is not None}
+    return params
 
 
 def _contender(record: Record, asked: str) -> str:

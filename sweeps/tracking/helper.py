@@ -19,9 +19,11 @@ from trainables.garbage import gc_frozen_imports
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 with gc_frozen_imports():
+    from sweeps.results.summary import Summary
     from sweeps.spec.loading import read_stored
     from sweeps.store.record import Record
-    from sweeps.tracking.runs import Runs, connect
+    from sweeps.tracking.client import connect
+    from sweeps.tracking.runs import Runs
 
 _PAUSE_SECONDS, _RETRY_SECONDS = 0.5, 3.0
 _LIVE_SECONDS = 3.0
@@ -45,12 +47,14 @@ def main(folder: Folder) -> None:
     spec, record = read_stored(folder.spec), Record(folder.journal)
     runs: Runs | None = None
     unsent: dict[int, float] = {}
+    shown: Summary | None = None
     # A killed driver's helper may still be sending when the sweep is resumed.
     with FileLock(folder.tracking_lock):
         while True:
             running = not driver_gone.is_set()
-            read, changed, now = record.size, record.follow(), time.monotonic()
-            has_grown = record.size > read  # a test score changes no trial, but does change tags
+            # The summary is read first, so that the record has every trial that it names.
+            summary = Summary.model_validate_json(folder.summary.read_bytes())
+            changed, now = record.follow(), time.monotonic()
             unsent = dict.fromkeys(changed, now + _LIVE_SECONDS) | unsent
             due = [n for n, at in unsent.items() if at < now or record.trials[n].state != "running"]
             try:
@@ -59,17 +63,18 @@ def main(folder: Folder) -> None:
                 if runs is None:
                     with gc_frozen_imports():
                         runs = Runs(connect(), spec, record, folder)
-                    runs.send_sweep(driver_is_running=True)
+                    runs.send_start()
                     ids = {"mlflow_run_id": runs.parent_id}
                     say(found=ids | {"mlflow_experiment_id": runs.experiment_id})
                 for number in sorted(due):
                     runs.send_trial(record.trials[number], running)
                     unsent.pop(number, None)
                     say(sent=number)
-                if due or has_grown:
-                    runs.send_ranking()
+                if due or summary != shown:
+                    runs.send_standings(summary)
+                    shown = summary
                 if not running:
-                    runs.send_sweep(driver_is_running=False, after_each_file=say)
+                    runs.send_end(summary, after_each_file=say)
             except Exception as error:
                 runs = None  # a failed request may still have arrived, so re-read what was sent
                 say(error=(str(error) or repr(error)).splitlines()[0])
