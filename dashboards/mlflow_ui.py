@@ -5,8 +5,7 @@ import os
 import re
 import socket
 import sys
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import quote
@@ -14,7 +13,7 @@ from urllib.parse import quote
 SWEEP, STATE, ORDER = "semisweep.id", "semisweep.state", "semisweep.order"
 """A sweep's table is filtered by, shows and is sorted by these tags of its runs."""
 _HOST = "127.0.0.1"
-_MAX_PARAM_COLUMNS = 12
+_MAX_VIEW_LENGTH = 5000
 _MARKUP = re.compile(r"[\\`*\[\]<>&@#|~\n]|:(?=\S)|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])", re.I)
 """MLflow would make markup, a link or an emoji of these."""
 _BROWSING_ONLY = {
@@ -41,13 +40,14 @@ def view_tag(run: str) -> str:
     return f"mlflow.sharedViewState.{run}"
 
 
-def saved_view(sweep: str, created_ms: int, scores: Iterable[str], params: Iterable[str]) -> str:
+def saved_view(sweep: str, created_ms: int, scores: Sequence[str], params: Sequence[str]) -> str:
     """Lay out a sweep's table, as an entry of the UI's Views menu. A sweep's id has no quotes.
 
-    A filtered table is flat, so no trial is hidden under its parent.
+    A filtered table is flat, so no trial is hidden under its parent. The last parameters
+    are left out if the view would be too long for a tag.
     """
     widths = {f"tags.`{STATE}`": 125} | {f"metrics.`{name}`": 30 + 7 * len(name) for name in scores}
-    columns = [*widths, *(f"params.`{name}`" for name in islice(params, _MAX_PARAM_COLUMNS))]
+    columns = [*widths, *(f"params.`{name}`" for name in params)]
     run_name = "attributes.`Run Name`"
     state = {
         "searchFilter": f"tags.`{SWEEP}` = '{sweep}'",
@@ -57,7 +57,10 @@ def saved_view(sweep: str, created_ms: int, scores: Iterable[str], params: Itera
         "columnOrder": [run_name, *columns],
         "columnWidths": widths | {run_name: max(220, 40 + 7 * len(sweep))},
     }
-    return json.dumps({"name": sweep, "createdAt": created_ms, "state": json.dumps(state)})
+    view = json.dumps({"name": sweep, "createdAt": created_ms, "state": json.dumps(state)})
+    if len(view) > _MAX_VIEW_LENGTH and params:
+        return saved_view(sweep, created_ms, scores, params[: len(params) * 3 // 4])
+    return view
 
 
 def run_page(experiment: str, run: str) -> str:

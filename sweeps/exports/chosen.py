@@ -8,7 +8,7 @@ from typing import Any
 
 from dashboards.live import View
 from dashboards.text import describe_export
-from sweeps.exports.config import Config, fixed_config, members_of
+from sweeps.exports.config import fixed_config, members_of
 from sweeps.exports.contenders import best_name, contender_config, saved_weights
 from sweeps.exports.training import train_config
 from sweeps.exports.writer import FILES, model_weights, write_export
@@ -16,6 +16,7 @@ from sweeps.results.outcome import Outcome, Result
 from sweeps.results.summary import Summary
 from sweeps.spec.loading import load_spec, read_stored
 from sweeps.spec.preparing import Prepared, prepare
+from sweeps.spec.schema import Spec
 from sweeps.spec.user_code import Snapshot
 from sweeps.store.code import stored_code
 from sweeps.store.folder import Folder
@@ -73,7 +74,7 @@ def export_chosen(
     if register:
         from sweeps.tracking.registry import Registered, register_model
 
-        params = _params(read_stored(out / FILES[-1]).plain())
+        params = _params(read_stored(out / FILES[-1]))
         export = Registered(name, trial, what, params, _scores(result, trial))
         version = register_model(spec, export, out / "model", register)
         view.say(f"Registered as version {version} of {register}")
@@ -95,9 +96,10 @@ def _scores(result: Result | None, trial: Trial | None) -> dict[str, float]:
     return {}
 
 
-def _params(config: Config) -> dict[str, Any]:
+def _params(spec: Spec) -> dict[str, Any]:
     """Return the settings of an export. Those of a blend begin with their member's name."""
-    members, params = members_of(config), {"seed": config["seed"]}
+    members = members_of({"blend": None} | spec.model_dump(mode="json", exclude_none=True))
+    params = {"seed": spec.seed}
     for name, member in members.items():
         own = dict(member["params"])
         if name not in SIMPLE_MODELS:

@@ -35,7 +35,8 @@ class Figures:
 def trial_figures(trial: Trial, state: str) -> Figures:
     """Return a trial's own figures. Only a complete search trial has a score that can be ranked."""
     tags = {EPOCH: trial.epoch, STATE: state, NAME: run_name(trial, state), ORDER: _order(state)}
-    tags |= {"reason": trial.reason or None, "pruned": "true" if state == "pruned" else None}
+    tags |= {"reason": trial.reason} if trial.reason else {}
+    tags |= {"pruned": "true"} if state == "pruned" else {}
     if (trial.role, state) != ("search", "complete"):
         return Figures({}, tags)
     return Figures({"search_score": trial.value}, tags | {ORDER: _order("scored", trial)})
@@ -57,9 +58,9 @@ def _order(place: str, trial: Trial | None = None) -> str:
 def no_standing(trial: Trial, sent: Figures) -> Figures:
     """Withdraw what was ``sent`` for a trial's standing."""
     scores = [name for name in sent.metrics if name == "test" or name.startswith("summary_")]
-    tags = dict.fromkeys(("winner", STANDING))
-    if sent.tags.get(STANDING) not in ("finalist", "tested"):  # or else it is a user's own note
-        tags[DESCRIPTION] = None
+    tags: dict[str, str | None] = {STANDING: "", "winner": None}
+    if sent.tags.get(STANDING) in ("winner", "best baseline", "leading"):
+        tags[DESCRIPTION] = None  # that of any other trial is a user's own
     return trial_figures(trial, trial.state) | Figures(dict.fromkeys(scores), tags)
 
 
@@ -130,7 +131,7 @@ class Standings:
 
     def _export_hint(self, trial: Trial) -> str:
         command = f"semisweep export {self._summary.id} --method {trial.method} --out DIR"
-        return f"This writes its own config and model:\n\n    {command}"
+        return f"For the config and model of these settings alone, run:\n\n    {command}"
 
     def _files(self, held: str = "") -> str:
         """Point to the export in the parent run's artifacts, and say what it holds."""

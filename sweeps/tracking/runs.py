@@ -116,7 +116,7 @@ class Runs:
         standings = Standings(summary, self._record, run_page(self.experiment_id, self.parent_id))
         wanted = standings.of_trials()
         for number, run in self._children.items():
-            if number in wanted or run.tags.get(STANDING):
+            if number in wanted or STANDING in run.tags:
                 trial = self._record.trials[number]
                 blank = no_standing(trial, Figures(run.metrics, run.tags))
                 run.log(blank | wanted.get(number, Figures()), trial.epoch)

@@ -1,6 +1,5 @@
 """The report and the MLflow UI, in headless Chromium."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -10,11 +9,12 @@ from playwright.sync_api import expect, sync_playwright
 
 import sweeps
 from tests.helpers.stack import answers, free_ports, kill_family
-from tests.helpers.sweeps import COMMAND, QUICK, mlflow_runs, sweep_here, wait_until
+from tests.helpers.sweeps import COMMAND, QUICK, mlflow_runs, sweep_here, table_of, wait_until
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
 NAME = "<b>it's</b> </script> (a) {{ 1 }} @ 5%"
 MARKUP = '<a href="https://example.invalid">x</a>'
+MARKDOWN = f"{MARKUP} *a* _b_ [c](d) `e` \\ :+1: @f &lt; www.example.invalid"
 QUIET = [
     "--disable-quic",
     "--disable-background-networking",
@@ -42,7 +42,7 @@ def swept(tmp_path_factory):
         "model": {"factory": "tests.helpers.user_code:lenient"},
         "params": params,
     }
-    spec["params"] |= {"model.a@b": 1, "model.a#b": 2}
+    spec["params"] |= {"model.a@b": 1, "model.a#b": 2, "model.note": MARKDOWN}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SEMISWEEP_HOME", str(root / "home"))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
@@ -118,6 +118,11 @@ def test_mlflow_tags_the_standings_and_takes_any_name(swept):
     assert summary.baselines["supervised"].trial in tagged("baseline") & tagged("finalist")
     winner = children[summary.best.trial].data
     assert winner.metrics["test"] == parent.data.metrics["test"] == summary.best.test
+    assert winner.metrics["summary_validation"] == summary.best.validation
+    assert {n: run.data.metrics.get("search_score") for n, run in children.items()} == {
+        t["trial"]: t["value"] if (t["role"], t["state"]) == ("search", "complete") else None
+        for t in table_of(summary.folder)
+    }
     assert sorted(value for key, value in winner.params.items() if key.startswith("model.a_b")) == [
         "1",
         "2",
@@ -127,23 +132,44 @@ def test_mlflow_tags_the_standings_and_takes_any_name(swept):
     assert {"spec.yaml", "report.html", "trials.parquet", "metrics.parquet", "best"} <= files
 
 
-def test_the_mlflow_ui_opens_on_the_sweep_with_its_trials_and_their_curves(browser, swept):
+def test_the_mlflow_ui_opens_on_one_sweep_and_leads_to_its_winner(browser, swept, monkeypatch):
     summary, _, home = swept
+    monkeypatch.setenv("SEMISWEEP_HOME", str(home))
+    sweeps.export(summary.folder, method="bl-just", register="odd")  # a run that is no trial
+    _, parent, children = mlflow_runs(summary.folder)
     [port] = free_ports(1)
     command = [*COMMAND, "ui", summary.id, "--port", str(port)]
-    variables = os.environ | {"SEMISWEEP_HOME": str(home)}
-    server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables)
+    server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
     try:
         link = re.search(r"http\S+", server.stdout.readline())[0]
         wait_until(lambda: answers(link))
-        page = browser.new_page(viewport={"width": 1500, "height": 2600})
+        page = browser.new_page(viewport={"width": 2400, "height": 1000})
         page.set_default_timeout(45_000)
         page.goto(link)
-        row = page.locator(".ag-row", has=page.get_by_role("link", name=summary.id))
-        row.first.get_by_role("button").first.click()
-        page.get_by_role("columnheader", name="validation").first.wait_for()
+        first = page.locator('.ag-row[row-index="0"]')
+        score = first.locator('[col-id="metrics.`summary_validation`"]')
+        score.wait_for()
+        expect(page.get_by_role("button", name=summary.id)).to_be_visible()  # the menu of views
+        expect(page.locator("strong", has_text=re.compile(r"^\d+$"))).to_have_text(
+            str(len(children) + 1)
+        )
+        best = {"bl-just": summary.best, **summary.baselines}.get(summary.export.name, summary.best)
+        assert float(score.inner_text()) == best.validation
+        for column, text in (
+            ("params.`noise`", str(best.params["noise"])),
+            ("tags.`semisweep.state`", "complete"),
+        ):
+            expect(first.locator(f'[col-id="{column}"]')).to_have_text(text)
+
         page.get_by_role("link", name=f"bl-just-{summary.best.trial} (winner)").click()
+        config = page.get_by_role("link", name="config", exact=True).get_attribute("href")
+        assert config.endswith(f"/runs/{parent.info.run_id}/artifacts/best/config.yaml")
         page.get_by_role("tab", name="Model metrics").click()
         page.locator(".js-plotly-plot .scatterlayer .trace").first.wait_for(state="attached")
+
+        page.goto(link.partition("#")[0] + "#/models/odd/versions/1")
+        described = page.locator("p", has_text="Parameters: ")
+        assert f"model.note={MARKDOWN}" in described.inner_text()
+        assert described.locator("*").count() == 0
     finally:
         kill_family(server)

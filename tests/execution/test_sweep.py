@@ -1,5 +1,6 @@
 """Whole sweeps, on a real Ray with a real MLflow store."""
 
+import html
 import json
 import os
 import shutil
@@ -96,11 +97,11 @@ def test_mlflow_has_a_child_run_with_curves_for_each_trial(folder):
     assert {"spec.yaml", "best"} <= {
         item.path for item in client.list_artifacts(parent.info.run_id)
     }
-    logged = []
+    logged, of_summary = [], {name for name in parent.data.metrics if name.startswith("summary_")}
     for trial in table_of(folder):
         run = children[trial["trial"]]
         assert (run.info.status, float(run.data.params["alpha"])) == ("FINISHED", trial["alpha"])
-        for name in run.data.metrics.keys() - {"test"}:
+        for name in run.data.metrics.keys() - {"test", "search_score"} - of_summary:
             history = client.get_metric_history(run.info.run_id, name)
             logged += [(trial["trial"], point.step, name, point.value) for point in history]
     assert sorted(logged) == sorted(tuple(point.values()) for point in table_of(folder, "metrics"))
@@ -225,7 +226,9 @@ def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
         before = [trial for trial in table_of(out) if trial["state"] == "complete"]
         _, parent, children = mlflow_runs(out)
         assert (summary_of(out)["status"], parent.info.status) == ("stopped", "KILLED")
-        assert summary_of(out)["best"]["test"] is None
+        best = summary_of(out)["best"]
+        assert (best["test"], parent.data.metrics["validation"]) == (None, best["validation"])
+        assert children[best["trial"]].info.run_name.endswith("(leading)")
         for trial in table_of(out):
             status = {"complete": "FINISHED", "stopped": "KILLED"}[trial["state"]]
             assert children[trial["trial"]].info.status == status
@@ -236,6 +239,8 @@ def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
     assert all(trial in trials for trial in before) and (before or ending == signal.SIGKILL)
     client, _, children = mlflow_runs(out)
     assert [run.info.status for run in children.values()] == ["FINISHED"] * 6
+    labels = [run.info.run_name.partition(" ")[2] for run in children.values()]
+    assert sorted(labels) == [""] * 5 + ["(winner)"]
     for run in children.values():
         steps = [point.step for point in client.get_metric_history(run.info.run_id, "validation")]
         assert sorted(steps) == list(range(1, 42))
@@ -258,7 +263,22 @@ def test_a_sweep_on_every_label_is_tracked_and_can_be_extended(tmp_path):
     fitted = (first.folder / "checkpoints/forest.safetensors").stat().st_mtime_ns
     more = sweeps.resume(first.folder, trials=6, quiet=True)
     assert (first.folder / "checkpoints/forest.safetensors").stat().st_mtime_ns == fitted
-    assert more.best.trial != first.best.trial or more.export == first.export
+    client, parent, children = mlflow_runs(first.folder)
+    assert (parent.data.metrics["trials_complete"], parent.data.metrics["test"]) == (
+        6,
+        more.best.test,
+    )
+    assert html.unescape(parent.data.tags["mlflow.note.content"]).startswith(more.verdict)
+    assert more.best.trial != first.best.trial
+    former, winner = children[first.best.trial], children[more.best.trial]
+    assert winner.data.metrics["summary_validation"] == more.best.validation
+    assert not {"winner", "mlflow.note.content"} & former.data.tags.keys()
+    assert former.info.run_name == f"bl-just-{first.best.trial} (finalist)"
+    for name in ("test", "summary_validation"):
+        found = client.search_runs([parent.info.experiment_id], f"metrics.{name} >= 0")
+        scored = {run.data.tags.get("semisweep.trial") for run in found}
+        assert str(more.best.trial) in scored
+        assert not {str(first.best.trial), str(first.best.exported_trial)} & scored
     assert sweeps.train(more.folder, out=tmp_path / "again", quiet=True).test == pytest.approx(
         more.export.test, abs=1e-3
     )
@@ -283,7 +303,10 @@ def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path):
     assert load_spec(out / "best/config.yaml").seed == runs[0]["seed"] == 1
     assert_weights_score(out, runs[0]["value"], best["test_exported"])
     _, parent, children = mlflow_runs(out)
-    assert parent.data.tags["mlflow.note.content"] == summary["verdict"]
+    assert (
+        html.unescape(parent.data.tags["mlflow.note.content"]).split("\n\n")[0]
+        == summary["verdict"]
+    )
     assert {(t["state"], children[t["trial"]].info.status) for t in trials} == {
         ("complete", "FINISHED"),
         ("pruned", "KILLED"),

@@ -24,7 +24,15 @@ import sweeps
 from tests.helpers import samples
 from tests.helpers.elsewhere import environment_of, predicted_elsewhere
 from tests.helpers.stack import answers, free_ports, kill_family
-from tests.helpers.sweeps import COMMAND, QUICK, semisweep, sweep_here, table_of, wait_until
+from tests.helpers.sweeps import (
+    COMMAND,
+    QUICK,
+    semisweep,
+    summary_of,
+    sweep_here,
+    table_of,
+    wait_until,
+)
 from trainables.data import delimited, sources
 from trainables.data.sources import read_sheet
 from trainables.serving import predictor
@@ -197,9 +205,21 @@ def test_a_registered_model_loads_from_the_registry(table, home):
     for _ in range(2):
         result = semisweep("export", table[0], "--register", "flowers")
     assert (result.stderr, "version 2 of flowers" in result.stdout) == ("", True)
-    source = MlflowClient(f"sqlite:///{home}/mlflow.db").get_model_version("flowers", "2").source
-    found = pyfunc.load_model(source).predict(pyarrow.csv.read_csv(table[1]).to_pandas())
+    client, summary = MlflowClient(f"sqlite:///{home}/mlflow.db"), summary_of(table[0])
+    version = client.get_model_version("flowers", "2")
+    assert client.get_run(version.run_id).data.metrics["test"] == summary["export"]["test"]
+    found = pyfunc.load_model(version.source).predict(pyarrow.csv.read_csv(table[1]).to_pandas())
     assert list(found["prediction"]) == sweeps.predict(*table)["prediction"].to_pylist()
+
+    sweeps.export(table[0], method="bl-just", register="flowers")
+    version, best = client.get_model_version("flowers", "3"), summary["best"]
+    run = client.get_run(version.run_id).data
+    assert (run.metrics["validation"], run.metrics["test"], float(run.params["alpha"])) == (
+        best["validation"],
+        best["test_exported"],
+        best["params"]["alpha"],
+    )
+    assert f"in trial {best['trial']}, and trial {best['exported_trial']} " in version.description
 
 
 @pytest.mark.filterwarnings("ignore:.*input example")
