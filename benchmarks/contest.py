@@ -78,6 +78,7 @@ def contend(name, spec):
             ends, steps = json.loads((folder / "ends.json").read_text()), None
         if name != "bare":
             query = "select count(*) from metrics where key = 'validation' and step = ?"
+            query += " and run_uuid not in (select run_uuid from tags where value = 'sweep')"
             [(curves,)] = sqlite3.connect(folder / "mlflow.db").execute(query, [plan["last_epoch"]])
             assert curves == len(ends), f"MLflow has {curves} whole curves of {len(ends)}"
         return Outcome(seconds, memory, [(at - started, score) for at, score in ends], steps)
