@@ -9,10 +9,11 @@ from dashboards.live import View
 from dashboards.text import describe_export
 from sweeps.exports.config import fixed_config
 from sweeps.exports.contenders import best_name, contender_config, saved_weights
+from sweeps.exports.figures import params_of, scores_of
 from sweeps.exports.stored import as_trained
 from sweeps.exports.training import train_config
 from sweeps.exports.writer import FILES, model_weights, write_export
-from sweeps.results.outcome import Outcome
+from sweeps.results.outcome import Outcome, Result
 from sweeps.results.summary import Summary
 from sweeps.spec.loading import read_stored
 from sweeps.spec.preparing import Prepared
@@ -49,8 +50,12 @@ def export_chosen(
     else:
         trial = record.trials[number]
         name = trial.method
-    is_chosen = is_final or Outcome.of(record) is not None
+    outcome = Outcome.of(record)
+    result = _result(record, outcome, name) if outcome and number is None else None
+    is_chosen = is_final or outcome is not None
     if number is None and not method and is_chosen and (folder.best / FILES[-1]).exists():
+        if outcome and not result:  # another trial has won since ``best/`` was written
+            trial, result = None, outcome.results[name]
         for file in Folder(folder.best).files(*FILES):  # without a read-only folder's modes
             (copy := out / file.relative_to(folder.best)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
@@ -60,14 +65,20 @@ def export_chosen(
                 _build_trial(prepared, folder, trial, out, view)
             else:
                 _build_contender(prepared, record, folder, name, out, view)
-    view.say(f"Exported {_described(folder, name, trial)}")
+    what = _described(folder, name, trial)
+    view.say(f"Exported {what}")
     if register:
-        from sweeps.tracking.registry import register_model
+        from sweeps.tracking.registry import Registered, register_model
 
-        version = register_model(
-            spec, name, trial.number if trial else None, out / "model", register
-        )
+        params = params_of(read_stored(out / FILES[-1]))
+        export = Registered(name, trial, what, params, scores_of(result, trial))
+        version = register_model(spec, export, out / "model", register)
         view.say(f"Registered as version {version} of {register}")
+
+
+def _result(record: Record, outcome: Outcome, name: str) -> Result | None:
+    best = find_winner(record.trials, name)
+    return outcome.result_of(best) if best else outcome.results.get(name)
 
 
 def _contender(record: Record, asked: str) -> str:
