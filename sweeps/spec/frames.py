@@ -33,7 +33,8 @@ def saved_frames(data: DataSettings) -> list[str]:
 
 
 def source_names(data: DataSettings) -> list[str]:
-    return [describe_source(location) for _, location in data.locations()]
+    """Name each source by its path or, if it came from memory, by its key."""
+    return [f"data.{key}" if is_saved_frame(path) else path for key, path in data.locations()]
 
 
 def describe_source(location: str) -> str:

@@ -209,7 +209,8 @@ def test_every_kind_of_data_goes_round_the_loop(kind, tiny, tmp_path):
     elif kind == "pixels":
         names, pixels = zip(*samples.pictures(), strict=True)
         np.savez(tmp_path / "shapes.npz", x=pixels, y=names)
-        data, model = {"source": tmp_path / "shapes.npz"}, "cnn"
+        bare = pandas.DataFrame({"image": [samples.png(p) for _, p in samples.pictures(seed=1)]})
+        data, model = {"source": tmp_path / "shapes.npz", "unlabeled": bare}, "cnn"
     else:
         data = data_for("text", tmp_path / "texts")
         model = {"encoder": tiny("bert"), "finetune": int(kind == "finetuned")}

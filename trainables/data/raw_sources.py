@@ -64,7 +64,7 @@ def _filtered(sheet: Sheet, mask: NDArray[Any]) -> Sheet:
         media = replace(whole, recipe=recipe, items=lambda: compress(whole.items(), mask))
     return replace(
         sheet,
-        table=sheet.table.filter(mask),
+        table=sheet.table.filter(mask) if sheet.table.num_columns else sheet.table,
         origins=list(compress(origins, mask)) if isinstance(origins, list) else origins[mask],
         media=media,
     )
