@@ -24,11 +24,14 @@ SETS = {
     "pendigits": "tables/pendigits.csv",
     "cifar10": "cifar10/train.parquet",
     "snips": "snips/train.csv",
+    "shoppers": "tables/shoppers.csv",
+    "wine_white": "tables/wine_white.csv",
     "kr_vs_kp": "tables/kr_vs_kp.csv",
     "flowers": "flowers/flowers.parquet",
     "banking77": "banking77/train.csv",
 }
-FOR_REPORTING = ("kr_vs_kp", "flowers", "banking77")
+USUAL = ("kr_vs_kp", "flowers", "banking77")
+"""Of `SETS`, only the first three had a part in choosing how ``suggest`` works."""
 PER_CLASS, MOST_ROWS = 5, 7000
 
 
@@ -63,7 +66,7 @@ def one_round(path, seed, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=lambda path: Path(path).absolute())
-    parser.add_argument("sets", nargs="*", default=FOR_REPORTING, help=f"of {', '.join(SETS)}")
+    parser.add_argument("sets", nargs="*", default=USUAL, help=f"of {', '.join(SETS)}")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = resumable_options(parser, "suggest")
 
