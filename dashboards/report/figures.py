@@ -167,6 +167,9 @@ def slices(sweep: Sweep) -> list[Figure]:
             x["range"] = [ends[0] - margin, ends[1] + margin]
             middle = float(f"{math.sqrt(axis.low * axis.high):.2g}")
             x["tickvals"] = [axis.low, middle, axis.high]
+        else:
+            margin = (axis.high - axis.low) / 12
+            x["range"] = [axis.low - margin, axis.high + margin]
         y = _score_axis(f"validation {sweep.metric}", sweep)
         y |= _score_range(score for trace in traces for score in trace["y"])
         return _figure(traces, x, y, height=230)

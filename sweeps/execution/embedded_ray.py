@@ -81,6 +81,8 @@ def ray_session() -> Iterator[bool]:
         # Older releases of Ray print a warning unless this is set, and newer ones default to it.
         unasked = "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO"
         with environment(variables | {unasked: os.environ.get(unasked, "0")}):
+            # In a notebook, Ray would ask for ipywidgets, which only its own displays need.
+            logging.getLogger("ray.widgets.util").setLevel(logging.WARNING)
             import ray
 
             if private:

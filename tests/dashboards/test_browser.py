@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import sweeps
+from sweeps.store.folder import Folder
 from tests.helpers.stack import answers, free_ports, kill_family
 from tests.helpers.sweeps import COMMAND, QUICK, mlflow_runs, sweep_here, table_of, wait_until
 
@@ -103,7 +104,10 @@ def test_reports_of_meta_semi_of_several_sweeps_and_of_one_just_begun(browser, s
         update={"status": "running", "best": None, "export": None, "verdict": None}
     )
     (begun / "summary.json").write_text(running.model_dump_json())
-    expect(opened(browser, sweeps.report(begun)).get_by_text("No verdict yet")).to_be_visible()
+    with Folder(begun).locked():  # as its driver would
+        page = opened(browser, sweeps.report(begun))
+    for text in ("No verdict yet", "Trials in progress", "Triangles are running"):
+        expect(page.get_by_text(text)).to_be_visible()
 
 
 def test_mlflow_tags_the_standings_and_takes_any_name(swept):

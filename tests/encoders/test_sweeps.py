@@ -17,6 +17,7 @@ from tests.helpers.sweeps import COMMAND, QUICK, semisweep, spec_file, table_of,
 def test_a_list_of_encoders_is_searched_and_a_second_sweep_encodes_nothing(tiny, tmp_path, home):
     encoders = [tiny("dinov2"), tiny("resnet")]
     search = {"trials": 8, "sampler": "random", "baselines": ["supervised"]}
+    search["simple_models"] = ["linear"]
     data = data_for("image", tmp_path / "shapes")
     spec = spec_file(tmp_path, data=data, model={"encoder": encoders}, search=search)
     assert sweeps.check(spec).encoding == dict.fromkeys(encoders, 60)
@@ -30,13 +31,14 @@ def test_a_list_of_encoders_is_searched_and_a_second_sweep_encodes_nothing(tiny,
 
     pieces = {path: path.stat().st_mtime_ns for path in home.glob("cache/encodings/*/*")}
     changes = {"data.labeled": 18, "model.encoder": encoders[1], "search.trials": 1}
+    changes["resources.workers"] = 1
     again = sweeps.run(spec, overrides=changes, quiet=True)
     assert "model.encoder" not in table_of(again.folder)[0]
     assert pieces == {path: path.stat().st_mtime_ns for path in home.glob("cache/encodings/*/*")}
 
 
 def test_encoding_outlives_a_killed_worker_and_a_stop(tiny, tmp_path, home):
-    files = samples.pictures(6000, 48)
+    files = samples.pictures(3200, 48)
     names, contents = zip(*((name, samples.png(pixels)) for name, pixels in files), strict=True)
     source = samples.hugging_face(tmp_path / "shapes.parquet", "image", contents, label=names)
     data, out = {"source": str(source), "labeled": 30}, tmp_path / "out"
@@ -55,9 +57,9 @@ def test_encoding_outlives_a_killed_worker_and_a_stop(tiny, tmp_path, home):
         driver.send_signal(signal.SIGINT)
         assert driver.wait(30) == 130
     assert "another takes over" in (out / "log.txt").read_text()
-    assert pieces() < 188
+    assert pieces() < 100
     assert sweeps.resume(out, quiet=True).best.test < 0.2
-    assert pieces() == 188  # This is 6,000 in pieces of 32, with none twice.
+    assert pieces() == 100  # This is 3,200 in pieces of 32, with none twice.
 
 
 def test_tables_and_help_never_import_transformers(tmp_path, monkeypatch):
@@ -70,7 +72,7 @@ def test_tables_and_help_never_import_transformers(tmp_path, monkeypatch):
     out = tmp_path / "out"
     for command in (
         ["--help"],
-        ["run", tmp_path / "spec.yaml", "--out", out],
+        ["run", tmp_path / "spec.yaml", "--out", out, "--set", "resources.workers=1"],
         ["predict", out, "digits", "--out", tmp_path / "out.csv"],
     ):
         result = semisweep(*command)

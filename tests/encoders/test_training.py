@@ -96,8 +96,9 @@ def test_the_encoder_learns_at_its_own_rate_which_is_searched(tiny, tmp_path):
 
 @pytest.mark.parametrize(("pool", "ratio"), [(1500, 0.75), (100, 1.2)])
 def test_on_real_text_a_large_pool_helps_and_a_small_one_does_no_harm(
-    real_encoder, real_data, tmp_path, pool, ratio
+    real_encoder, real_data, tmp_path, monkeypatch, pool, ratio
 ):
+    monkeypatch.setenv("SEMISWEEP_HOME", str(tmp_path.parent / "snips"))  # to encode only once
     data = {"source": real_data("snips/train.csv"), "labeled": 28, "validation": 70, "test": 700}
     spec = {"data": data, "model": {"encoder": real_encoder("text").name, "max_unlabeled": pool}}
     spec["search"] = QUICK["search"] | {"trials": 3}

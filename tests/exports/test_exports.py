@@ -328,7 +328,7 @@ def test_every_stored_format_still_opens(stored, tmp_path):
         alone = sweeps.predict(sweeps.export(folder, method=name, out=tmp_path / name), "digits")
         error = (alone["prediction"].to_numpy() != alone["label"].to_numpy().astype(str)).mean()
         assert error == pytest.approx(state["simple_models"][name]["test"], abs=0.05)
-    extended = sweeps.resume(folder, trials=3, quiet=True)
+    extended = sweeps.resume(folder, trials=3, overrides={"resources.workers": 1}, quiet=True)
     assert extended.trials["complete"] == 3
     assert all(
         a.items() <= b.items() for a, b in zip(table_of(stored), table_of(folder), strict=False)

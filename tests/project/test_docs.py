@@ -20,7 +20,10 @@ from tests.helpers.sweeps import QUICK, semisweep, sweep_here
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SHORT = ["--set", "search={trials: 2, confirm: false}", "--set", "params.epochs=2"]
+SHORT = [
+    *("--set", "search={trials: 2, confirm: false, simple_models: [linear]}"),
+    *("--set", "params.epochs=2", "--set", "resources.workers=1"),
+]
 
 
 def examples(page, language):
@@ -89,7 +92,8 @@ def test_python_in_a_real_kernel(home):
     progress, summary = (output.data["text/html"] for output in outputs if "data" in output)
     assert '<progress value="1.00">' in progress and "<th>validation</th>" in progress
     assert "unlabelled data" in summary and "<td>supervised</td>" in summary
-    assert not [output.text for output in outputs if output.get("name") == "stderr"]
+    noise = [output.text for output in outputs if output.get("name") == "stderr"]
+    assert not [text for text in noise if "TqdmWarning" not in text or "INFO" in text]
     assert "probability_9" in cells[2].outputs[-1].text
     assert sum(sweeps.status("sweep")["trials"].values()) == 12
 

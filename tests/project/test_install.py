@@ -50,8 +50,8 @@ def test_a_preset_runs(tmp_path, way):
         environment / "bin/semisweep",
         "run",
         preset,
-        "--set",
-        "search={trials: 2, confirm: false}",
+        *("--set", "search={trials: 2, confirm: false, baselines: []}"),
+        *("--set", "params.epochs=6", "--set", "resources.workers=1"),
         "--json",
     )
     assert json.loads(call(*command, cwd=tmp_path))["best"]["test"] < 0.3

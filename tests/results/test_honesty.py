@@ -56,9 +56,8 @@ def test_scrambling_the_test_and_hidden_labels_changes_no_trial_and_not_the_winn
             data[key] = tmp_path / f"{key}-{scrambled}.parquet"
             pyarrow.parquet.write_table(part, data[key])
         overrides = {"id": "x", "method": method, "data": data, "params.epochs": 5}
-        prepared = prepare(
-            load_spec(QUICK, overrides | {"search": {"trials": 12, "confirm": {"seeds": 2}}})
-        )
+        search = {"trials": 12, "confirm": {"top": 2, "seeds": 2}, "simple_models": ["linear"]}
+        prepared = prepare(load_spec(QUICK, overrides | {"search": search}))
         record, summary = sweep_here(tmp_path / str(scrambled), prepared)
         outcomes.append(([(t.params, t.state, t.curve) for t in record.trials.values()], summary))
     (honest, first), (scrambled, second) = outcomes

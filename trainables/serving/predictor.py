@@ -25,7 +25,6 @@ from trainables.serving.members import load_members
 from trainables.serving.raw_encoder import Inputs, RawEncoder
 from trainables.tasks.loader import BatchLoader
 from trainables.tasks.objectives import objective_for
-from trainables.tasks.transcription import character_confidence
 
 _DECODED_VALUES = 1 << 23
 """About this many decoded pixels or mel values are held in memory at a time."""
@@ -119,7 +118,7 @@ class Predictor:
             if card.transcribe:
                 [(logits, lengths)] = outputs.values()
                 texts[rows] = self._objective.decode((logits[None], lengths))[0]
-                sureness[rows] = character_confidence(logits, lengths)
+                sureness[rows] = self._objective.confidence((logits, lengths))
                 return
             places = slice(rows[0], rows[-1] + 1) if offsets is None else rows
             blended, best[places] = self._blend.answers(outputs, card.classes)

@@ -59,6 +59,13 @@ class Transcription:
         losses = _ctc(log_softmax(logits)[:, :, None], lengths[:, None], targets, False)
         return -losses.clamp(max=_IMPOSSIBLE)
 
+    def confidence(self, outputs: tuple[Tensor, Tensor]) -> NDArray[Any]:
+        """Return each clip's mean probability over the frames that emit a character, or else 0."""
+        logits, lengths = outputs
+        probabilities, symbols = logits.float().softmax(-1).max(-1)
+        emits = (symbols != _BLANK) & length_mask(lengths, logits.shape[-2]).bool()
+        return ((probabilities * emits).sum(-1) / emits.sum(-1).clamp(min=1)).cpu().numpy()
+
     def decode(self, outputs: tuple[Tensor, Tensor]) -> list[list[str]]:
         """Return each member's transcript of each clip."""
         if self._bigrams is None:
@@ -106,10 +113,3 @@ def _ctc(scores: Tensor, lengths: Tensor, targets: Tensor, zero_infinity: bool) 
         reduction="none",
         zero_infinity=zero_infinity,
     ).view(shape)
-
-
-def character_confidence(logits: Tensor, lengths: Tensor) -> NDArray[Any]:
-    """Return each clip's mean probability over the frames that emit a character, or 0 if none."""
-    probabilities, symbols = logits.float().softmax(-1).max(-1)
-    emits = (symbols != _BLANK) & length_mask(lengths, logits.shape[1]).bool()
-    return ((probabilities * emits).sum(1) / emits.sum(1).clamp(min=1)).cpu().numpy()
