@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup encoders demo test lint
+.PHONY: setup encoders demo test test-all lint
 
 setup: $(INSTALLED)
 
@@ -20,8 +20,13 @@ demo: setup
 
 # The tests start hundreds of processes, which must not each compile what they import. Much of
 # their time is spent waiting for Ray, so three at once suit two cores.
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 3 --dist loadfile
+
 test: setup
-	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-all: setup
+	$(PYTEST)
 
 lint: setup
 	$(BIN)/ruff check .

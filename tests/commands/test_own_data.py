@@ -127,6 +127,7 @@ def test_a_method_and_a_model_beside_the_spec_run_and_resume_from_elsewhere(tmp_
     assert config.model["width"] == best["params"]["model.width"]
 
 
+SLOW = pytest.mark.slow
 SHORTER = {"search.trials": 2, "params.epochs": 3, "data.test": 300, "data.validation": 100}
 
 
@@ -134,8 +135,8 @@ SHORTER = {"search.trials": 2, "params.epochs": 3, "data.test": 300, "data.valid
     ("preset", "path", "worst"),
     [
         ("fsdd-bl-just", "fsdd/fsdd.parquet", 0.8),  # empty output scores 1
-        ("fashion-mnist-meta-semi", "fashion_mnist/test.parquet", 0.35),
-        ("cifar10-bl-just", "cifar10/test.parquet", 0.68),  # chance is 0.9
+        pytest.param("fashion-mnist-meta-semi", "fashion_mnist/test.parquet", 0.35, marks=SLOW),
+        pytest.param("cifar10-bl-just", "cifar10/test.parquet", 0.68, marks=SLOW),  # chance is 0.9
     ],
 )
 def test_presets_run_on_real_data(real_data, preset, path, worst, tmp_path):

@@ -94,6 +94,7 @@ def test_the_encoder_learns_at_its_own_rate_which_is_searched(tiny, tmp_path):
     assert moved[1] / moved[0] == pytest.approx(10, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pool", "ratio"), [(1500, 0.75), (100, 1.2)])
 def test_on_real_text_a_large_pool_helps_and_a_small_one_does_no_harm(
     real_encoder, real_data, tmp_path, monkeypatch, pool, ratio
@@ -109,6 +110,7 @@ def test_on_real_text_a_large_pool_helps_and_a_small_one_does_no_harm(
     assert baseline < 0.2 and max(errors) < ratio * baseline
 
 
+@pytest.mark.slow
 def test_real_text_does_not_drown_a_number_beside_it(real_encoder, real_data, tmp_path):
     rows, rng = pandas.read_csv(real_data("snips/train.csv"))[::7], np.random.default_rng(0)
     is_large = rng.integers(2, size=len(rows))
