@@ -1,4 +1,4 @@
-"""Gives Python callers a sweep's trials, its Optuna study and its model."""
+"""Gives Python callers a sweep's trials and its Optuna study."""
 
 from typing import Any
 

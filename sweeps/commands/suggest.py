@@ -46,22 +46,24 @@ def suggest(
     if isinstance(found := find_sweep(sweep, address), Folder):
         from sweeps.exports.suggestions import suggestions
 
-        data = _checked((spec := read_stored(found.spec)).data, target)
+        spec = read_stored(found.spec)
+        _refuse_within_data(target, spec.data)
         table = suggestions(found, count, View())
     else:
         with found.run_command({"action": "suggest", "count": count}, View()) as answer:
-            data = _checked((spec := read_stored(answer / "spec.yaml")).data, target)
+            spec = read_stored(answer / "spec.yaml")
+            _refuse_within_data(target, spec.data)
             table = pyarrow.parquet.read_table(answer / "suggestions.parquet")
     if target is None:
         return table.to_pandas().astype({table.column_names[0]: object})
     if target.suffix.lower() == ".csv":
-        _write_csv(_with_files_beside(table, target), target, data)
+        _write_csv(_with_files_beside(table, target), target, spec.data)
     else:
         write_tables([table], target)
     if not quiet:
-        files = json.dumps([*data.more_labels, str(target)], ensure_ascii=False)
+        files = json.dumps([*spec.data.more_labels, str(target)], ensure_ascii=False)
         changes = (
-            f"data.more_labels={files if data.more_labels else target}",
+            f"data.more_labels={files if spec.data.more_labels else target}",
             f"search.warm_start={spec.id}",
         )
         options = " ".join(f"--set {shlex.quote(change)}" for change in changes)
@@ -69,13 +71,12 @@ def suggest(
     return target
 
 
-def _checked(data: DataSettings, out: Path | None) -> DataSettings:
-    for key, location in data.locations() if out else ():
+def _refuse_within_data(out: Path | None, data: DataSettings) -> None:
+    for key, location in data.locations():
         if out and out.resolve().is_relative_to(Path(location).resolve()):
             raise InputError(
                 f"--out: {out} would become part of data.{key}. Choose another folder."
             )
-    return data
 
 
 def _with_files_beside(table: pa.Table, out: Path) -> pa.Table:

@@ -224,7 +224,8 @@ def _build(
         unused = [name for name in source.table.column_names if name not in reserved]
         detail = f"the model takes only the {'images' if source.kind == 'image' else 'clips'}"
         roles += [ColumnRole(name=name, role="left out", detail=detail) for name in unused]
-    splits = leaks.without_twins(splits, hashes, rows.of.get("more_labels", splits.test[:0]))
+    if settings.more_labels:
+        splits = leaks.without_twins(splits, hashes, rows.of["more_labels"])
     splits, copies = leaks.without_copies(splits, hashes, by_chance, outline.strata, settings)
     splits, units = _refitted(splits, settings), None
     if groups is not None or settings.copies == "remove":

@@ -77,7 +77,7 @@ def _media_keys(sheet: Sheet, cache: Cache) -> NDArray[Any]:
         content = item.content
         if isinstance(content, np.ndarray):
             return f"{content.shape}{content.dtype}".encode() + content.tobytes()
-        if not _is_segment(item):
+        if not is_segment(item):
             return hashlib.sha256(item.open().read()).digest()
         if content.path not in recordings:  # It is hashed once for all its segments.
             recordings[content.path] = hashlib.sha256(content.read()).digest()
@@ -92,11 +92,11 @@ def _media_keys(sheet: Sheet, cache: Cache) -> NDArray[Any]:
     return np.fromfile((cache.get(key) or cache.add(key, fill)) / "keys", "<u8")
 
 
-def _is_segment(item: Item) -> bool:
+def is_segment(item: Item) -> bool:
     return bool(item.start or item.seconds)
 
 
 def standalone(item: Item) -> Item:
-    if _is_segment(item):
+    if is_segment(item):
         return Item(codec_for("audio").cut_out(item))
     return Item(item.content.read()) if isinstance(item.content, File) else item

@@ -118,7 +118,8 @@ class Predictor:
             if card.transcribe:
                 [(logits, lengths)] = outputs.values()
                 texts[rows] = self._objective.decode((logits[None], lengths))[0]
-                sureness[rows] = self._objective.confidence((logits, lengths))
+                if confidence:
+                    sureness[rows] = self._objective.confidence((logits, lengths))
                 return
             places = slice(rows[0], rows[-1] + 1) if offsets is None else rows
             blended, best[places] = self._blend.answers(outputs, card.classes)
@@ -135,8 +136,8 @@ class Predictor:
                 for rows in batches:
                     fill(rows)
         if card.transcribe:
-            found = pa.table({"prediction": pa.array(texts, pa.string()), "confidence": sureness})
-            return found if confidence else found.select(["prediction"])
+            found = pa.table({"prediction": pa.array(texts, pa.string())})
+            return found.append_column("confidence", [sureness]) if confidence else found
         columns = [pa.array(card.classes).take(best), *probabilities]
         return pa.table(columns, ["prediction", *probability_names(card.classes)])
 
