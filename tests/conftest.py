@@ -43,6 +43,14 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture
+def no_ray():
+    from tests.helpers.without_ray import without_ray
+
+    with without_ray():
+        yield
+
+
 @pytest.fixture(scope="session")
 def digits(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")

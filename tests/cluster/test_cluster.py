@@ -190,7 +190,7 @@ def test_large_local_data_is_refused(cluster, tmp_path):
 
 
 def test_nodes_that_join_get_work_and_two_sweeps_share_them(cluster):
-    endless = {"params.epochs": 4, "search.trials": 2000, "resources.pack": 1}
+    endless = {"params.epochs": 4, "search.trials": 2000, "resources": {"pack": 1}}
     first = sweeps.submit(QUICK, address=cluster.address, overrides=endless)
     try:
         # Nodes on one machine share the job's folder: a new one unpacks it anew, from under any
@@ -212,10 +212,11 @@ def test_nodes_that_join_get_work_and_two_sweeps_share_them(cluster):
     assert (state["status"], state["trials"]["failed"]) == ("stopped", 0)
 
 
+@pytest.mark.slow
 def test_a_gpu_is_shared_in_fractions(cluster):
     cluster.add_node("pretend-gpu", num_cpus=2, num_gpus=1)
     try:
-        overrides = {"resources.gpus_per_worker": 0.5}
+        overrides = {"resources": {"gpus_per_worker": 0.5}}
         log = list(
             sweeps.logs(
                 sweeps.submit(QUICK, address=cluster.address, overrides=overrides), follow=True

@@ -32,7 +32,7 @@ from tests.helpers.sweeps import (
 SLOW = {
     "params": {"epochs": 40, "n1": 1, "n2": 10},
     "search": {"trials": 6},
-    "resources": {"pack": 2, "workers": 1},
+    "resources": {"pack": 2},
 }
 
 
@@ -42,7 +42,7 @@ def has_a_complete_trial(folder):
     ).read_bytes()
 
 
-def test_a_stopped_sweep_resumes_from_its_storage_alone_and_is_deleted(tmp_path, home):
+def test_a_stopped_sweep_resumes_from_its_storage_alone_and_is_deleted(tmp_path, home, no_ray):
     out, spec = tmp_path / "out", spec_file(tmp_path, storage="mount", **SLOW)
     with subprocess.Popen([*COMMAND, "run", spec, "--out", out]) as driver:
         wait_until(lambda: has_a_complete_trial(out))
@@ -66,6 +66,7 @@ def test_a_stopped_sweep_resumes_from_its_storage_alone_and_is_deleted(tmp_path,
     assert (list((tmp_path / "mount").iterdir()), sweeps.list_sweeps()) == ([], [])
 
 
+@pytest.mark.slow
 def test_another_machine_sees_a_stored_sweep_as_it_is(tmp_path, monkeypatch):
     out, spec = tmp_path / "out", spec_file(tmp_path, storage="mount", **SLOW)
     with subprocess.Popen([*COMMAND, "run", spec, "--out", out, "--set", "search.trials=500"]):
@@ -85,7 +86,7 @@ def test_another_machine_sees_a_stored_sweep_as_it_is(tmp_path, monkeypatch):
     assert table_of(Path(seen["folder"])) == table_of(out)
 
 
-def test_a_journal_that_cannot_grow_fails_the_sweep_and_loses_nothing(tmp_path):
+def test_a_journal_that_cannot_grow_fails_the_sweep_and_loses_nothing(tmp_path, no_ray):
     out = tmp_path / "out"
     command = [*COMMAND, "run", spec_file(tmp_path, **SLOW), "--out", out]
     with psutil.Popen(

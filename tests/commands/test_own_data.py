@@ -108,15 +108,13 @@ def test_a_method_and_a_model_beside_the_spec_run_and_resume_from_elsewhere(tmp_
     (tmp_path / "project").mkdir()
     shutil.copy(Path(__file__).parents[1] / "helpers/user_code.py", tmp_path / "project/mine.py")
     params = {"model.width": [24, 48], "augment": {"low": 0, "high": 1}, "epochs": 5}
-    spec = spec_file(
-        tmp_path / "project", method="mine:Entropy", params=params, resources={"workers": 1}
-    )
+    spec = spec_file(tmp_path / "project", method="mine:Entropy", params=params)
     arguments = ("--set", "model={factory: 'mine:dense'}", "--out", tmp_path / "out")
     result = semisweep("run", spec, *arguments, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
     original = (tmp_path / "project/mine.py").read_text()
     (tmp_path / "project/mine.py").write_text("raise SystemExit('the edited file was imported')")
-    result = semisweep("resume", tmp_path / "out", "--trials", 10, cwd="/")
+    result = semisweep("resume", tmp_path / "out", "--trials", 10, cwd="/", ray=False)
     assert (result.returncode, "mine.py changed after" in result.stderr) == (0, True), result.stderr
     assert (tmp_path / "out/best/model/data/code/mine.py").read_text() == original
     (tmp_path / "project/mine.py").write_text(original)
@@ -127,30 +125,28 @@ def test_a_method_and_a_model_beside_the_spec_run_and_resume_from_elsewhere(tmp_
     assert config.model["width"] == best["params"]["model.width"]
 
 
-SLOW = pytest.mark.slow
 SHORTER = {"search.trials": 2, "params.epochs": 3, "data.test": 300, "data.validation": 100}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "path", "worst"),
     [
         ("fsdd-bl-just", "fsdd/fsdd.parquet", 0.8),  # empty output scores 1
-        pytest.param("fashion-mnist-meta-semi", "fashion_mnist/test.parquet", 0.35, marks=SLOW),
-        pytest.param("cifar10-bl-just", "cifar10/test.parquet", 0.68, marks=SLOW),  # chance is 0.9
+        ("fashion-mnist-meta-semi", "fashion_mnist/test.parquet", 0.35),
+        ("cifar10-bl-just", "cifar10/test.parquet", 0.68),  # chance is 0.9
     ],
 )
 def test_presets_run_on_real_data(real_data, preset, path, worst, tmp_path):
     with pytest.raises(sweeps.InputError, match=r"--set data\.source=PATH"):
         sweeps.run(preset)
     overrides = PLAIN_SEARCH | SHORTER | {"data.source": real_data(path)}
-    if "fsdd" in preset:  # The cluster's tests send images through Ray, and no other sends clips.
-        summary = sweeps.run(preset, overrides=overrides)
-    else:
-        summary = sweep_here(tmp_path / "out", preset, overrides)
+    summary = sweep_here(tmp_path / "out", preset, overrides)
     assert summary.trials["complete"] == 2
     assert summary.best.test < worst
 
 
+@pytest.mark.slow
 def test_the_paper_scale_presets_take_a_step(real_data):
     batches = PLAIN_SEARCH | {"params.labeled_batch": 2, "params.unlabeled_batch": 2}
     splits = {"data.unlabeled": None, "data.labeled": 1, "data.validation": 1, "data.test": 1}

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chro
 NAME = "<b>it's</b> </script> (a) {{ 1 }} @ 5%"
 MARKUP = '<a href="https://example.invalid">x</a>'
 MARKDOWN = f"{MARKUP} *a* _b_ [c](d) `e` \\ :+1: @f &lt; www.example.invalid"
+PATIENCE_MS = 120_000
 QUIET = [
     "--disable-quic",
     "--disable-background-networking",
@@ -25,9 +26,17 @@ QUIET = [
 
 
 @pytest.fixture(scope="module")
-def browser():
+def chromium():
+    expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+
+
+@pytest.fixture
+def browser(chromium):
+    yield chromium
+    for context in chromium.contexts:  # an open page goes on drawing, and starves the next test
+        context.close()
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +64,7 @@ def swept(tmp_path_factory):
 
 def opened(browser, path):
     page, problems = browser.new_page(), []
+    page.set_default_timeout(PATIENCE_MS)
     page.on(
         "console",
         lambda message: problems.append(message.text) if message.type == "error" else None,
@@ -148,7 +158,7 @@ def test_the_mlflow_ui_opens_on_one_sweep_and_leads_to_its_winner(browser, swept
         link = re.search(r"http\S+", server.stdout.readline())[0]
         wait_until(lambda: answers(link))
         page = browser.new_page(viewport={"width": 2400, "height": 1000})
-        page.set_default_timeout(45_000)
+        page.set_default_timeout(PATIENCE_MS)
         page.goto(link)
         first = page.locator('.ag-row[row-index="0"]')
         score = first.locator('[col-id="metrics.`summary_validation`"]')

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import sweeps
-from tests.dashboards.test_browser import browser, opened  # noqa: F401
+from tests.dashboards.test_browser import browser, chromium, opened  # noqa: F401
 from tests.helpers import samples
 from tests.helpers.sweeps import QUICK, sweep_here, table_of
 

@@ -6,12 +6,14 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 import yaml
 
 import sweeps
 from tests.helpers import samples
 from tests.helpers.encoders import data_for
 from tests.helpers.sweeps import COMMAND, QUICK, semisweep, spec_file, table_of, wait_until
+from tests.helpers.without_ray import without_ray
 
 
 def test_a_list_of_encoders_is_searched_and_a_second_sweep_encodes_nothing(tiny, tmp_path, home):
@@ -31,18 +33,19 @@ def test_a_list_of_encoders_is_searched_and_a_second_sweep_encodes_nothing(tiny,
 
     pieces = {path: path.stat().st_mtime_ns for path in home.glob("cache/encodings/*/*")}
     changes = {"data.labeled": 18, "model.encoder": encoders[1], "search.trials": 1}
-    changes["resources.workers"] = 1
-    again = sweeps.run(spec, overrides=changes, quiet=True)
+    with without_ray():
+        again = sweeps.run(spec, overrides=changes, quiet=True)
     assert "model.encoder" not in table_of(again.folder)[0]
     assert pieces == {path: path.stat().st_mtime_ns for path in home.glob("cache/encodings/*/*")}
 
 
+@pytest.mark.slow
 def test_encoding_outlives_a_killed_worker_and_a_stop(tiny, tmp_path, home):
     files = samples.pictures(3200, 48)
     names, contents = zip(*((name, samples.png(pixels)) for name, pixels in files), strict=True)
     source = samples.hugging_face(tmp_path / "shapes.parquet", "image", contents, label=names)
     data, out = {"source": str(source), "labeled": 30}, tmp_path / "out"
-    spec = spec_file(tmp_path, data=data, model={"encoder": tiny("vit")}, resources={"workers": 1})
+    spec = spec_file(tmp_path, data=data, model={"encoder": tiny("vit")})
 
     def pieces():
         return len([*home.glob("cache/encodings/*/*.npy")])
@@ -72,7 +75,7 @@ def test_tables_and_help_never_import_transformers(tmp_path, monkeypatch):
     out = tmp_path / "out"
     for command in (
         ["--help"],
-        ["run", tmp_path / "spec.yaml", "--out", out, "--set", "resources.workers=1"],
+        ["run", tmp_path / "spec.yaml", "--out", out],
         ["predict", out, "digits", "--out", tmp_path / "out.csv"],
     ):
         result = semisweep(*command)

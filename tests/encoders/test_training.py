@@ -41,7 +41,12 @@ def weights_of(folder):
 
 
 @pytest.mark.parametrize(
-    ("family", "method"), [("dinov2", "bl-just"), ("bert", "meta-semi"), ("whisper", "bl-just")]
+    ("family", "method"),
+    [
+        pytest.param("dinov2", "bl-just", marks=pytest.mark.slow),
+        ("bert", "meta-semi"),
+        pytest.param("whisper", "bl-just", marks=pytest.mark.slow),
+    ],
 )
 def test_a_sweeps_export_takes_raw_inputs_on_another_machine(tiny, tmp_path, family, method):
     kind, encoder = KIND_OF[family], shutil.copytree(tiny(family), tmp_path / "encoder")

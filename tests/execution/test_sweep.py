@@ -19,6 +19,7 @@ import sweeps
 from sweeps.spec.loading import load_spec
 from sweeps.spec.preparing import prepare
 from tests.helpers.sweeps import (
+    ALL_CORES,
     COMMAND,
     QUICK,
     mlflow_runs,
@@ -37,7 +38,7 @@ from trainables.tasks.task import Task
 def finished(tmp_path_factory):
     root = tmp_path_factory.mktemp("finished")
     environment = os.environ | {"SEMISWEEP_HOME": str(root / "home"), "MLFLOW_TRACKING_URI": ""}
-    spec = spec_file(root, name="it's (a) sweep @ 5%")
+    spec = spec_file(root, name="it's (a) sweep @ 5%", resources=ALL_CORES)
     result = semisweep("run", spec, "--out", root / "out", env=environment)
     assert result.returncode == 0, result.stderr
     return root / "out", root / "home", result
@@ -176,9 +177,7 @@ def test_check_shows_splits_space_and_time(home):
     assert not home.exists()
 
 
-def test_python_callers_run_and_extend_in_one_process(capsys, monkeypatch):
-    # An idle worker must be released when the last job ends, and not by this timeout.
-    monkeypatch.setattr("sweeps.execution.tune_bridge._WARM_SECONDS", 1e9)
+def test_python_callers_run_and_extend_in_one_process(capsys):
     environment, handler = dict(os.environ), signal.getsignal(signal.SIGTERM)
     wild = {"method": "meta-semi", "params": {"epochs": 2, "lr": [0.1, 1e30]}}
     first = sweeps.run(QUICK | wild, overrides={"search.sampler": "random"}, quiet=True)
@@ -198,14 +197,18 @@ def test_python_callers_run_and_extend_in_one_process(capsys, monkeypatch):
 
 def test_no_usable_trial_exits_1_with_the_reason(tmp_path):
     spec = spec_file(tmp_path, model={"batch_norm": True}, params={"labeled_batch": 1})
-    result = semisweep("run", spec, "--out", tmp_path / "out", "--set", "search.trials=200")
+    result = semisweep(
+        "run", spec, "--out", tmp_path / "out", "--set", "search.trials=200", ray=False
+    )
     assert result.returncode == 1
     assert "all raised ValueError: Expected more than 1 value per channel" in result.stderr
     assert summary_of(tmp_path / "out")["trials"]["failed"] <= 4 * 16  # a few packs
     assert mlflow_runs(tmp_path / "out")[1].info.status == "FAILED"
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "ending", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL]
+)
 def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
     out, journal = tmp_path / "out", tmp_path / "out/journal.log"
     spec = spec_file(
@@ -233,7 +236,7 @@ def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
             status = {"complete": "FINISHED", "stopped": "KILLED"}[trial["state"]]
             assert children[trial["trial"]].info.status == status
 
-    assert semisweep("resume", out).returncode == 0
+    assert semisweep("resume", out, ray=False).returncode == 0
     trials = table_of(out)
     assert [trial["state"] for trial in trials] == ["complete"] * 6
     assert all(trial in trials for trial in before) and (before or ending == signal.SIGKILL)
@@ -247,11 +250,10 @@ def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
     wait_until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family))
 
 
-def test_a_sweep_on_every_label_is_tracked_and_can_be_extended(tmp_path):
+def test_a_sweep_on_every_label_is_tracked_and_can_be_extended(tmp_path, no_ray):
     search = {"trials": 2, "confirm": {"top": 1, "seeds": 2, "folds": 2}, "metric": "log_loss"}
     spec = QUICK | {"data": {"source": "digits", "labeled": 50, "refit": True}}
     spec["search"] = search | {"simple_models": ["linear", "forest"]}
-    spec["resources"] = {"workers": 1}  # so that the extension always finds the same new winner
     first = sweeps.run(spec, out=tmp_path / "out", quiet=True)
     _, parent, children = mlflow_runs(first.folder)
     assert parent.data.metrics["export_log_loss"] == first.export.test
@@ -285,12 +287,15 @@ def test_a_sweep_on_every_label_is_tracked_and_can_be_extended(tmp_path):
     )
 
 
-def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path):
-    spec, out = spec_file(tmp_path, params={"epochs": 9, "n2": 12}), tmp_path / "out"
-    result = semisweep("run", spec, "--set", "search={trials: 16, time_limit: 1h}", "--out", out)
-    summary, trials = summary_of(out), table_of(out)
-    assert (result.stderr, sum(summary["trials"].values())) == ("", 16)
-    assert " ".join(result.stdout.split()).endswith(summary["verdict"])
+def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path, monkeypatch, capsys):
+    # An idle worker must be released when the last job ends, and not by this timeout.
+    monkeypatch.setattr("sweeps.execution.tune_bridge._WARM_SECONDS", 1e9)
+    spec = spec_file(tmp_path, params={"epochs": 9, "n2": 4}, resources=ALL_CORES)
+    out = tmp_path / "out"
+    sweeps.run(spec, out=out, overrides={"search": {"trials": 16, "time_limit": "1h"}})
+    summary, trials, shown = summary_of(out), table_of(out), capsys.readouterr()
+    assert (shown.err, sum(summary["trials"].values())) == ("", 16)
+    assert " ".join(shown.out.split()).endswith(summary["verdict"])
     assert Counter((t["method"], t["role"]) for t in trials) == {
         (method, role): count
         for method in ("bl-just", "supervised")
@@ -314,7 +319,7 @@ def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path):
     }
     assert len(list((out / "checkpoints").glob("[0-9]*"))) <= 12
 
-    again = sweeps.run(out / "best/config.yaml", quiet=True)
+    again = sweep_here(tmp_path / "again", out / "best/config.yaml")
     assert again.best.test == pytest.approx(best["test_exported"], abs=0.01)
 
 
@@ -364,6 +369,7 @@ def test_a_worker_with_a_broken_gpu_is_replaced_and_none_is_sent_aws_keys(tmp_pa
     assert "The GPU failed: RuntimeError: CUDA error" in result.stderr
 
 
+@pytest.mark.slow
 def test_workers_that_cannot_start_fail_the_sweep_and_no_trial(tmp_path):
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken/torch.py").write_text("raise ImportError('a broken install')")
@@ -387,7 +393,7 @@ def test_with_mlflow_down_training_goes_on_and_resume_sends_the_rest(tmp_path):
         deaf.bind(("127.0.0.1", 0))
         uri = f"http://me:hunter2@127.0.0.1:{deaf.getsockname()[1]}"
         arguments = ("run", spec_file(tmp_path), "--out", tmp_path / "out")
-        result = semisweep(*arguments, env=os.environ | {"MLFLOW_TRACKING_URI": uri})
+        result = semisweep(*arguments, ray=False, env=os.environ | {"MLFLOW_TRACKING_URI": uri})
     assert (result.returncode, result.stderr.count("warning: MLflow")) == (0, 1)
     assert "hunter2" not in result.stdout + result.stderr
     assert semisweep("resume", tmp_path / "out").returncode == 0

@@ -202,8 +202,8 @@ def test_any_trial_can_be_exported_and_a_lost_checkpoint_is_trained_again(table,
 
 
 def test_a_registered_model_loads_from_the_registry(table, home):
-    for _ in range(2):
-        result = semisweep("export", table[0], "--register", "flowers")
+    sweeps.export(table[0], register="flowers")
+    result = semisweep("export", table[0], "--register", "flowers")
     assert (result.stderr, "version 2 of flowers" in result.stdout) == ("", True)
     client, summary = MlflowClient(f"sqlite:///{home}/mlflow.db"), summary_of(table[0])
     version = client.get_model_version("flowers", "2")
@@ -262,7 +262,7 @@ def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path):
     assert len(weights) == 1
 
 
-@pytest.mark.parametrize("kind", ["image", "audio"])
+@pytest.mark.parametrize("kind", [pytest.param("image", marks=pytest.mark.slow), "audio"])
 def test_the_model_loads_with_only_its_own_requirements(swept, tmp_path, kind):
     summary, rows = swept[kind]
     model = shutil.copytree(summary.folder / "best/model", tmp_path / "model")
@@ -311,7 +311,7 @@ def test_mlflow_serves_the_model_with_only_its_own_requirements(table, tmp_path)
 
 
 @pytest.mark.parametrize("stored", sorted(STORED.glob("format-*")), ids=lambda path: path.name)
-def test_every_stored_format_still_opens(stored, tmp_path):
+def test_every_stored_format_still_opens(stored, tmp_path, no_ray):
     folder = shutil.copytree(stored, tmp_path / "sweep")
     state = sweeps.status(folder)
     assert state["verdict"][:20] in sweeps.report(folder).read_text()
@@ -328,7 +328,7 @@ def test_every_stored_format_still_opens(stored, tmp_path):
         alone = sweeps.predict(sweeps.export(folder, method=name, out=tmp_path / name), "digits")
         error = (alone["prediction"].to_numpy() != alone["label"].to_numpy().astype(str)).mean()
         assert error == pytest.approx(state["simple_models"][name]["test"], abs=0.05)
-    extended = sweeps.resume(folder, trials=3, overrides={"resources.workers": 1}, quiet=True)
+    extended = sweeps.resume(folder, trials=3, quiet=True)
     assert extended.trials["complete"] == 3
     assert all(
         a.items() <= b.items() for a, b in zip(table_of(stored), table_of(folder), strict=False)

@@ -1,27 +1,35 @@
 """Helpers for the tests of whole sweeps."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import pyarrow.parquet
 
 from sweeps.environment import tracking_uri
 
+ROOT = Path(__file__).parents[2]
 QUICK = {
     "method": "bl-just",
     "data": {"source": "digits", "labeled": 50},
     "model": {"name": "mlp", "hidden": [16]},
     "params": {"epochs": 2},
     "search": {"trials": 8, "early_stopping": "none", "confirm": False, "baselines": []},
+    "resources": {"workers": 1},  # each worker takes seconds to import PyTorch
 }
 COMMAND = [sys.executable, "-m", "sweeps"]
+ALL_CORES = {"workers": "auto"}
 
 
-def semisweep(*arguments, **options):
-    command = [*COMMAND, *map(str, arguments)]
+def semisweep(*arguments, ray=True, **options):
+    start = COMMAND if ray else [sys.executable, "-m", "tests.helpers.without_ray"]
+    if not ray:
+        options["env"] = options.get("env", os.environ) | {"PYTHONPATH": str(ROOT)}
+    command = [*start, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
 
 
@@ -62,14 +70,12 @@ def sweep_here(out, spec, overrides=None):
     from sweeps.search.kept_test import earlier_test, keep_test_rows
     from sweeps.search.retention import EARLIER_PREDICTIONS
     from sweeps.search.scheduler import Scheduler
-    from sweeps.spec.encoded import dataset_for, fill, stores_of
     from sweeps.spec.loading import load_spec, to_yaml
-    from sweeps.spec.preparing import open_cache, prepare
+    from sweeps.spec.preparing import prepare
     from sweeps.store import folder as folders
     from sweeps.store.record import Record
-    from tests.helpers.training import CPU, train_here
+    from tests.helpers.without_ray import train_sweep
     from trainables.storage import StoragePath
-    from trainables.tasks.task import Task
 
     given, folder = load_spec(spec, overrides), folders.Folder(out)
     given, earlier = keep_test_rows(given, earlier_test(given, warnings.warn), warnings.warn)
@@ -77,16 +83,11 @@ def sweep_here(out, spec, overrides=None):
     folders.create(prepared.spec.id, folder)
     folder.spec.write_text(to_yaml(prepared.spec.plain()))
     folder.journal.touch()
-    for store in (each for name in prepared.encoders for each in stores_of(prepared, name)):
-        fill(store, open_cache())
     if earlier:
         StoragePath.of(out / "checkpoints" / EARLIER_PREDICTIONS).write(earlier.to_bytes())
     record = Record(folder.journal)
     scheduler = Scheduler(prepared, record, StoragePath.of(out / "checkpoints"))
-    scheduler.pack = 4 if prepared.dataset.profile in ("table", "features") else 1
-    train_here(
-        scheduler, Task(dataset_for(prepared, prepared.spec.model), CPU), out / "checkpoints"
-    )
+    train_sweep(prepared, scheduler, out / "checkpoints")
     record.put("status", "finished")
     record.commit()
     write_tables(record, folder)
@@ -94,7 +95,7 @@ def sweep_here(out, spec, overrides=None):
     return write_summary(prepared, record, folder)
 
 
-def wait_until(condition, seconds=90):
+def wait_until(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"

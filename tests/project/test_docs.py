@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SHORT = [
     *("--set", "search={trials: 2, confirm: false, simple_models: [linear]}"),
-    *("--set", "params.epochs=2", "--set", "resources.workers=1"),
+    *("--set", "params.epochs=2"),
 ]
 
 
@@ -49,7 +49,7 @@ def run_commands(script):
         command, _, saved = line.partition("#")[0].partition(" > ")
         _, name, *arguments = shlex.split(command)
         if name != "ui":  # it never ends, and has tests of its own
-            result = semisweep(name, *SHORT * (name == "run"), *arguments)
+            result = semisweep(name, *SHORT * (name == "run"), *arguments, ray=name != "run")
             assert result.returncode == 0, f"{line}\n{result.stderr}"
         if saved:
             Path(saved.strip()).write_text(result.stdout)

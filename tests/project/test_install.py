@@ -17,7 +17,7 @@ def call(*command, cwd):
     return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_a_preset_runs(tmp_path, way):
     source, environment = tmp_path / "source", tmp_path / "environment"
     for name in ("trainables", "sweeps", "dashboards"):

@@ -40,7 +40,7 @@ def sweep_here(folder, prepared):
     return record, summarise(prepared, record, Folder(folder))
 
 
-@pytest.mark.parametrize("method", ["bl-just", "meta-semi"])
+@pytest.mark.parametrize("method", ["bl-just", pytest.param("meta-semi", marks=pytest.mark.slow)])
 def test_scrambling_the_test_and_hidden_labels_changes_no_trial_and_not_the_winner(
     tmp_path, method
 ):
