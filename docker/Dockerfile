@@ -13,8 +13,16 @@ RUN pip install --no-deps --index-url https://download.pytorch.org/whl/cpu torch
 
 # PyPI's build brings the CUDA libraries. The host supplies the driver.
 FROM base AS cuda
-RUN pip install --constraint constraints.txt torch==2.16.0
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# PyTorch sends some products to Triton, which compiles a C launcher for each of its kernels.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/* \
+    && pip install --constraint constraints.txt torch==2.16.0
+# GKE mounts the driver's libraries and tools here, and leaves finding them to the image.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=$PATH:/usr/local/nvidia/bin
 
 # hadolint ignore=DL3006
 FROM ${VARIANT}

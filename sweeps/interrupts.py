@@ -5,6 +5,12 @@ import threading
 from types import FrameType
 from typing import Any, Self
 
+from trainables.errors import InputError
+
+if not hasattr(signal, "SIGHUP"):
+    raise InputError(
+        "semisweep trains on Linux and macOS. On Windows, run it in WSL: `wsl --install`."
+    )
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 

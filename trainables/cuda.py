@@ -111,10 +111,17 @@ def captured(graph: torch.cuda.CUDAGraph, pool: Any = None) -> Iterator[None]:
             graph.capture_end()
 
 
+def free_memory() -> float:
+    """Return the bytes that this worker can still take, within its fraction of the GPU."""
+    free, total = torch.cuda.mem_get_info()
+    return min(
+        free, total * torch.cuda.get_per_process_memory_fraction() - torch.cuda.memory_reserved()
+    )
+
+
 def _has_room() -> bool:
     """Return whether graphs fit in memory. A network that fills the GPU keeps it busy anyway."""
-    (free, total), held = torch.cuda.mem_get_info(), torch.cuda.memory_reserved()
-    return held < min(free, total * torch.cuda.get_per_process_memory_fraction() - held)
+    return torch.cuda.memory_reserved() < free_memory()
 
 
 @cache

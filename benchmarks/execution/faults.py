@@ -1,141 +1,164 @@
-"""Submitted sweeps under random faults: ``unshare --mount python -m benchmarks.execution.faults``.
+"""Submitted sweeps under random faults: ``python -m benchmarks.execution.faults``, as root.
 
-It needs root, to mount a small disk that it can fill. The cluster has a head, two other nodes,
-a storage on that disk, and an MLflow server. A sweep that stops is resumed, as a user would.
+The cluster is the manual's, on three hosts with an S3 store. Each sweep encodes new images,
+searches, and fits its winner to every label. One that stops is resumed, as a user would.
 """
 
 import argparse
+import json
 import os
 import random
-import subprocess
+import shutil
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from itertools import count
 from pathlib import Path
-
-import psutil
 
 import sweeps
 from benchmarks.execution import stand_ins
-from benchmarks.execution.mlflow_server import MlflowServer
-from benchmarks.measure import ROOT
+from benchmarks.execution.mischief import Mischief
+from benchmarks.measure import ROOT, resumable_options
 from sweeps.store.record import Record
-from tests.helpers.stack import RayCluster
-from tests.helpers.sweeps import mlflow_runs
+from tests.helpers import samples
+from tests.helpers.encoders import tiny_encoder
+from tests.helpers.hosts import WORKERS, Hosts
+from tests.helpers.stack import answers
+from tests.helpers.sweeps import mlflow_runs, wait_until
 
-TRIALS = 128
-SPEC = {
-    "method": "benchmarks.execution.stand_ins:Witnessed",
-    "data": {"source": "digits", "labeled": 50},
-    "model": {"hidden": [32]},
-    "search": {"trials": TRIALS},
-    "python_path": [str(ROOT)],
-}
-KINDS = ("driver killed", "worker killed", "node removed", "MLflow down", "disk full")
+TRIALS = 96
+MOST_FAULTS = {"encoding": 7, "search": 36, "final fit": 7}
+"""A sweep meets at most this many in each phase."""
+WITNESS = "/tmp/home/witness"
 
 
-class Mischief:
-    def __init__(self, cluster, server, disk, rng):
-        self._cluster, self._server, self._disk, self._rng = cluster, server, disk, rng
-
-    def strike(self, kind):
-        """Inject one fault, and return whether there was anything to strike."""
-        if kind.endswith("killed"):
-            word = "Trainable" if kind == "worker killed" else "python -m sweeps.cluster.job"
-            with suppress(IndexError, psutil.NoSuchProcess):
-                self._rng.choice(self._cluster.processes(word)).kill()
-                return True
-            return False
-        if kind == "node removed":
-            name = self._rng.choice("ab")
-            self._cluster.remove_node(name)
-            self._cluster.add_node(name, num_cpus=1)
-        elif kind == "MLflow down":
-            self._server.kill()
-            time.sleep(self._rng.uniform(0, 3))
-            self._server.start()
-        else:
-            with (self._disk / "ballast").open("wb", buffering=0) as ballast:
-                deadline = time.monotonic() + self._rng.uniform(1, 4)
-                while time.monotonic() < deadline:  # it takes whatever the sweep frees, too
-                    try:
-                        ballast.write(bytes(1 << 20))
-                    except OSError:
-                        time.sleep(0.01)
-            (self._disk / "ballast").unlink()
-        return True
-
-
-def ended(folder):
-    return {n: t for n, t in Record(folder / "journal.log").trials.items() if t.state != "running"}
-
-
-def keep_going(sweep):
-    """Return the sweep's status, after resuming it if it has stopped."""
-    status = sweeps.status(sweep)["status"]
-    if status in ("stopped", "failed"):
-        sweeps.resume(sweep)
-    return status
-
-
-def survive(cluster, server, mischief, waiting, rng, witness):
-    """Strike one sweep until it ends or no fault is left, and return the faults that it met."""
-    witness.unlink(missing_ok=True)
-    sweep = sweeps.submit(SPEC, address=cluster.address)
-    folder, met, seen = cluster.folder / "head/sweeps" / sweep, Counter(), {}
-    while keep_going(sweep) != "finished":
-        time.sleep(rng.uniform(0, 8) if waiting else 1)
-        seen = ended(folder) | seen
-        if waiting and sweeps.status(sweep)["status"] == "running" and mischief.strike(waiting[-1]):
-            met[waiting.pop()] += 1
-            time.sleep(1)
-    server.wait()
-    sweeps.resume(sweep)  # sends what MLflow missed, if it was down at the end
-    list(sweeps.logs(sweep, follow=True))
-
-    final, trials = ended(folder), Record(folder / "journal.log").trials
-    counts = Counter((trial.method, trial.role) for trial in final.values())
-    assert sorted(counts.values()) == [9, 9, TRIALS, TRIALS] and final == trials, counts
-    assert all(t.state != "failed" for t in final.values()), (folder / "log.txt").read_text()
-    assert all(final[number] == trial for number, trial in seen.items()), "a trial was lost"
-    for entry in stand_ins.witnessed(witness):
-        again = [n for n in entry["trials"] if n in seen and entry["span"][0] > seen[n].ended]
-        assert not again, f"trials {again} were run again"
-    _, parent, runs = mlflow_runs(folder, server.uri)
-    closed = {"complete": "FINISHED", "pruned": "KILLED"}
-    assert {n: run.info.status for n, run in runs.items()} == {
-        n: closed[t.state] for n, t in final.items()
+def spec_of(folder, seed):
+    names, pixels = zip(*samples.pictures(3200, 48, seed), strict=True)
+    source = samples.hugging_face(
+        folder / "a.parquet", "image", map(samples.png, pixels), label=names
+    )
+    return {
+        "method": "benchmarks.execution.stand_ins:Dawdling",
+        "data": {"source": source, "labeled": 30, "refit": True},
+        "model": {"encoder": str(tiny_encoder(folder / "vit", "vit", seed)), "hidden": [16]},
+        "params": {"epochs": 18, "n1": 2, "n2": 3, "n3": 3},
+        "search": {"trials": TRIALS, "simple_models": ["linear"], "confirm": {"folds": 2}},
+        "resources": {"pack": 2},
+        "python_path": [str(ROOT)],
     }
-    assert parent.info.status == sweeps.status(sweep)["status"].upper() == "FINISHED"
-    print(f"{len(final)} trials whole after {dict(met)}", flush=True)
-    return met
+
+
+class Victim:
+    """Watches one sweep from outside, and remembers each trial as it first saw it ended."""
+
+    def __init__(self, hosts, spec):
+        self._hosts, self.seen, self.trials, self.resumes = hosts, {}, {}, 0
+        self._witnesses = [hosts[name].home / Path(WITNESS).name for name in WORKERS]
+        for path in self._witnesses:
+            path.unlink(missing_ok=True)
+        self.id = sweeps.submit(spec, address=hosts.address)
+        self.folder = hosts.folder_of(self.id)
+
+    def status(self):
+        status = sweeps.status(self.id)["status"]
+        if status in ("stopped", "failed"):
+            self.resumes += 1
+            try:
+                sweeps.resume(self.id)
+            except (OSError, sweeps.InputError) as error:
+                print(f"  A resume failed, and is tried again: {error}", flush=True)
+        return status
+
+    def phase(self):
+        self.trials = Record(self.folder / "journal.log").trials
+        self.seen = {n: t for n, t in self.trials.items() if t.state != "running"} | self.seen
+        if not self.trials:
+            return "encoding"
+        return "final fit" if any(t.role == "final" for t in self.trials.values()) else "search"
+
+    def progress(self):
+        pieces = self._hosts["head"].home.glob(".semisweep/cache/encodings/*/*.npy")
+        return len(list(pieces)) + sum(p.stat().st_size for p in self._witnesses if p.exists())
+
+    def slow_down(self, is_slow):
+        for path in self._witnesses:
+            mark = path.with_suffix(".slow")
+            mark.touch() if is_slow else mark.unlink(missing_ok=True)
+
+    def check(self, spec, scratch):
+        """Require every trial once, in the journal and in MLflow, and a whole export."""
+        self.phase()
+        trials, log = self.trials, (self.folder / "log.txt").read_text()
+        searched = Counter(t.method for t in trials.values() if t.role == "search")
+        assert list(searched.values()) == [TRIALS, TRIALS], searched
+        assert {t.state for t in trials.values()} == {"complete", "pruned"}, log
+        assert all(trials[n] == trial for n, trial in self.seen.items()), "a trial was lost"
+        for entry in (e for path in self._witnesses for e in stand_ins.witnessed(path)):
+            again = [n for n in entry["trials"] if entry["span"][0] > trials[n].ended]
+            assert not again, f"trials {again} were run again"
+        client, parent, runs = mlflow_runs(self.folder, self._hosts.mlflow)
+        closed = {"complete": "FINISHED", "pruned": "KILLED"}
+        statuses = {n: run.info.status for n, run in runs.items()}
+        assert statuses == {n: closed[t.state] for n, t in trials.items()}
+        assert parent.info.status == sweeps.status(self.id)["status"].upper() == "FINISHED"
+        export = client.download_artifacts(parent.info.run_id, "best", str(scratch))
+        found = sweeps.predict(export, spec["data"]["source"]).to_pandas()
+        assert (found.prediction == found.label).mean() > 0.6  # chance is a third
+
+
+def survive(hosts, mischief, kinds, rng, left):
+    """Strike one sweep until it ends, and return what it met. Each fault follows some progress."""
+    with tempfile.TemporaryDirectory() as scratch:
+        spec, met = spec_of(Path(scratch), rng.randrange(1 << 30)), Counter()
+        sweep = Victim(hosts, spec)
+        progress, struck = sweep.progress(), Counter()
+        while (status := sweep.status()) != "finished":
+            phase = sweep.phase()
+            may_strike = struck[phase] < MOST_FAULTS[phase] and struck.total() < left
+            sweep.slow_down(may_strike and phase == "final fit")
+            if may_strike and status == "running" and sweep.progress() != progress:
+                kinds[:] = kinds or rng.sample(mischief.kinds, len(mischief.kinds))
+                if kind := next((kind for kind in kinds if mischief.strike(kind)), None):
+                    kinds.remove(kind)
+                    met[f"{phase}: {kind}"] += 1
+                    struck[phase] += 1
+                    time.sleep(0.5)
+                    progress = sweep.progress()
+            time.sleep(rng.uniform(0.5, 3) if phase == "search" else 0.5)
+        mischief.wait()
+        wait_until(lambda: answers(f"{hosts.mlflow}/health"))
+        sweeps.resume(sweep.id)  # sends what MLflow missed, if it was down at the end
+        list(sweeps.logs(sweep.id, follow=True))
+        sweep.check(spec, Path(scratch))
+    return {"trials": len(sweep.trials), "resumes": sweep.resumes, "faults": met}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=50)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    rng = random.Random(options.seed)
-    waiting = [KINDS[n % len(KINDS)] for n in range(options.faults)]
-    rng.shuffle(waiting)
-    with ExitStack() as stack:
-        root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        (disk := root / "disk").mkdir()
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300m", "tmpfs", disk], check=True)
-        stack.callback(subprocess.run, ["umount", "--lazy", disk], check=True)
-        server = stack.enter_context(MlflowServer(root))
-        variables = {"MLFLOW_TRACKING_URI": server.uri, "SEMISWEEP_STORAGE": str(disk / "storage")}
-        variables[stand_ins.VARIABLE] = str(root / "witness")
-        cluster = stack.enter_context(RayCluster(disk / "ray", variables))
-        for name in "ab":
-            cluster.add_node(name, num_cpus=1)
-        os.environ.update(RAY_AUTH_TOKEN=cluster.token, SEMISWEEP_HOME=str(root / "laptop"))
-        mischief, met = Mischief(cluster, server, disk, rng), []
-        while waiting:
-            met.append(survive(cluster, server, mischief, waiting, rng, root / "witness"))
-    print(f"{len(met)} sweeps survived {sum(each.total() for each in met)} faults.")
+    parser.add_argument("--faults", type=int, default=300)
+    options = resumable_options(parser, "faults")
+    (results := options.results / "sweeps.jsonl").touch()
+    done = [json.loads(line) for line in results.read_text().splitlines()]
+    met = sum((Counter(each["faults"]) for each in done), Counter())
+    shutil.rmtree(disks := options.results / "hosts", ignore_errors=True)
+    disks.mkdir()
+    with Hosts(disks, {stand_ins.VARIABLE: WITNESS}, head_disk="300m") as hosts:
+        os.environ["RAY_AUTH_TOKEN"], kinds = hosts.token, []
+        for number in count(len(done)):
+            if met.total() >= options.faults:
+                break
+            rng = random.Random(number)
+            outcome = survive(hosts, Mischief(hosts, rng), kinds, rng, options.faults - met.total())
+            with results.open("a") as file:
+                print(json.dumps(outcome), file=file)
+            print(
+                f"{outcome['trials']} trials whole after {outcome['faults'].total()} faults",
+                flush=True,
+            )
+            met += outcome["faults"]
+    for part in (0, 1):
+        print(dict(Counter(name.split(": ")[part] for name in met.elements())))
+    print(f"{number} sweeps survived {met.total()} faults.")
 
 
 if __name__ == "__main__":

@@ -28,6 +28,14 @@ class Witnessed(BlJust):
         note(pack, started)
 
 
+class Dawdling(Witnessed):
+    """Takes its time without using a core, and more while a file beside the witness asks for it."""
+
+    def train_epoch(self, pack, task, epoch):
+        super().train_epoch(pack, task, epoch)
+        time.sleep(3 if Path(os.environ[VARIABLE]).with_suffix(".slow").exists() else 0.2)
+
+
 class SleepingParams(Params):
     per_member = Params.per_member | {"lr", "a", "b", "c", "d", "e"}
 

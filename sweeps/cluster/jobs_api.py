@@ -12,6 +12,8 @@ import requests
 from trainables.errors import InputError, shown
 
 RayJob = dict[str, Any]
+_DOWNLOAD_SECONDS = 7 * 24 * 3600
+"""Ray's own limit of 30 s is on a whole download. A silent one still ends at our timeout."""
 
 
 class Unreachable(OSError):
@@ -83,8 +85,12 @@ class Cluster:
     def log_file(self, job: RayJob, name: str) -> Iterator[bytes]:
         """Stream a file from the log folder of a Ray job's node. Ray can fetch no other files."""
         query = {"node_id": job["driver_node_id"], "filename": name, "lines": -1}
+        query["timeout"] = _DOWNLOAD_SECONDS
         with self._call("GET", "/api/v0/logs/file", params=query, stream=True) as response:
-            yield from response.iter_content(1 << 20)
+            try:
+                yield from response.iter_content(1 << 20)
+            except requests.RequestException:
+                raise Unreachable(f"{self.address}: broke off a download. Try again.") from None
 
     def _json(self, path: str) -> Any:
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dashboards.live import PlainView, View
 from sweeps.commands.lookup import SweepName, find_sweep
+from sweeps.exports.files import FILES, link_weights
 from sweeps.store import folder as folders
 from sweeps.store.folder import Folder
 from trainables.errors import InputError
@@ -46,6 +47,7 @@ def export(
             files = stack.enter_context(found.run_command(request, view))
         if target:
             target.mkdir(parents=True, exist_ok=True)
-            for entry in sorted(files.iterdir(), reverse=True):  # config.yaml is moved last
-                shutil.move(entry, target)
+            shutil.move(files / "model", target)
+            link_weights(target)
+            shutil.move(files / FILES[-1], target)
     return target

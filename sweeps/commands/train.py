@@ -13,8 +13,9 @@ from dashboards.live import View
 from dashboards.text import score_text
 from dashboards.views import open_view
 from sweeps.exports.config import fixed_config
+from sweeps.exports.files import FILES
 from sweeps.exports.training import train_config
-from sweeps.exports.writer import FILES, write_export
+from sweeps.exports.writer import write_export
 from sweeps.spec.encoders import encoder_use
 from sweeps.spec.loading import SpecSource, load_spec
 from sweeps.spec.preparing import Prepared, open_cache, pinned

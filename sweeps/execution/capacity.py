@@ -2,19 +2,16 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import astuple, replace
-from importlib.metadata import version
 
-import ray
-from ray._private.state import state
-from ray.exceptions import RayError
 from ray.experimental import internal_kv
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from dashboards.live import View
+from sweeps.execution.autoscaler import Demand, has_autoscaler, last_failure
 from sweeps.execution.fair_share import Claim, divide
-from sweeps.execution.resources import Node, allocate
+from sweeps.execution.nodes import live_nodes, problems_on, without_unusable_gpus
+from sweeps.execution.resources import Node, allocate, room_on
 from sweeps.spec.preparing import Prepared
 from trainables.errors import InputError
 from trainables.worker_context import NodeProbe
@@ -22,23 +19,16 @@ from trainables.worker_context import NodeProbe
 _REFRESH_SECONDS = 1.0
 _CLAIM_SECONDS = 30.0
 """A driver that has not renewed its claim for this long is taken to be dead."""
-_NO_NODE_SECONDS = 600.0
-_PROBE_SECONDS = 120.0
-_MAX_NODES = 256
-"""At most this many nodes are counted in each of the autoscaler's groups."""
+_NO_NODE_MINUTES, _NO_NEW_NODE_MINUTES = 10, 30
+"""The second is the patience with an autoscaler, whose node may have an image to fetch first."""
 _CLAIMS = b"semisweep-claims"
 
 
 class Capacity:
     """Gives a sweep all the resources of a Ray instance that no other sweep uses."""
 
-    def __init__(self, prepared: Prepared, view: View) -> None:
-        [node] = _live_nodes().values()
-        is_auto = prepared.spec.resources.gpus_per_worker == "auto"
-        if node.gpus and is_auto and version("torch").endswith("+cpu"):
-            view.warn("A GPU is here, but this build of PyTorch is for CPUs only.")
-            node = replace(node, gpus=0)
-        self.allocation = allocate(prepared, [node])
+    def __init__(self, prepared: Prepared, view: View, goes_on: Callable[[], bool]) -> None:
+        self.allocation = allocate(prepared, _nodes_to_plan_on(prepared, view))
         self.workers = self.allocation.workers
         """The sweep may use this many workers, as of the last `refresh`."""
 
@@ -53,32 +43,30 @@ class Capacity:
 
 
 class ClusterCapacity(Capacity):
-    """Gives a sweep its fair share of a cluster. Sweeps post claims in Ray's key-value store."""
+    """Gives a sweep its fair share of a cluster. Sweeps post claims in Ray's key-value store.
 
-    def __init__(self, prepared: Prepared, view: View) -> None:
-        self._id, self._view = str(prepared.spec.id), view
-        nodes = max(list(_live_nodes().values()), _possible_nodes(), key=_size)
-        self.allocation = allocate(prepared, nodes, shared=True)
+    If the cluster can grow and has no suitable node, this waits for one while ``goes_on`` is true.
+    """
+
+    def __init__(self, prepared: Prepared, view: View, goes_on: Callable[[], bool]) -> None:
+        self._id, self._view, self._can_grow = str(prepared.spec.id), view, has_autoscaler()
         self.workers, self._refreshed, self._waiting_for = 0, -_REFRESH_SECONDS, ""
-        self._had_room = time.monotonic()
+        self._had_room, asked = time.monotonic(), prepared.spec.resources
+        if self._can_grow and not self._wait_for_first_node(asked.gpus_per_worker, goes_on):
+            nodes = [Node(1, 1)]  # the sweep was stopped, so its plan goes unused
+        else:
+            nodes = _nodes_to_plan_on(prepared, view)
+        if self._can_grow and asked.workers != "auto":
+            nodes *= asked.workers  # more such nodes may come
+        self.allocation = allocate(prepared, nodes, shared=True)
+        self._demand = Demand(self.allocation.cpus, self.allocation.gpus)
 
     def check_nodes(self, probe: NodeProbe) -> None:
-        checks = {
-            node_id: ray.remote(num_cpus=0, max_retries=0)(_check)
-            .options(scheduling_strategy=NodeAffinitySchedulingStrategy(node_id, soft=False))
-            .remote(probe)
-            for node_id, node in _live_nodes().items()
-            if self.allocation.workers_that_fit([node])
+        nodes = {
+            n: node for n, node in live_nodes().items() if self.allocation.workers_that_fit([node])
         }
-        names = {node["NodeID"]: node["NodeManagerHostname"] for node in ray.nodes()}
-        for node_id, check in checks.items():
-            try:
-                problem = ray.get(check, timeout=_PROBE_SECONDS)
-            except RayError as error:
-                last = str(error).strip().splitlines()[-1]
-                problem = f"can't run semisweep: {last}" if node_id in _live_nodes() else None
-            if problem:
-                raise InputError(f"The node {names[node_id]} {problem}.")
+        for node_id, problem in problems_on(nodes, probe.check).items():
+            raise InputError(f"The node {nodes[node_id].name} {problem}.")
 
     def refresh(self, wanted: int | None = None) -> None:
         if time.monotonic() - self._refreshed > _REFRESH_SECONDS:
@@ -86,25 +74,61 @@ class ClusterCapacity(Capacity):
             self._refreshed = time.monotonic()
 
     def close(self) -> None:
+        self._demand.ask(0)
         internal_kv._internal_kv_del(self._id.encode(), namespace=_CLAIMS)
 
+    def _wait_for_first_node(self, asked: float | str, goes_on: Callable[[], bool]) -> bool:
+        """Return False if the sweep is stopped first. Under ``auto``, a GPU is asked for first."""
+        for gpus in (1.0, 0.0) if isinstance(asked, str) else (asked,):
+            demand = Demand(1, gpus)
+            try:
+                while not any(room_on(node, 1, gpus) for node in live_nodes().values()):
+                    if demand.is_refused():
+                        break
+                    if not goes_on():
+                        return False
+                    demand.ask(1)
+                    self._note_room(0)
+                    time.sleep(0.5)
+                else:
+                    return True
+            finally:
+                demand.ask(0)
+        raise InputError(
+            f"resources: asks for workers with a core and {gpus:g} GPU. No node has that, and the "
+            "autoscaler can start none that does."
+        )
+
     def _claim(self, wanted: int | None) -> None:
-        allocation, present = self.allocation, list(_live_nodes().values())
-        nodes = max(present, _possible_nodes(), key=allocation.workers_that_fit)
+        allocation, nodes = self.allocation, list(live_nodes().values())
         most = min(allocation.workers_that_fit(nodes), allocation.max_workers)
+        if self.workers and most > allocation.workers:
+            self._view.say(f"The cluster has grown, and has room for {most} workers")
         self.allocation = replace(allocation, workers=max(most, 1))
         claims = self._exchange(Claim(min(most, wanted or most), allocation.cpus, allocation.gpus))
-        gpus, cpus = _size(nodes)
+        cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
         self.workers = divide(claims, cpus, gpus, time.time())[self._id]
-        if most:
+        if self._can_grow:
+            useful = allocation.worth_starting
+            self._demand.ask(min(wanted or useful, allocation.max_workers) - self.workers)
+        self._note_room(
+            most, "" if self.workers else f"its turn: the cluster has {len(claims)} sweeps"
+        )
+
+    def _note_room(self, room: int, waiting_for: str = "") -> None:
+        """Say what the sweep waits for, and raise OSError if it has long had no room."""
+        if room:
             self._had_room = time.monotonic()
-        elif time.monotonic() - self._had_room > _NO_NODE_SECONDS:
-            raise OSError(f"No node has had room for a worker for {_NO_NODE_SECONDS / 60:.0f} min")
-        waiting_for = ""
-        if not allocation.workers_that_fit(present):
-            waiting_for = "the autoscaler to add a node" if most else "a node: none has room"
-        elif not self.workers:
-            waiting_for = f"its turn: the cluster has {len(claims)} sweeps"
+        else:
+            waiting_for = (
+                "the autoscaler to add a node" if self._can_grow else "a node: none has room"
+            )
+            minutes = _NO_NEW_NODE_MINUTES if self._can_grow else _NO_NODE_MINUTES
+            if time.monotonic() - self._had_room > 60 * minutes:
+                cause = last_failure() if self._can_grow else ""
+                raise OSError(
+                    f"No node has had room for a worker for {minutes} min. {cause}".strip()
+                )
         if waiting_for and waiting_for != self._waiting_for:
             self._view.say(f"Waiting for {waiting_for}")
         self._waiting_for = waiting_for
@@ -121,32 +145,8 @@ class ClusterCapacity(Capacity):
         return claims
 
 
-def _check(probe: NodeProbe) -> str | None:
-    try:
-        probe.check()
-    except OSError as error:
-        return str(error)
-    return None
-
-
-def _node(resources: Mapping[str, float]) -> Node:
-    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
-
-
-def _size(nodes: list[Node]) -> tuple[int, int]:
-    return sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)
-
-
-def _live_nodes() -> dict[str, Node]:
-    return {node["NodeID"]: _node(node["Resources"]) for node in ray.nodes() if node["Alive"]}
-
-
-def _possible_nodes() -> list[Node]:
-    """Return the most nodes that the autoscaler may start, or none if there is no autoscaler."""
-    config = state.get_cluster_config()
-    return [
-        _node(group.resources)
-        for group in (config.node_group_configs if config else ())
-        if not group.name.startswith("node_")  # Ray names a fixed cluster's nodes this way
-        for _ in range(min(group.max_count, _MAX_NODES) if group.max_count >= 0 else _MAX_NODES)
-    ]
+def _nodes_to_plan_on(prepared: Prepared, view: View) -> list[Node]:
+    nodes = live_nodes()
+    if prepared.spec.resources.gpus_per_worker == "auto":
+        nodes = without_unusable_gpus(nodes, view)
+    return list(nodes.values())

@@ -144,7 +144,9 @@ class Driver:
         from sweeps.execution.tune_bridge import tune_all
 
         spec, view = self._spec, self._view
-        capacity = (Capacity if is_private else ClusterCapacity)(self._prepared, view)
+        capacity = (Capacity if is_private else ClusterCapacity)(
+            self._prepared, view, self._goes_on
+        )
         probe = NodeProbe.create(self._checkpoints)
         try:
             capacity.check_nodes(probe)

@@ -17,6 +17,7 @@ _CORES_PER_GPU = 4
 class Node:
     cpus: int
     gpus: int
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ class Allocation:
     """The sweep could use up to this many workers."""
     largest_pack: int
     trials: int
+    is_chosen: bool = False
+    """Whether the spec gives the number of workers."""
+
+    @property
+    def worth_starting(self) -> int:
+        """Count the workers for which new nodes pay. A GPU trains a pack as fast as one trial."""
+        trials_each = self.largest_pack if self.gpus else _MIN_ROUNDS
+        return self.max_workers if self.is_chosen else math.ceil(self.max_workers / trials_each)
 
     @property
     def pack(self) -> int:
@@ -37,14 +46,14 @@ class Allocation:
         return min(self.largest_pack, math.ceil(self.trials / (_MIN_ROUNDS * max(self.workers, 1))))
 
     def workers_that_fit(self, nodes: Sequence[Node]) -> int:
-        return sum(_room(node, self.cpus, self.gpus) for node in nodes)
+        return sum(room_on(node, self.cpus, self.gpus) for node in nodes)
 
     def __str__(self) -> str:
         each = f"{self.gpus:g} GPU" if self.gpus else f"{self.cpus} core{'s' * (self.cpus > 1)}"
         return f"{self.workers} worker{'s' * (self.workers > 1)} with {each}, packs of {self.pack}"
 
 
-def _room(node: Node, cpus: int, gpus: float) -> int:
+def room_on(node: Node, cpus: int, gpus: float) -> int:
     by_cores = node.cpus // cpus
     return min(by_cores, node.gpus * math.floor(1 / gpus + 1e-9)) if gpus else by_cores
 
@@ -57,7 +66,7 @@ def allocate(prepared: Prepared, nodes: Sequence[Node], shared: bool = False) ->
     confirm = spec.search.confirm
     reruns = max(confirm.seeds, confirm.folds or 0) if confirm else 1
     gpus_each = min(gpus, 1) if asked.gpus_per_worker == "auto" else asked.gpus_per_worker
-    rooms = [(node, room) for node in nodes if (room := _room(node, 1, gpus_each))]
+    rooms = [(node, room) for node in nodes if (room := room_on(node, 1, gpus_each))]
     room = sum(room for _, room in rooms)
     is_auto = asked.workers == "auto"
     most = max(sum(prepared.budgets.values()), reruns) if is_auto else asked.workers
@@ -71,7 +80,7 @@ def allocate(prepared: Prepared, nodes: Sequence[Node], shared: bool = False) ->
         cores = min(_CORES_PER_GPU, *(node.cpus // min(room, workers) for node, room in rooms))
     else:
         cores = 1 if shared else cpus // workers
-    allocation = Allocation(workers, cores, gpus_each, most, asked.pack, 0)
+    allocation = Allocation(workers, cores, gpus_each, most, asked.pack, 0, not is_auto)
     if asked.pack != "auto":
         return allocation
     space = prepared.spaces[spec.method]

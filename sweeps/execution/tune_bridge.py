@@ -130,8 +130,10 @@ class _JobSearcher(Searcher):
         return False
 
     def _refresh(self) -> None:
-        is_starved = self._idle_since is not None and not self._keeps_warm()
-        self._capacity.refresh(len(self._jobs) + 1 if is_starved else None)
+        wanted = None
+        if self._idle_since is not None:  # there is no job for another worker
+            wanted = self._capacity.workers if self._keeps_warm() else len(self._jobs) + 1
+        self._capacity.refresh(wanted)
         self._scheduler.resize(self._capacity.workers, self._capacity.allocation.pack)
 
     def _vacancies(self) -> int:

@@ -10,9 +10,10 @@ from dashboards.text import describe_export
 from sweeps.exports.config import fixed_config
 from sweeps.exports.contenders import best_name, contender_config, saved_weights
 from sweeps.exports.figures import params_of, scores_of
+from sweeps.exports.files import FILES, WEIGHTS
 from sweeps.exports.stored import as_trained
 from sweeps.exports.training import train_config
-from sweeps.exports.writer import FILES, model_weights, write_export
+from sweeps.exports.writer import model_weights, write_export
 from sweeps.results.outcome import Outcome, Result
 from sweeps.results.summary import Summary
 from sweeps.spec.loading import read_stored
@@ -33,7 +34,10 @@ def export_chosen(
     register: str | None,
     view: View,
 ) -> None:
-    """Export the trial of this ``number``, the winner of ``method``, or else the best of all."""
+    """Export the trial of this ``number``, the winner of ``method``, or else the best of all.
+
+    The weights' second name is left for `link_weights`, so that they travel only once.
+    """
     spec, record = read_stored(folder.spec), Record(folder.journal)
     if number is not None and number not in record.trials:
         raise InputError(f"--trial: should be from 0 to {len(record.trials) - 1}; found {number}")
@@ -56,7 +60,9 @@ def export_chosen(
     if number is None and not method and is_chosen and (folder.best / FILES[-1]).exists():
         if outcome and not result:  # another trial has won since ``best/`` was written
             trial, result = None, outcome.results[name]
-        for file in Folder(folder.best).files(*FILES):  # without a read-only folder's modes
+        for file in Folder(folder.best).files(
+            "model", FILES[-1]
+        ):  # without a read-only folder's modes
             (copy := out / file.relative_to(folder.best)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
     else:
@@ -65,6 +71,7 @@ def export_chosen(
                 _build_trial(prepared, folder, trial, out, view)
             else:
                 _build_contender(prepared, record, folder, name, out, view)
+    (out / WEIGHTS).unlink(missing_ok=True)
     what = _described(folder, name, trial)
     view.say(f"Exported {what}")
     if register:

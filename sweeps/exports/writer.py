@@ -12,6 +12,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from sweeps.exports.config import Config, members_of
+from sweeps.exports.files import FILES, link_weights
 from sweeps.exports.mlflow_model import write_model
 from sweeps.spec.encoded import dataset_for
 from sweeps.spec.loading import to_yaml
@@ -23,8 +24,6 @@ from trainables.serving.card import ModelCard
 from trainables.simple import SIMPLE_MODELS
 
 Weights = dict[str, NDArray[Any]]
-FILES = ("model", "weights.safetensors", "config.yaml")
-"""These are written in order, so a folder that has the last one has them all."""
 
 
 def model_weights(checkpoint: bytes) -> Weights:
@@ -82,7 +81,7 @@ def write_export(
             (data / "projection.safetensors").write_bytes(
                 safetensors.numpy.save(dict(encoded.projection))
             )
-        Path(scratch, "weights.safetensors").write_bytes(weights)
+        link_weights(Path(scratch))
         Path(scratch, "config.yaml").write_text(to_yaml(config), encoding="utf-8")
         (folder / FILES[-1]).unlink(missing_ok=True)
         shutil.rmtree(folder / "model", ignore_errors=True)

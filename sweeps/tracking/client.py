@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import requests
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
@@ -21,12 +22,42 @@ from sweeps.spec.schema import Spec
 from sweeps.tracking.figures import Figures
 
 _MAX_METRICS, _MAX_PARAMS, _MAX_TEXT = 800, 100, 5000
+_EXPERIMENT = "MLFLOW_EXPERIMENT_NAME"
+_REFUSALS = (400, 401, 403, 413)
+
+
+class Misconfigured(MlflowException):
+    """MLflow can't be used until somebody changes its settings or its store."""
 
 
 def connect() -> MlflowClient:
     if not os.environ.get("MLFLOW_TRACKING_URI"):
         create_default_store()
-    return MlflowClient(tracking_uri())
+    if _is_databricks() and not os.environ.get(_EXPERIMENT, "").startswith("/"):
+        raise Misconfigured(
+            f"Databricks needs an experiment's absolute path. Set {_EXPERIMENT} to one, such as "
+            "/Users/NAME/sweeps"
+        )
+    try:
+        return MlflowClient(tracking_uri())
+    except (MlflowException, ImportError) as error:  # a database that is down raises neither
+        raise Misconfigured(str(error)) from error
+
+
+def is_permanent(error: BaseException) -> bool:
+    """Return whether trying again is in vain until somebody mends something."""
+    if isinstance(error, Misconfigured | ImportError):
+        return True
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return error.response.status_code in _REFUSALS
+    return isinstance(error, MlflowException) and (
+        error.error_code != "RESOURCE_ALREADY_EXISTS"  # another sweep made the experiment first
+        and error.get_http_status_code() in _REFUSALS
+    )
+
+
+def _is_databricks() -> bool:
+    return tracking_uri().startswith("databricks")
 
 
 def create_default_store() -> None:
@@ -46,8 +77,11 @@ def create_default_store() -> None:
 
 
 def experiment_of(client: MlflowClient, spec: Spec) -> str:
-    """Find or create the experiment with the sweep's name or, if that was deleted, its id."""
-    for name in (spec.name, str(spec.id)):
+    """Find or create the experiment with the sweep's name or, if that was deleted, its id.
+
+    On Databricks, the user names it.
+    """
+    for name in (os.environ[_EXPERIMENT],) if _is_databricks() else (spec.name, str(spec.id)):
         found = client.get_experiment_by_name(name)
         if found is None:
             served = tracking_uri().startswith(("http", "databricks"))
@@ -57,7 +91,7 @@ def experiment_of(client: MlflowClient, spec: Spec) -> str:
             return str(client.create_experiment(name, None if served else folder.as_uri(), tags))
         if found.lifecycle_stage == "active":
             return str(found.experiment_id)
-    raise MlflowException(f"the experiment {name!r} has been deleted")
+    raise Misconfigured(f"the experiment {name!r} has been deleted")
 
 
 def sweep_runs(client: MlflowClient, experiment_id: str, spec: Spec) -> list[Run]:

@@ -13,6 +13,7 @@ from typing import Any
 from filelock import FileLock
 
 from sweeps.store.folder import Folder
+from sweeps.tracking.tracker import TIMEOUT, stretched
 from trainables.garbage import gc_frozen_imports
 
 # Stopping a Ray job signals all of its processes, but this one must still send the final state.
@@ -22,7 +23,7 @@ with gc_frozen_imports():
     from sweeps.results.summary import Summary
     from sweeps.spec.loading import read_stored
     from sweeps.store.record import Record
-    from sweeps.tracking.client import connect
+    from sweeps.tracking.client import connect, is_permanent
     from sweeps.tracking.runs import Runs
 
 _PAUSE_SECONDS, _RETRY_SECONDS = 0.5, 3.0
@@ -37,7 +38,13 @@ def main(folder: Folder) -> None:
         with suppress(BrokenPipeError):
             os.write(pipe.fileno(), f"{json.dumps(message)}\n".encode())
 
-    driver_gone = threading.Event()
+    def announce(file: Path) -> None:
+        """A server answers an upload only once it has passed the whole file on to its store."""
+        size = file.stat().st_size
+        os.environ[TIMEOUT] = str(round(stretched(timeout, size)))
+        say(uploading=size)
+
+    timeout, driver_gone = float(os.environ[TIMEOUT]), threading.Event()
 
     def wait_for_driver() -> None:
         os.read(sys.stdin.fileno(), 1)
@@ -74,10 +81,12 @@ def main(folder: Folder) -> None:
                     runs.send_standings(summary)
                     shown = summary
                 if not running:
-                    runs.send_end(summary, after_each_file=say)
+                    runs.send_end(summary, announce)
             except Exception as error:
                 runs = None  # a failed request may still have arrived, so re-read what was sent
-                say(error=(str(error) or repr(error)).splitlines()[0])
+                say(
+                    error=(str(error) or repr(error)).splitlines()[0], permanent=is_permanent(error)
+                )
             if not running:
                 break
             driver_gone.wait(_PAUSE_SECONDS if runs else _RETRY_SECONDS)

@@ -7,6 +7,7 @@ import platform
 import time
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
@@ -124,13 +125,13 @@ class Runs:
         figures = standings.of_sweep(run_page(self.experiment_id, winner.id) if winner else None)
         self._parent.log(figures, len(self._record.trials))
 
-    def send_end(self, summary: Summary, after_each_file: Callable[[], None]) -> None:
-        """Add the files to the parent run and close it, once the driver has exited."""
-        for file in self._folder.files(*_FILES):
-            within = file.parent.relative_to(self._folder.path).as_posix().removeprefix(".")
-            self._client.log_artifact(self.parent_id, str(file), within or None)
-            after_each_file()
+    def send_end(self, summary: Summary, before_each_file: Callable[[Path], None]) -> None:
+        """Close the parent run once the driver has exited, and then add its files."""
         # If the summary still says "running", the driver was killed.
         state = "stopped" if summary.status == "running" else summary.status
         self._parent.log(Figures({}, {STATE: state}), 0)
         self._parent.set_status(_RUN_STATUS[state])
+        for file in self._folder.files(*_FILES):
+            within = file.parent.relative_to(self._folder.path).as_posix().removeprefix(".")
+            before_each_file(file)
+            self._client.log_artifact(self.parent_id, str(file), within or None)

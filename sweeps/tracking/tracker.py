@@ -16,10 +16,12 @@ from sweeps.environment import in_ray_job, mlflow_server, tracking_uri, without_
 from sweeps.store.folder import Folder
 
 PRIVACY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
+TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+_BYTES_IN_A_WAIT, _LARGE_FILE = 3e6, 50e6
 _DEFAULTS = {
     # MLflow's own retries block for minutes. The helper retries by itself.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    TIMEOUT: "20",
     "MLFLOW_LOGGING_LEVEL": "WARNING",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
@@ -29,12 +31,17 @@ def mlflow_environment() -> dict[str, str]:
     return {name: os.environ.get(name, value) for name, value in _DEFAULTS.items()} | PRIVACY
 
 
+def stretched(seconds: float, size: int) -> float:
+    """Lengthen a wait for an answer by the time that a file may take on a slow line."""
+    return seconds * (1 + size / _BYTES_IN_A_WAIT)
+
+
 class Tracker:
     def __init__(self, folder: Folder, view: View) -> None:
         self.found: dict[str, str] = {}
         """This holds the ids of the sweep's run and experiment, once MLflow has assigned them."""
-        self._view, self._warned = view, False
-        self._last_reply = time.monotonic()
+        self._view, self._warned = view, set[bool]()
+        self._last_reply, self._uploading = time.monotonic(), 0
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "sweeps.tracking.helper", str(folder.path)],
             stdin=subprocess.PIPE,
@@ -65,7 +72,9 @@ class Tracker:
         self.finish()
         self._last_reply = time.monotonic()
         try:
-            while self._listener.is_alive() and time.monotonic() - self._last_reply < patience:
+            while self._listener.is_alive():
+                if time.monotonic() - self._last_reply > stretched(patience, self._uploading):
+                    break
                 self._listener.join(0.05)
         finally:
             if self._listener.is_alive():
@@ -80,20 +89,33 @@ class Tracker:
             for line in lines:
                 self._last_reply = time.monotonic()
                 message = json.loads(line)
+                self._uploading = message.get("uploading", 0)
+                if self._uploading > _LARGE_FILE:
+                    self._view.say(
+                        f"Sending {self._uploading / 1e6:,.0f} MB of the export to MLflow"
+                    )
                 if "found" in message and message["found"] != self.found:
                     self.found = message["found"]
                     if self.browse() and self._process.stdin and not self._process.stdin.closed:
                         self._view.say(f"Watch it live: {self.browse()}")
                 if "error" in message:
-                    self._warn_once(message["error"])
+                    self._warn_once(message["error"], message["permanent"])
                 if "done" in message:
                     return
         self._warn_once("the process that writes it ended early")
 
-    def _warn_once(self, problem: str) -> None:
-        if not self._warned:
-            self._warned = True
-            self._view.warn(
-                without_credentials(f"MLflow at {tracking_uri()} is behind: {problem}")[:400]
-                + ". Nothing is lost: it is sent later, by `semisweep resume` if need be."
+    def _warn_once(self, problem: str, is_permanent: bool = False) -> None:
+        if is_permanent in self._warned:
+            return
+        self._warned.add(is_permanent)
+        problem = without_credentials(problem)[:600].strip().rstrip(".")
+        self._view.warn(
+            f"MLflow at {without_credentials(tracking_uri())} "
+            + (
+                f"can't be used: {problem}. The sweep's folder holds everything. Mend that, and "
+                "`semisweep resume` sends it."
+                if is_permanent
+                else f"is behind: {problem}. Nothing is lost: it is sent later, by `semisweep "
+                "resume` if need be."
             )
+        )

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import sweeps
-from sweeps.exports.writer import FILES
+from sweeps.exports.files import FILES
 from sweeps.spec.loading import read_stored
 from sweeps.store import folder as folders
 from sweeps.store.folder import Folder

@@ -184,10 +184,11 @@ class Servers:
 class RayCluster:
     """A head without cores, which serves the Jobs API. Each node has a home of its own."""
 
-    def __init__(self, folder, variables=None):
+    def __init__(self, folder, variables=None, node_types=None):
+        """With ``node_types``, Ray's own autoscaler starts such nodes, on this machine."""
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, [port, agent_port] = folder, free_ports(2)
-        self.address, self._scratch = f"http://127.0.0.1:{port}", tempfile.TemporaryDirectory()
+        self.folder, ports = folder, free_ports(3)
+        self.address, self._scratch = f"http://127.0.0.1:{ports[0]}", tempfile.TemporaryDirectory()
         given = {"RAY_AUTH_TOKEN": secrets.token_hex(16), "HOME": os.environ["HOME"]} | (
             variables or {}
         )
@@ -206,8 +207,7 @@ class RayCluster:
                     sys.executable,
                     "-P",
                     str(ROOT / "tests/helpers/ray_nodes.py"),
-                    str(port),
-                    str(agent_port),
+                    json.dumps([*ports, node_types]),
                 ],
                 env=os.environ | given | private | own,
                 stdin=subprocess.PIPE,

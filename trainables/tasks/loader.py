@@ -8,12 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from trainables.cuda import free_memory
 from trainables.data.mapped import MappedArray
 from trainables.models.layers import length_mask
 from trainables.packs.batch import Batch, to_device
 
 _FRACTION_OF_FREE_MEMORY = 0.25
-_COPIED_AT_ONCE = 1 << 16
+_BYTES_AT_ONCE = 1 << 26
 _MAX_BUCKETS = 32
 
 
@@ -21,6 +22,17 @@ def _padded_length(frames: int) -> int:
     """Round up to 16, 32, 48, 64, 96 or a multiple of 64, as each shape needs a CUDA graph."""
     step = min(max(1 << frames.bit_length() >> 2, 16), 64)
     return -(-frames // step) * step
+
+
+def copied_in_blocks(inputs: NDArray[Any] | MappedArray, device: torch.device) -> Tensor:
+    """Copy rows to the device, with no second copy of them all on either side."""
+    first, count = torch.from_numpy(inputs[np.arange(1)]), len(inputs)
+    copy = torch.empty(count, *first.shape[1:], dtype=first.dtype, device=device)
+    rows = max(_BYTES_AT_ONCE // first.nbytes, 1)
+    for start in range(0, count, rows):
+        block = inputs[np.arange(start, min(start + rows, count))]
+        copy[start : start + rows].copy_(torch.from_numpy(block))
+    return copy
 
 
 class BatchLoader:
@@ -36,12 +48,8 @@ class BatchLoader:
     ) -> None:
         self._inputs, self._offsets, self._device = inputs, offsets, device
         self._resident: Tensor | None = None
-        if device.type == "cuda":
-            free, _ = torch.cuda.mem_get_info(device)
-            if self._inputs.nbytes < _FRACTION_OF_FREE_MEMORY * free:
-                count = len(self._inputs)
-                blocks = np.array_split(np.arange(count), -(-count // _COPIED_AT_ONCE))
-                self._resident = torch.cat([to_device(self._inputs[b], device) for b in blocks])
+        if device.type == "cuda" and inputs.nbytes < _FRACTION_OF_FREE_MEMORY * free_memory():
+            self._resident = copied_in_blocks(inputs, device)
         self._mean_and_scale: tuple[Tensor, Tensor] | None = None
         if "mean" in preprocessing:
             shape = (-1, 1, 1) if offsets is None else (-1,)
