@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from benchmarks.execution import stand_ins
-from benchmarks.execution.mlflow_server import MlflowServer
 from benchmarks.measure import ROOT
+from tests.helpers.mlflow_server import MlflowServer
 from tests.helpers.sweeps import COMMAND, mlflow_runs, table_of, wait_until
 
 SPEC = {

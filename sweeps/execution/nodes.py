@@ -12,6 +12,8 @@ from dashboards.live import View
 from sweeps.execution.resources import Node
 
 _CHECK_SECONDS = 120.0
+_HAS_NO_CUDA = sys.platform == "darwin"
+"""On a Mac there is nothing to ask PyTorch, and nothing to warn of."""
 # Older releases of Ray otherwise hide the GPUs from a task that reserves none.
 _SEES_EVERY_GPU = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
 
@@ -52,10 +54,7 @@ def problems_on(node_ids: Iterable[str], check: Callable[[], None]) -> dict[str,
 def without_unusable_gpus(nodes: dict[str, Node], view: View) -> dict[str, Node]:
     """Ray also counts Apple's GPU, and one for which PyTorch's build or the driver is wrong."""
     with_gpus = [node_id for node_id, node in nodes.items() if node.gpus and node.cpus]
-    if sys.platform == "darwin":  # no Mac has CUDA, so there is nothing to ask or to mend
-        problems = dict.fromkeys(with_gpus, "")
-    else:
-        problems = problems_on(with_gpus, _check_gpu)
+    problems = dict.fromkeys(with_gpus, "") if _HAS_NO_CUDA else problems_on(with_gpus, _check_gpu)
     for node_id, problem in problems.items():
         if problem:
             view.warn(f"The node {nodes[node_id].name} {problem}. Its cores are used instead.")

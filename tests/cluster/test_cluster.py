@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import pandas
 import pyarrow.parquet
@@ -17,10 +18,12 @@ from mlflow.entities import ViewType
 
 import sweeps
 from sweeps.cluster import bundle
+from sweeps.cluster.jobs_api import Cluster
 from tests.helpers import samples
 from tests.helpers.encoders import data_for
 from tests.helpers.stack import ROOT, RayCluster, Servers, missing_servers
 from tests.helpers.sweeps import QUICK, mlflow_runs, semisweep, spec_file, sweep_here, wait_until
+from tests.helpers.tunnels import tunnel
 
 pytestmark = pytest.mark.skipif(
     bool(missing_servers()), reason=f"needs {missing_servers()}, which .ci/run installs"
@@ -173,6 +176,17 @@ def test_a_local_encoder_a_frame_and_a_warm_start_are_sent_to_the_nodes(cluster,
     assert list(found.text) == list(backwards.text.iloc[found.row - 1])
 
 
+@pytest.mark.slow
+def test_a_download_may_take_longer_than_rays_timeout(cluster):
+    sweep = sweeps.submit(QUICK, address=cluster.address, overrides={"search.trials": 1})
+    list(sweeps.logs(sweep, follow=True))
+    slow = Cluster(tunnel(urlsplit(cluster.address).port, bytes_a_second=3e6))
+    with (cluster.logs / "large.zip").open("wb") as file:
+        file.truncate(150_000_000)
+    assert sum(map(len, slow.log_file(slow.job(sweep), "large.zip"))) == 150_000_000
+    sweeps.delete(sweep)
+
+
 def test_another_release_of_semisweep_is_named(cluster, monkeypatch):
     monkeypatch.setattr("importlib.metadata.version", lambda name: "9.9.9")
     with pytest.raises(sweeps.InputError, match=r"has semisweep 0.*9\.9\.9"):
@@ -189,6 +203,7 @@ def test_large_local_data_is_refused(cluster, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_nodes_that_join_get_work_and_two_sweeps_share_them(cluster):
     endless = {"params.epochs": 4, "search.trials": 2000, "resources": {"pack": 1}}
     first = sweeps.submit(QUICK, address=cluster.address, overrides=endless)

@@ -21,6 +21,7 @@ from sweeps.store.submissions import Submission, remembered
 from tests.helpers.sweeps import (
     COMMAND,
     QUICK,
+    WITHOUT_RAY,
     mlflow_runs,
     semisweep,
     spec_file,
@@ -44,7 +45,8 @@ def has_a_complete_trial(folder):
 
 def test_a_stopped_sweep_resumes_from_its_storage_alone_and_is_deleted(tmp_path, home, no_ray):
     out, spec = tmp_path / "out", spec_file(tmp_path, storage="mount", **SLOW)
-    with subprocess.Popen([*COMMAND, "run", spec, "--out", out]) as driver:
+    command = [*WITHOUT_RAY, "run", spec, "--out", out, "--set", "search.trials=500"]
+    with subprocess.Popen(command) as driver:
         wait_until(lambda: has_a_complete_trial(out))
         [state] = json.loads(semisweep("list", "--json").stdout)
         assert (state["status"], sweeps.stop("quick")["status"]) == ("running", "stopped")
@@ -55,11 +57,12 @@ def test_a_stopped_sweep_resumes_from_its_storage_alone_and_is_deleted(tmp_path,
     shutil.rmtree(home / "sweeps")
     Submission(state["id"], "http://a-lost-cluster.invalid").remember()
 
-    summary = sweeps.resume(tmp_path / "mount" / state["id"], quiet=True)
-    assert summary.trials == {"complete": 6, "pruned": 0, "failed": 0}
+    total = len(before) + 6
+    summary = sweeps.resume(tmp_path / "mount" / state["id"], trials=total, quiet=True)
+    assert summary.trials == {"complete": total, "pruned": 0, "failed": 0}
     assert not remembered()
     assert before and all(trial in table_of(summary.folder) for trial in before)
-    assert len(mlflow_runs(summary.folder)[2]) == 6
+    assert len(mlflow_runs(summary.folder)[2]) == total
     (summary.folder / "notes.txt").write_text("mine")
     assert semisweep("delete", state["id"]).returncode == 0
     assert [path.name for path in summary.folder.iterdir()] == ["notes.txt"]
@@ -88,7 +91,7 @@ def test_another_machine_sees_a_stored_sweep_as_it_is(tmp_path, monkeypatch):
 
 def test_a_journal_that_cannot_grow_fails_the_sweep_and_loses_nothing(tmp_path, no_ray):
     out = tmp_path / "out"
-    command = [*COMMAND, "run", spec_file(tmp_path, **SLOW), "--out", out]
+    command = [*WITHOUT_RAY, "run", spec_file(tmp_path, **SLOW), "--out", out]
     with psutil.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as driver:

@@ -110,7 +110,7 @@ def test_a_method_and_a_model_beside_the_spec_run_and_resume_from_elsewhere(tmp_
     params = {"model.width": [24, 48], "augment": {"low": 0, "high": 1}, "epochs": 5}
     spec = spec_file(tmp_path / "project", method="mine:Entropy", params=params)
     arguments = ("--set", "model={factory: 'mine:dense'}", "--out", tmp_path / "out")
-    result = semisweep("run", spec, *arguments, cwd=tmp_path)
+    result = semisweep("run", spec, *arguments, cwd=tmp_path, ray=False)
     assert (result.returncode, result.stderr) == (0, "")
     original = (tmp_path / "project/mine.py").read_text()
     (tmp_path / "project/mine.py").write_text("raise SystemExit('the edited file was imported')")

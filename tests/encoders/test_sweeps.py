@@ -78,5 +78,5 @@ def test_tables_and_help_never_import_transformers(tmp_path, monkeypatch):
         ["run", tmp_path / "spec.yaml", "--out", out],
         ["predict", out, "digits", "--out", tmp_path / "out.csv"],
     ):
-        result = semisweep(*command)
+        result = semisweep(*command, ray=command[0] != "run")
         assert result.returncode == 0, result.stderr

@@ -128,6 +128,7 @@ def test_real_text_does_not_drown_a_number_beside_it(real_encoder, real_data, tm
     assert sweep_here(tmp_path / "out", spec, {"search": QUICK["search"]}).best.test < 0.12
 
 
+@pytest.mark.slow
 def test_a_real_encoder_is_finetuned_briefly(real_encoder, real_data, tmp_path):
     data = {"source": real_data("snips/test.csv"), "labeled": 70, "validation": 14, "test": 140}
     model = {"encoder": real_encoder("text").name, "finetune": 1, "max_unlabeled": 100}

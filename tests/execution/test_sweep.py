@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import urllib.request
 from collections import Counter
 
@@ -31,6 +32,7 @@ from tests.helpers.sweeps import (
     wait_until,
 )
 from tests.helpers.training import CPU, job_of, pack_of
+from tests.helpers.without_ray import without_ray
 from trainables.tasks.task import Task
 
 
@@ -38,6 +40,8 @@ from trainables.tasks.task import Task
 def finished(tmp_path_factory):
     root = tmp_path_factory.mktemp("finished")
     environment = os.environ | {"SEMISWEEP_HOME": str(root / "home"), "MLFLOW_TRACKING_URI": ""}
+    (root / "transformers.py").write_text("raise SystemExit('a table needs no transformers')")
+    environment["PYTHONPATH"] = str(root)
     spec = spec_file(root, name="it's (a) sweep @ 5%", resources=ALL_CORES)
     result = semisweep("run", spec, "--out", root / "out", env=environment)
     assert result.returncode == 0, result.stderr
@@ -182,7 +186,8 @@ def test_python_callers_run_and_extend_in_one_process(capsys):
     wild = {"method": "meta-semi", "params": {"epochs": 2, "lr": [0.1, 1e30]}}
     first = sweeps.run(QUICK | wild, overrides={"search.sampler": "random"}, quiet=True)
     before = table_of(first.folder)
-    second = sweeps.resume("sweep", trials=12, quiet=True)
+    with without_ray():
+        second = sweeps.resume("sweep", trials=12, quiet=True)
     trials = table_of(second.folder)
     assert (len(trials), trials[:8], second.mlflow_run_id) == (12, before, first.mlflow_run_id)
     assert {(t["lr"], t["state"]) for t in trials} == {(0.1, "complete"), (1e30, "failed")}
@@ -323,6 +328,7 @@ def test_the_default_search_prunes_confirms_and_gives_a_verdict(tmp_path, monkey
     assert again.best.test == pytest.approx(best["test_exported"], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_killed_workers_trials_go_on(tmp_path):
     out, journal = tmp_path / "out", tmp_path / "out/journal.log"
     resources = {"workers": 1, "pack": 2}
@@ -380,6 +386,13 @@ def test_workers_that_cannot_start_fail_the_sweep_and_no_trial(tmp_path):
     assert {trial["state"] for trial in table_of(tmp_path / "out")} == {"stopped"}
 
 
+def test_without_posix_signals_it_says_to_use_wsl():
+    code = "import signal; del signal.SIGHUP; from sweeps.cli import main; main()"
+    command = [sys.executable, "-c", code, "run", "digits-bl-just"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, "run it in WSL" in result.stderr) == (2, True), result.stderr
+
+
 def test_a_running_sweep_cannot_be_resumed(folder):
     from sweeps.store.folder import Folder
 
@@ -400,6 +413,7 @@ def test_with_mlflow_down_training_goes_on_and_resume_sends_the_rest(tmp_path):
     assert len(mlflow_runs(tmp_path / "out")[2]) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["bl-just", "meta-semi"])
 def test_letter_with_520_labels(real_data, method, tmp_path):
     data = {

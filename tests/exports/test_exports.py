@@ -23,7 +23,7 @@ from mlflow.models import Model
 import sweeps
 from tests.helpers import samples
 from tests.helpers.elsewhere import environment_of, predicted_elsewhere
-from tests.helpers.stack import answers, free_ports, kill_family
+from tests.helpers.stack import ROOT, answers, free_ports, kill_family
 from tests.helpers.sweeps import (
     COMMAND,
     QUICK,
@@ -201,6 +201,14 @@ def test_any_trial_can_be_exported_and_a_lost_checkpoint_is_trained_again(table,
         sweeps.export(folder, out=tmp_path / "none", trial=999)
 
 
+def test_an_export_holds_its_weights_once_under_two_names(table, tmp_path):
+    copy = sweeps.export(table[0], out=tmp_path / "copy")
+    alone = sweeps.export(table[0], out=tmp_path / "alone", method="bl-just")
+    for export in (table[0] / "best", copy, alone):
+        assert (export / "weights.safetensors").samefile(export / "model/data/weights.safetensors")
+    assert not (copy / "weights.safetensors").samefile(table[0] / "best/weights.safetensors")
+
+
 def test_a_registered_model_loads_from_the_registry(table, home):
     sweeps.export(table[0], register="flowers")
     result = semisweep("export", table[0], "--register", "flowers")
@@ -281,19 +289,11 @@ def test_mlflow_serves_the_model_with_only_its_own_requirements(table, tmp_path)
     script = python.with_name("uvicorn")
     script.write_text(f"#!{python}\nfrom uvicorn import main\nmain()\n")
     script.chmod(0o755)
-    command = [
-        python,
-        "-m",
-        "mlflow",
-        "models",
-        "serve",
-        "-m",
-        model,
-        "--env-manager",
-        "local",
-        "-p",
-        str(port),
+    documented = re.search(r"`(mlflow models serve .*?)`", (ROOT / "docs/exports.md").read_text())[
+        1
     ]
+    command = [python, "-m", *documented.split(), "-p", str(port)]
+    (tmp_path / "model").symlink_to(model.parent)
     variables = os.environ | {"PATH": f"{python.parent}:/usr/bin:/bin"}
     server = subprocess.Popen(command, cwd=tmp_path, env=variables)
     try:

@@ -7,7 +7,6 @@ bridge is on the storage's host, so the caller's own network is never changed.
 import os
 import re
 import secrets
-import socket
 import subprocess
 import threading
 from contextlib import ExitStack, suppress
@@ -17,6 +16,7 @@ import psutil
 
 from tests.helpers.stack import PATH, ROOT, answers, program
 from tests.helpers.sweeps import wait_until
+from tests.helpers.tunnels import tunnel
 
 ADDRESSES = {"storage": "10.77.0.1", "head": "10.77.0.2", "a": "10.77.0.3", "b": "10.77.0.4"}
 WORKERS = ("a", "b")
@@ -81,36 +81,7 @@ class Host:
         self._process.communicate()
 
     def tunnel(self, port):
-        """Forward a port of the caller's loopback to the host's, as ``ssh -L`` would."""
-        listener = socket.create_server(("127.0.0.1", 0))
-        network = Path(f"/proc/{self.shell.pid}/ns/net").open()  # noqa: SIM115
-
-        def serve():
-            with network:
-                os.setns(network, os.CLONE_NEWNET)  # for this thread, and those that it starts
-            while True:
-                _in_background(_forward, listener.accept()[0], port)
-
-        _in_background(serve)
-        return f"http://127.0.0.1:{listener.getsockname()[1]}"
-
-
-def _in_background(action, *arguments):
-    threading.Thread(target=action, args=arguments, daemon=True).start()
-
-
-def _forward(near, port):
-    with near, suppress(OSError), socket.create_connection(("127.0.0.1", port)) as far:
-        _in_background(_pump, near, far)
-        _pump(far, near)
-
-
-def _pump(source, sink):
-    with suppress(OSError):
-        while data := source.recv(1 << 16):
-            sink.sendall(data)
-    with suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)
+        return tunnel(port, self.shell.pid)
 
 
 class Hosts:
@@ -139,7 +110,6 @@ class Hosts:
             self._hosts = {}
             for name, address in ADDRESSES.items():
                 own = {"ADDRESS": address}
-                own |= {"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'} if name in WORKERS else {}
                 self._hosts[name] = Host(name, self._folder, self._variables | own)
                 stack.callback(self[name].close)
             self._connect()
@@ -191,6 +161,7 @@ class Hosts:
             head.run(f"mkdir .semisweep && mount -t tmpfs -o size={self._head_disk} t .semisweep")
         everywhere, on_head, on_worker = recipe()
         head.run(everywhere + on_head)
+        on_worker = on_worker.replace("ray start", f"python -P {ROOT}/tests/helpers/join.py")
         for name in WORKERS:
             self[name].run(everywhere + on_worker)
         wait_until(lambda: answers(f"{store}/healthz"))

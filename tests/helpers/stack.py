@@ -193,6 +193,7 @@ class RayCluster:
             variables or {}
         )
         private, _ = private_settings(Path(self._scratch.name), given)
+        self.logs = Path(self._scratch.name, "ray/session_latest/logs")
         self.token = given["RAY_AUTH_TOKEN"]
         own = {
             "PATH": PATH,

@@ -1,18 +1,15 @@
 """Helpers for the tests of whole sweeps."""
 
 import json
-import os
 import subprocess
 import sys
 import time
 import warnings
-from pathlib import Path
 
 import pyarrow.parquet
 
 from sweeps.environment import tracking_uri
 
-ROOT = Path(__file__).parents[2]
 QUICK = {
     "method": "bl-just",
     "data": {"source": "digits", "labeled": 50},
@@ -22,14 +19,12 @@ QUICK = {
     "resources": {"workers": 1},  # each worker takes seconds to import PyTorch
 }
 COMMAND = [sys.executable, "-m", "sweeps"]
+WITHOUT_RAY = [sys.executable, "-m", "tests.helpers.without_ray"]
 ALL_CORES = {"workers": "auto"}
 
 
 def semisweep(*arguments, ray=True, **options):
-    start = COMMAND if ray else [sys.executable, "-m", "tests.helpers.without_ray"]
-    if not ray:
-        options["env"] = options.get("env", os.environ) | {"PYTHONPATH": str(ROOT)}
-    command = [*start, *map(str, arguments)]
+    command = [*(COMMAND if ray else WITHOUT_RAY), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
 
 

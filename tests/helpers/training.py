@@ -38,10 +38,10 @@ def train(job, task, folder):
     return last, curves
 
 
-def train_here(scheduler, task, folder, workers=1):
+def train_here(scheduler, task, folder, workers=1, goes_on=lambda: True):
     """Carry out a scheduler's jobs in this process, giving ``workers`` of them an epoch in turn."""
     running = []
-    while True:
+    while goes_on():
         while len(running) < workers and (job := scheduler.next_job()):
             running.append((job, carry_out(job, task, folder)))
         if not running:

@@ -11,20 +11,22 @@ from sweeps.spec.encoded import dataset_for, fill, stores_of
 from sweeps.spec.preparing import open_cache
 
 
-def train_sweep(prepared, scheduler, checkpoints):
+def train_sweep(prepared, scheduler, checkpoints, goes_on=lambda: True):
     from tests.helpers.training import CPU, train_here
     from trainables.tasks.task import Task
 
     for store in (each for name in prepared.encoders for each in stores_of(prepared, name)):
         fill(store, open_cache())
-    scheduler.pack = 4 if prepared.dataset.profile in ("table", "features") else 1
-    train_here(scheduler, Task(dataset_for(prepared, prepared.spec.model), CPU), checkpoints)
+    pack, is_small = prepared.spec.resources.pack, prepared.dataset.profile in ("table", "features")
+    scheduler.pack = pack if pack != "auto" else 4 if is_small else 1
+    task = Task(dataset_for(prepared, prepared.spec.model), CPU)
+    train_here(scheduler, task, checkpoints, goes_on=goes_on)
 
 
 @contextmanager
 def without_ray():
     def train(driver, is_private):
-        train_sweep(driver._prepared, driver._scheduler, driver._checkpoints)
+        train_sweep(driver._prepared, driver._scheduler, driver._checkpoints, driver._tick)
 
     with (
         patch("sweeps.execution.driver.ray_session", lambda: nullcontext(True)),

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -12,6 +13,7 @@ from trainables import cuda
 from trainables.cuda import GRAPHS
 from trainables.process import configured_torch
 from trainables.serving import predictor
+from trainables.tasks.loader import BatchLoader
 from trainables.tasks.task import Task
 from trainables.timing import seconds_per_step
 from trainables.worker import run_job
@@ -158,3 +160,21 @@ def test_users_models_train_and_are_never_recorded(on_gpu, tmp_path, name, metho
     last, _ = train(job_of(method, *MEMBERS[method], model=model), on_gpu(data), tmp_path)
     assert [progress.state for progress in last.values()] == ["done"] * 2, last[0].traceback
     assert all(callable(key[0]) for key in GRAPHS.kept)  # the views alone
+
+
+@pytest.mark.parametrize(("share", "is_resident"), [(0.2, True), (0.3, False)])
+def test_data_is_sized_against_the_workers_fraction_and_copied_once(share, is_resident):
+    device, cap = torch.device("cuda"), 1 << 30
+    inputs = np.random.default_rng(0).random((int(share * cap) // 4096, 1024), np.float32)
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    held, total = torch.cuda.memory_allocated(), torch.cuda.mem_get_info()[1]
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + cap) / total)
+    try:
+        loader = BatchLoader(inputs, None, {}, device)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    taken = (torch.cuda.max_memory_allocated() - held) / inputs.nbytes
+    assert taken == pytest.approx(is_resident, abs=0.05)
+    rows = np.array([0, len(inputs) - 1])
+    assert (loader.batch(rows, torch.float32).inputs.cpu().numpy() == inputs[rows]).all()

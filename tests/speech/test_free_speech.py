@@ -236,6 +236,7 @@ def test_a_winner_that_used_no_unlabelled_data_gets_it_no_credit(spec, tmp_path)
     assert summary.verdict.startswith("The unlabelled data did not help. The best trial of bl-just")
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_if_the_encoders_own_decoder_fails(tiny, spec, tmp_path):
     encoder = shutil.copytree(tiny("wav2vec2"), tmp_path / "encoder")
     (encoder / "vocab.json").write_text("damaged")

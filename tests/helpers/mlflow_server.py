@@ -11,8 +11,8 @@ from tests.helpers.sweeps import wait_until
 
 class MlflowServer:
     def __init__(self, folder):
-        self._folder, [self._port] = folder, free_ports(1)
-        self.uri = f"http://127.0.0.1:{self._port}"
+        self._folder, [self.port] = folder, free_ports(1)
+        self.uri = f"http://127.0.0.1:{self.port}"
 
     def __enter__(self):
         self.start()
@@ -23,7 +23,7 @@ class MlflowServer:
         self.kill()
 
     def start(self):
-        command = [sys.executable, "-m", "mlflow", "server", "--workers=1", f"--port={self._port}"]
+        command = [sys.executable, "-m", "mlflow", "server", "--workers=1", f"--port={self.port}"]
         command.append(f"--backend-store-uri=sqlite:///{self._folder}/server.db")
         quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
         with (self._folder / "server.log").open("a") as log:

@@ -1,0 +1,46 @@
+"""How many workers a sweep plans for."""
+
+import sys
+
+import pytest
+import torch
+
+from dashboards.live import PlainView
+from sweeps.execution.embedded_ray import ray_session
+from sweeps.execution.resources import Node, allocate
+from sweeps.spec.loading import load_spec
+from sweeps.spec.preparing import prepare
+from tests.helpers.sweeps import QUICK
+
+
+def prepared(**resources):
+    return prepare(load_spec(QUICK | {"resources": resources}, {"search.trials": 64}))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a usable GPU")
+def test_a_gpu_that_pytorch_cannot_use_leaves_a_worker_to_each_core(monkeypatch, capsys):
+    from sweeps.execution.capacity import Capacity
+
+    def planned(**resources):
+        found = Capacity(prepared(**resources), PlainView(), lambda: True).allocation
+        return found.workers, found.cpus, found.gpus
+
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 10, "GPU": 1}')
+    with ray_session():
+        assert planned() == (10, 1, 0)
+        assert ("has a GPU that PyTorch" in capsys.readouterr().err) == (sys.platform != "darwin")
+        monkeypatch.setattr("sweeps.execution.nodes._HAS_NO_CUDA", True)
+        assert (planned(workers=4), capsys.readouterr().err) == ((4, 2, 0), "")
+
+
+@pytest.mark.parametrize(
+    ("node", "resources", "worth"),
+    [
+        (Node(4, 1), {}, 1),
+        (Node(4, 1), {"pack": 8}, 8),
+        (Node(4, 0), {}, 16),
+        (Node(4, 0), {"workers": 3}, 3),
+    ],
+)
+def test_no_more_nodes_are_asked_for_than_would_pay(node, resources, worth):
+    assert allocate(prepared(**resources), [node], shared=True).worth_starting == worth
