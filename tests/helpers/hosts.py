@@ -99,6 +99,7 @@ class Hosts:
             "AWS_EC2_METADATA_DISABLED": "true",
             "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
             "MLFLOW_MODEL_CATALOG_URI": "",
+            "RAY_worker_niceness": "0",  # all hosts share these cores
             # A node that is cut off is given up in about 10 s, and not in a minute.
             "RAY_health_check_period_ms": "1000",
             "RAY_health_check_timeout_ms": "2000",
