@@ -37,12 +37,12 @@ class History:
         self.state = {}
 
 
-def save(path: StoragePath, tensors: Mapping[str, Tensor], history: History, config: Any) -> None:
+def serialise(tensors: Mapping[str, Tensor], history: History, config: Any) -> bytes:
     metadata = json.dumps([json.dumps(config, sort_keys=True), history.curve, history.seconds])
     copies = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
     # The history is a tensor, because safetensors returns no metadata when it loads from bytes.
     copies["history"] = torch.frombuffer(bytearray(metadata.encode()), dtype=torch.uint8)
-    path.write(safetensors.torch.save(copies))
+    return safetensors.torch.save(copies)
 
 
 def read(path: StoragePath, config_at: Callable[[int], Any]) -> History:

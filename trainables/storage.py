@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -14,9 +14,11 @@ import pyarrow as pa
 import pyarrow.fs
 
 from trainables.atomic import atomic_write
+from trainables.remote import open_uri, overlapped
 
 PATIENCE_SECONDS = 120.0
-"""An outage is waited out for this long, but only if the store has answered before."""
+"""An outage is waited out for this long from its first failure, but only if the store has answered
+before."""
 _answered: set[str] = set()
 
 
@@ -25,7 +27,7 @@ def _connect(root: str) -> tuple[Any, str]:
     if "://" not in root:
         return pyarrow.fs.LocalFileSystem(), root
     try:
-        return pyarrow.fs.FileSystem.from_uri(root)
+        return open_uri(root)
     except pa.ArrowException as error:
         raise OSError(str(error)) from None
 
@@ -54,6 +56,10 @@ class StoragePath:
         """Wait out this store's outages from now on, because it has answered another process."""
         _answered.add(self.root)
 
+    def each[T, R](self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Do ``work`` in this folder for each item, many at a time if it is in an object store."""
+        return list((overlapped if "://" in self.root else map)(work, items))
+
     def exists(self) -> bool:
         info = self._retry(lambda store, path: store.get_file_info(path))
         return bool(info.type != pyarrow.fs.FileType.NotFound)
@@ -68,9 +74,14 @@ class StoragePath:
         return self._retry(listed)
 
     def read(self) -> bytes:
-        def read(store: Any, path: str) -> bytes:
+        return self.read_with(lambda file: bytes(file.read()))
+
+    def read_with[T](self, reader: Callable[[Any], T]) -> T:
+        """Hand ``reader`` this file, open for random access. After an outage it is called again."""
+
+        def read(store: Any, path: str) -> T:
             with store.open_input_file(path) as file:
-                return bytes(file.read())
+                return reader(file)
 
         return self._retry(read)
 
@@ -114,7 +125,7 @@ class StoragePath:
 
     def _retry[T](self, action: Callable[[Any, str], T]) -> T:
         store, base = _connect(self.root)
-        deadline = time.monotonic() + PATIENCE_SECONDS * (self.root in _answered)
+        deadline = None
         while True:
             try:
                 result = action(store, "/".join([base.rstrip("/"), *self.parts]))
@@ -123,6 +134,7 @@ class StoragePath:
             except pa.ArrowInvalid as error:
                 raise OSError(f"{self}: {error}") from None
             except OSError:
+                deadline = deadline or time.monotonic() + PATIENCE_SECONDS * (self.root in _answered)
                 if store.type_name == "local" or time.monotonic() >= deadline:
                     raise
                 time.sleep(1)

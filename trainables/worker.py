@@ -7,6 +7,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,10 @@ from trainables.storage import StoragePath
 from trainables.tasks.task import Task
 
 CHECKPOINT_SECONDS = 10.0
+_CHECKPOINT_SHARE = 0.02
+"""Checkpoints come less often than that if they would take more than this share of the time."""
+_LONGEST_SECONDS = 600.0
+"""They come at least this often, even after a save that had to wait out an outage."""
 Reports = Generator[list[Progress], None, None]
 
 
@@ -152,10 +157,10 @@ class _Training:
 
     def __init__(self, job: Job, task: Task, folder: StoragePath, trials: list[int]) -> None:
         self._job, self._task, self._folder = job, task, folder
-        self.histories = {
-            trial: checkpoints.read(checkpoint_path(folder, trial), partial(self._config, trial))
-            for trial in trials
-        }
+        started = time.monotonic()
+        self.histories = dict(zip(trials, folder.each(self._read, trials), strict=True))
+        self._save_seconds = time.monotonic() - started
+        """The last save took this long. Until there is one, reading stands in for it."""
 
     def run(self) -> Reports:
         job, method = self._job, get_method(self._job.method)
@@ -179,7 +184,8 @@ class _Training:
                     yield reports
                     return
                 pack = pack.select([i for i, t in enumerate(pack.trials) if t not in faults])
-            if epoch < stop and time.monotonic() - saved > CHECKPOINT_SECONDS:
+            interval = max(CHECKPOINT_SECONDS, self._save_seconds / _CHECKPOINT_SHARE)
+            if epoch < stop and time.monotonic() - saved > min(interval, _LONGEST_SECONDS):
                 self._save(pack, done=False)
                 saved = time.monotonic()
             try:
@@ -231,18 +237,27 @@ class _Training:
             for member, (trial, steps) in enumerate(zip(pack.trials, step_counts, strict=True))
         ]
 
+    def _read(self, trial: int) -> checkpoints.History:
+        return checkpoints.read(checkpoint_path(self._folder, trial), partial(self._config, trial))
+
     def _save(self, pack: Pack, done: bool) -> None:
-        for member, trial in enumerate(pack.trials):
+        """Return only when every member is stored, since a report may then call them done."""
+
+        def serialised(member: int, trial: int) -> tuple[StoragePath, bytes]:
             tensors = {f"state/{key}": tensor[member] for key, tensor in pack.state.items()}
             if done:
                 model = pack.state_dict(member, averaged=pack.shared.scores_average())
                 tensors |= {f"model/{name}": tensor for name, tensor in model.items()}
-            path = checkpoint_path(self._folder, trial)
-            try:
-                history = self.histories[trial]
-                checkpoints.save(path, tensors, history, self._config(trial, history.epoch))
-            except OSError as error:
-                raise StorageError(str(error)) from error
+            history = self.histories[trial]
+            content = checkpoints.serialise(tensors, history, self._config(trial, history.epoch))
+            return checkpoint_path(self._folder, trial), content
+
+        started, files = time.monotonic(), starmap(serialised, enumerate(pack.trials))
+        try:
+            self._folder.each(lambda file: StoragePath.write(*file), files)
+        except OSError as error:
+            raise StorageError(str(error)) from error
+        self._save_seconds = time.monotonic() - started
 
     def _config(self, trial: int, epoch: int) -> list[Any]:
         """Return all that shapes a trial up to ``epoch``. Siblings match until their trunk ends."""

@@ -1,6 +1,8 @@
 """Decides which checkpoints a sweep keeps, and deletes the rest."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 
 from sweeps.store.ranking import find_winner, leaders
 from sweeps.store.record import Record, Trial
@@ -29,13 +31,18 @@ class Retention:
         """Return whether the trial of this number, or this simple model, has a checkpoint."""
         return checkpoint_path(self.folder, trial).exists()
 
-    def share_trunk(self, trunk: Trial, siblings: list[Trial]) -> None:
-        """Copy the trunk's checkpoint to its siblings. Without one, they train from scratch."""
-        with suppress(FileNotFoundError):
-            content = checkpoint_path(self.folder, trunk.number).read() if siblings else b""
-            for sibling in siblings:
-                self.expect(sibling)
-                checkpoint_path(self.folder, sibling.number).write(content)
+    def share_trunks(self, families: Sequence[tuple[Trial, list[Trial]]]) -> None:
+        """Copy each trunk's checkpoint to its siblings. Without one, they train from scratch."""
+
+        def copy(family: tuple[Trial, list[Trial]]) -> None:
+            with suppress(FileNotFoundError):
+                content = checkpoint_path(self.folder, family[0].number).read()
+                for sibling in family[1]:
+                    checkpoint_path(self.folder, sibling.number).write(content)
+
+        for sibling in chain.from_iterable(siblings for _, siblings in families):
+            self.expect(sibling)
+        self.folder.each(copy, [family for family in families if family[1]])
 
     def delete_unneeded(self) -> None:
         """Keep only the checkpoints of unfinished and leading trials. Call this after a commit."""

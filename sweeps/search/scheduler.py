@@ -204,11 +204,9 @@ class Scheduler:
 
     def _with_siblings(self, pack: list[Trial]) -> list[Trial]:
         """Branch the trunks in ``pack``. Siblings fill the pack, and those left over wait."""
-        siblings = []
-        for trunk in pack:
-            branched = self.searches[trunk.method].branch(trunk)
-            self.retention.share_trunk(trunk, branched)
-            siblings += branched
+        families = [(trunk, self.searches[trunk.method].branch(trunk)) for trunk in pack]
+        self.retention.share_trunks(families)
+        siblings = [sibling for _, branched in families for sibling in branched]
         self._live.update(sibling.number for sibling in siblings)
         return (pack + siblings)[: self.pack]
 

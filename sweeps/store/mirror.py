@@ -7,6 +7,7 @@ Objects can't be appended to, so the journal is stored in pieces named ``<genera
 Each driver starts a new generation, which makes any late write by the previous driver harmless.
 """
 
+import operator
 import re
 import threading
 import time
@@ -19,6 +20,8 @@ from trainables.atomic import atomic_write
 from trainables.storage import StoragePath
 
 _BATCH_SECONDS = 1.0
+_ACTIONS_AT_ONCE = 48
+"""After this many deletes, the lease is renewed and new lines are sent before any more."""
 
 
 def _pieces(folder: StoragePath) -> list[tuple[int, int]]:
@@ -73,10 +76,11 @@ class Mirror(Writer):
             self._actions.append(action)
 
     def flush(self) -> None:
+        """Wait for the lines alone. Only `close` waits for the actions too."""
         with self._changed:
             self._flush_now = True
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._error or not (self._lines or self._actions))
+            self._changed.wait_for(lambda: self._error or not self._lines)
             self._raise()
 
     def close(self) -> None:
@@ -90,24 +94,27 @@ class Mirror(Writer):
             raise self._error
 
     def _serve(self) -> None:
-        renewed, closed = time.monotonic(), False
-        while not closed:
+        renewed, is_last = time.monotonic(), False
+        while not is_last:
             with self._changed:
                 self._changed.wait_for(lambda: self._flush_now, _BATCH_SECONDS)
-                lines, actions, closed = list(self._lines), list(self._actions), self._closed
-                self._flush_now = False
+                lines, actions = list(self._lines), self._actions[:_ACTIONS_AT_ONCE]
+                del self._actions[:_ACTIONS_AT_ONCE]
+                self._flush_now = bool(self._actions)
+                is_last = self._closed and not self._actions
             try:
                 if lines or actions or time.monotonic() - renewed > RENEW_SECONDS - _BATCH_SECONDS:
                     self._lease.keep()
                     renewed = time.monotonic()
                 self._push(b"".join(lines))
-                for action in actions:
-                    action()
+                with self._changed:
+                    del self._lines[: len(lines)]
+                    self._changed.notify_all()
+                self._folder.each(operator.call, actions)
             except Exception as error:
-                self._error, closed = error, True
-            with self._changed:
-                del self._lines[: len(lines)], self._actions[: len(actions)]
-                self._changed.notify_all()
+                with self._changed:
+                    self._error, is_last = error, True
+                    self._changed.notify_all()
 
     def _push(self, content: bytes) -> None:
         """Upload a piece, merged with earlier ones that are no larger, so that pieces stay few."""
