@@ -113,6 +113,9 @@ def describe_plan(plan: Mapping[str, Any]) -> Iterator[str]:
     yield from textwrap.wrap(f"Fixed: {assignments(plan['fixed'])}", 100, subsequent_indent="  ")
     if waiting := [f"{n:,} inputs with {name}" for name, n in plan["encoding"].items() if n]:
         yield f"To encode, once: {' and '.join(waiting)}, in {duration(plan['encoding_seconds'])}"
+    if size := plan["disk_bytes"]:
+        amount = f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{-(-size // 10**6)} MB"
+        yield f"Disk: {amount} of prepared data, on each machine and in a cluster's storage"
     yield f"Estimated time here: {duration(plan['estimated_seconds'])}, on {plan['resources']}"
 
 

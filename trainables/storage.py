@@ -134,7 +134,9 @@ class StoragePath:
             except pa.ArrowInvalid as error:
                 raise OSError(f"{self}: {error}") from None
             except OSError:
-                deadline = deadline or time.monotonic() + PATIENCE_SECONDS * (self.root in _answered)
+                deadline = deadline or time.monotonic() + PATIENCE_SECONDS * (
+                    self.root in _answered
+                )
                 if store.type_name == "local" or time.monotonic() >= deadline:
                     raise
                 time.sleep(1)

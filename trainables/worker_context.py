@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
-from filelock import FileLock
-
 from trainables.data.bundles import extracted, unzipped
 from trainables.data.cache import Cache
 from trainables.data.dataset import Dataset
 from trainables.data.mapped import MappedArray
+from trainables.data.shards import Layout, layout_path
 from trainables.plugins import CodeScope, extend_import_path
 from trainables.storage import StoragePath
 
@@ -66,14 +65,17 @@ class WorkerContext:
     weights: bytes | None = None
     """These are the files of ``model.init`` and of encoders to fine-tune, from `zip_files`."""
     shared_cache: StoragePath | None = None
-    """This holds the decoded or encoded inputs, for nodes whose own cache lacks them."""
+    """This holds the sweep's encoded inputs, for nodes whose own cache lacks them."""
+    shards: StoragePath | None = None
+    """This holds the decoded images and clips of all the sweeps in the storage."""
 
     def fill_shared_cache(self) -> None:
         if self.shared_cache is None:
             return
         mapped = (d.inputs for d in self.datasets.values() if isinstance(d.inputs, MappedArray))
         for entry in (path.parent for inputs in mapped for path in inputs.paths):
-            if not (mark := self.shared_cache / f"{entry.name}.whole").exists():
+            mark = self.shared_cache / f"{entry.name}.whole"
+            if not (self._is_in_shards(entry.name) or mark.exists()):
                 (self.shared_cache / entry.name).upload(entry)
                 mark.write(b"")
 
@@ -97,9 +99,15 @@ class WorkerContext:
             if not path.exists():
                 raise OSError(f"can't see the decoded data in {path.parent}. Set `storage`")
             return path
-        cache, name = Cache(self.cache_folder()), path.parent.name
-        key = name.rpartition("-")[0]
-        cache.root.mkdir(parents=True, exist_ok=True)
-        with FileLock(cache.root / f".{name}.lock"):  # The node's workers share one download.
-            entry = cache.get(key) or cache.add(key, (self.shared_cache / name).download)
-            return entry / path.name
+        name, own = path.parent.name, self.shared_cache
+
+        def fill(entry: Path) -> None:
+            if self.shards and self._is_in_shards(name):
+                Layout.read(layout_path(self.shards, name)).join(self.shards, entry)
+            else:
+                (own / name).download(entry)
+
+        return Cache(self.cache_folder()).add_once(name.rpartition("-")[0], fill) / path.name
+
+    def _is_in_shards(self, entry: str) -> bool:
+        return self.shards is not None and layout_path(self.shards, entry).exists()

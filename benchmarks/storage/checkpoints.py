@@ -43,7 +43,10 @@ def train(storage, members, epochs, scratch):
     dataset = load_dataset(DataSettings(source="digits", labeled=50), Cache(scratch))
     params = {"epochs": epochs, "n1": 4, "n2": 26, "n3": 20}
     trials = {n: params | {"alpha": 0.003 + n * 1e-5} for n in range(members)}
-    job, task = Job("bl-just", {"name": "mlp"}, 0, "error", trials), Task(dataset, torch.device("cpu"))
+    job, task = (
+        Job("bl-just", {"name": "mlp"}, 0, "error", trials),
+        Task(dataset, torch.device("cpu")),
+    )
     started = time.perf_counter()
     *_, last = worker.run_job(job, task, storage / "checkpoints")
     seconds = time.perf_counter() - started
@@ -69,7 +72,10 @@ def delete(storage, members, scratch):
     mirror.flush()
     waited = time.perf_counter() - started
     mirror.close()
-    return {"deletes' s": round(time.perf_counter() - started, 1), "driver's wait": round(waited, 1)}
+    return {
+        "deletes' s": round(time.perf_counter() - started, 1),
+        "driver's wait": round(waited, 1),
+    }
 
 
 def measure(root, members, epochs):
@@ -96,7 +102,9 @@ def main():
         for run, epochs in enumerate(options.epochs):
             store.requests.clear()
             given = ["--measure", f"s3://{BUCKET}/{run}", str(options.members), str(epochs)]
-            output = subprocess.check_output([sys.executable, "-P", __file__, *given], env=variables)
+            output = subprocess.check_output(
+                [sys.executable, "-P", __file__, *given], env=variables
+            )
             found = json.loads(output) | {"requests": dict(store.count("/checkpoints/"))}
             print(f"{epochs} epochs: {found}, load {os.getloadavg()[0]:.1f}", flush=True)
 

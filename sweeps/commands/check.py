@@ -13,7 +13,7 @@ from dashboards.live import View
 from sweeps.execution.resources import Allocation, Node, allocate
 from sweeps.search.kept_test import earlier_test, keep_test_rows
 from sweeps.search.warm_start import earlier_winners
-from sweeps.spec.encoded import dataset_to_time, time_encoding
+from sweeps.spec.encoded import dataset_to_time, store_of, time_encoding
 from sweeps.spec.loading import SpecSource, load_spec
 from sweeps.spec.preparing import Prepared, pinned
 from trainables.data.reading import Reading
@@ -51,6 +51,8 @@ class Plan(BaseModel):
     encoding_seconds: float
     estimated_seconds: float
     """This includes the encoding."""
+    disk_bytes: int
+    """The decoded and encoded inputs take this much of a machine's cache."""
 
 
 def check(spec: SpecSource, *, overrides: Mapping[str, Any] | None = None) -> Plan:
@@ -71,6 +73,7 @@ def _plan(prepared: Prepared) -> Plan:
     space = prepared.spaces[filled.method]
     timed = {name: time_encoding(prepared, name, allocation.cpus) for name in prepared.encoders}
     encoding = sum(_LOAD_SECONDS + s / allocation.workers for count, s in timed.values() if count)
+    encoded = sum(store_of(prepared, name).expected_bytes() for name in prepared.encoders)
     return Plan(
         name=filled.name,
         method=filled.method,
@@ -88,6 +91,7 @@ def _plan(prepared: Prepared) -> Plan:
         fixed=space.fixed,
         resources=str(allocation),
         encoding={name: count for name, (count, _) in timed.items()},
+        disk_bytes=dataset.decoded_bytes + 2 * encoded,  # Training reads a copy of the encodings.
         encoding_seconds=round(encoding, 1),
         estimated_seconds=round(
             _START_SECONDS + encoding + _training_seconds(prepared, allocation), 1

@@ -130,7 +130,8 @@ def _load(config: SpecSource, overrides: dict[str, Any], view: View) -> Spec:
         return spec
     if not any(key.partition(".")[0] == "data" and key != "data.refit" for key in overrides):
         exported, cache = load_spec(config, _NO_SEARCH, resuming=True), open_cache(view.is_quiet)
-        dataset = load_dataset(exported.data, cache, encoder=encoder_use(exported))
+        use, expected = encoder_use(exported), spec.data_fingerprint
+        dataset = load_dataset(exported.data, cache, encoder=use, expected=expected)
         if dataset.fingerprint == spec.data_fingerprint:
             return spec
         view.warn(

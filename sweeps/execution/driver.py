@@ -21,7 +21,7 @@ from sweeps.results.summary import Status, Summary, SweepFailed
 from sweeps.results.tables import write_tables
 from sweeps.search.scheduler import Scheduler
 from sweeps.spec.encoded import dataset_for, stores_of
-from sweeps.spec.preparing import Prepared
+from sweeps.spec.preparing import Prepared, shared_shards
 from sweeps.spec.user_code import init_files
 from sweeps.store import remote_storage
 from sweeps.store.folder import TRAINED, Folder
@@ -162,6 +162,7 @@ class Driver:
                 context = replace(context, weights=zip_files(files))
             if not is_private and (storage := remote_storage.storage_of(spec)):
                 context = replace(context, shared_cache=storage / "decoded")
+                context = replace(context, shards=shared_shards(spec))
                 context.fill_shared_cache()
             view.say(f"Training on {'up to ' * (not is_private)}{capacity.allocation}")
             view.reached("training")

@@ -20,7 +20,7 @@ from trainables.data.decoding import read_each
 from trainables.data.files import File
 from trainables.data.media import Item
 from trainables.data.overlay import ROOTS
-from trainables.data.raw_sources import is_segment, only_rows, standalone
+from trainables.data.raw_sources import only_rows, standalone
 from trainables.data.sheet import Sheet, column_key
 from trainables.data.sources import read_sheets
 from trainables.errors import InputError, shown
@@ -162,7 +162,7 @@ def _files(sheets: Sequence[Sheet], rows: Index) -> pa.Array:
 
 
 def _is_users_file(item: Item) -> bool:
-    if not isinstance(file := item.content, File) or is_segment(item):
+    if not isinstance(file := item.content, File) or item.is_segment:
         return False
     is_copy = any(Path(file.path).is_relative_to(root) for root in ROOTS)
     return file.filesystem.type_name == "local" and not is_copy

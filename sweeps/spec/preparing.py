@@ -19,6 +19,7 @@ from trainables.data.dataset import Dataset
 from trainables.data.folds import FOLDS, most_folds
 from trainables.data.label_prior import labels_are_known
 from trainables.data.load import load_dataset, resolved_settings
+from trainables.data.sharding import Sharing, Workers
 from trainables.encoders.sources import EncoderSource, find_encoder, local_source
 from trainables.errors import InputError
 from trainables.methods import get_method
@@ -32,6 +33,7 @@ from trainables.models import (
     with_default_name,
 )
 from trainables.simple import MOST_BOOSTED_CLASSES, SIMPLE_MODELS
+from trainables.storage import StoragePath
 
 FREE_SPEECH_TRIALS = 6
 
@@ -61,12 +63,23 @@ def open_cache(quiet: bool = True) -> Cache:
     return Cache(cache_folder(), untracked if quiet else track)
 
 
+def shared_shards(spec: Spec) -> StoragePath | None:
+    """Return the folder of decoded data that all sweeps in this one's storage share."""
+    return StoragePath(spec.storage) / "decoded" if spec.storage else None
+
+
 def prepare(
-    spec: Spec, quiet: bool = True, code: Snapshot | None = None, download: bool = True
+    spec: Spec,
+    quiet: bool = True,
+    code: Snapshot | None = None,
+    download: bool = True,
+    workers: Workers | None = None,
 ) -> Prepared:
     """Read the data and fill in the defaults. ``code`` is the snapshot that is being imported.
 
     Without ``download``, encoders on the Hub are left unchecked, and the result can't be trained.
+    With ``workers``, images and clips are decoded into the storage. Without them, only a stored
+    sweep looks there, for what a cluster has decoded.
     """
     code = code or Snapshot.take(spec)
     spec = spec.model_copy(update={"data": spec.data.for_a_sweep()})
@@ -84,7 +97,9 @@ def prepare(
         return max(stride or 1 for stride in strides)
 
     cache = open_cache(quiet)
-    dataset = load_dataset(spec.data, cache, stride, use)
+    shards = shared_shards(spec) if workers or (spec.id and spec.data_fingerprint) else None
+    sharing = Sharing(shards, workers) if shards else None
+    dataset = load_dataset(spec.data, cache, stride, use, sharing, spec.data_fingerprint)
     model = default_model(spec, dataset)
     if not labels_are_known(dataset):
         spec = _for_free_speech(spec)
@@ -255,7 +270,9 @@ def _metric(spec: Spec, dataset: Dataset) -> str:
 
 
 @contextmanager
-def pinned(spec: Spec, quiet: bool, download: bool = True) -> Iterator[Prepared]:
+def pinned(
+    spec: Spec, quiet: bool, download: bool = True, workers: Workers | None = None
+) -> Iterator[Prepared]:
     """Prepare a spec. Inside, its users' code is as it was on entry, whatever is edited."""
     with Snapshot.take(spec).imported() as code:
-        yield prepare(spec, quiet, code, download)
+        yield prepare(spec, quiet, code, download, workers)

@@ -10,6 +10,7 @@ from trainables.data.manifests import attach_files, find_base
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet
 from trainables.errors import InputError, shown
+from trainables.remote import overlapped
 
 KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk")
 
@@ -56,8 +57,10 @@ def librispeech_table(
     """Return the text and speaker of each clip, from the ``*.trans.txt`` files."""
     ids = [path.rpartition("/")[2].rpartition(".")[0] for path in paths]
     known, texts = set(ids), dict[str, str]()
-    for path, file in transcripts.items():
-        texts |= _by_id(f"{name}/{path}", file, settings, known)
+    for found in overlapped(
+        lambda path: _by_id(f"{name}/{path}", transcripts[path], settings, known), transcripts
+    ):
+        texts |= found
     speakers = [utterance.partition("-")[0] for utterance in ids]
     return pa.table({"text": pa.array(map(texts.get, ids), pa.string()), "speaker": speakers})
 

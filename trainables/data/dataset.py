@@ -102,6 +102,8 @@ class Dataset:
     examples: Any = None
     """This Arrow table says which example each row that may be held out is. Training has no use
     for it."""
+    decoded_bytes: int = 0
+    """The decoded images or clips take this much of the cache, even if an encoder reads others."""
 
     @property
     def profile(self) -> Profile:

@@ -15,7 +15,7 @@ from trainables.data import examples, leaks, transcripts
 from trainables.data.cache import Cache, UnwritableCache, digest
 from trainables.data.columns import fit_table
 from trainables.data.dataset import Dataset, Split
-from trainables.data.decoding import decode_sheets
+from trainables.data.decoded import content_digests, decode_sheets
 from trainables.data.features import build_matrix
 from trainables.data.labels import NO_CLASS, Classes, check_classes, read_classes
 from trainables.data.lm_text import read_lm_text
@@ -26,6 +26,7 @@ from trainables.data.roles import FILE_NAMES
 from trainables.data.rows import Rows
 from trainables.data.saved_tables import open_table, save_table
 from trainables.data.settings import DIGITS, DataSettings
+from trainables.data.sharding import Sharing
 from trainables.data.sources import read_sheets, reading, require_file
 from trainables.data.splits import Splits, split_rows
 from trainables.errors import InputError, choices, shown
@@ -68,13 +69,16 @@ def load_dataset(
     cache: Cache,
     stride: Stride = lambda _: 1,
     encoder: EncoderUse | None = None,
+    sharing: Sharing | None = None,
+    expected: str | None = None,
 ) -> Dataset:
+    """Load the data. If it is what had the fingerprint ``expected``, it has that one again."""
     _refuse_overlap(settings.locations())
     contents = _contents(settings, cache)
     asked = contents and digest(_table_key(contents, settings), encoder is not None)
     if asked and (entry := cache.get(asked)):
         return open_table(entry)
-    dataset = _build(read_outline(settings), settings, cache, stride, encoder)
+    dataset = _build(read_outline(settings), settings, cache, stride, encoder, sharing, expected)
     # A table that names absent files becomes a manifest once they are there.
     names_files = any(column.detail == FILE_NAMES for column in dataset.reading.columns)
     if not contents or dataset.kind != "table" or names_files or dataset.raw:
@@ -107,7 +111,7 @@ def _refuse_overlap(located: list[tuple[str, str]]) -> None:
 
 
 def _contents(settings: DataSettings, cache: Cache) -> list[list[str]] | None:
-    """Return each file's spec key, suffix and hash, or None for folders and the built-in digits."""
+    """Return each file's spec key, suffix and key, or None for folders and the built-in digits."""
     located = settings.locations()
     if any(place == DIGITS for _, place in located):
         return None
@@ -117,7 +121,7 @@ def _contents(settings: DataSettings, cache: Cache) -> list[list[str]] | None:
     contents = []
     for (key, place), file in zip(located, files, strict=True):
         with reading(place):
-            contents.append([key, file.suffix, cache.content_key([file])])
+            contents.append([key, file.suffix, cache.files_key([file])])
     return contents
 
 
@@ -176,6 +180,8 @@ def _build(
     cache: Cache,
     stride: Stride,
     encoder: EncoderUse | None,
+    sharing: Sharing | None,
+    expected: str | None,
 ) -> Dataset:
     rows, labels, splits = outline.rows, outline.labels, outline.splits
     source, groups = rows.sheets[0], outline.groups
@@ -192,7 +198,7 @@ def _build(
         training = _refitted(splits, settings).training
         table = fit_table(rows.sheets, settings, reserved, training, encoder is not None)
         inputs, offsets = build_matrix(table.columns, table.cells), None
-        shape, content = inputs.shape[1:], hashlib.sha256(inputs.ravel().data).hexdigest()
+        shape, contents = inputs.shape[1:], iter([hashlib.sha256(inputs.ravel().data).hexdigest()])
         hashes, form = leaks.row_hashes(inputs), {"columns": table.columns}
         if encoder and (raw := table.texts):
             splits = _bounded(splits, raw, encoder.max_unlabeled, hashes, notes)
@@ -210,9 +216,10 @@ def _build(
             splits = _bounded(splits, raw, encoder.max_unlabeled, None, notes)
             used = np.unique(np.concatenate([*vars(splits).values()]))
         # An encoder decodes for itself, but this finds damaged files and copies beforehand.
-        decoded = decode_sheets(only_rows(rows.sheets, used), settings, cache)
+        decoded = decode_sheets(sheets := only_rows(rows.sheets, used), settings, cache, sharing)
+        contents = content_digests(sheets, decoded, settings, cache)
         inputs, offsets, shape = decoded.store, decoded.offsets, decoded.store.item_shape
-        content, form, hashes = digest(decoded.keys), decoded.form, np.zeros(len(labels), np.uint64)
+        form, hashes = decoded.form, np.zeros(len(labels), np.uint64)
         hashes[used] = decoded.hashes
         if raw and encoder:
             inputs, offsets, shape = np.zeros((len(labels), 0), np.float32), None, (0,)
@@ -234,10 +241,11 @@ def _build(
     if rows.sheets[0].kind == "table":
         keys = examples.table_keys(rows.sheets, table, held, settings.group)
     else:
-        keys = raw.keys[held, 0] if raw else examples.media_keys(rows.sheets, held, cache)
+        keys = raw.keys[held, 0] if raw else decoded.keys[held]
     described = examples.describe(rows.sheets, roles, held, keys)
     if raw:
-        content = digest(content, hashlib.sha256(raw.keys.tobytes()).hexdigest())
+        raw_digest = hashlib.sha256(raw.keys.tobytes()).hexdigest()
+        contents = (digest(content, raw_digest) for content in contents)
     elif kind != "table":
         form = form | decoded.statistics(splits.training)
     scored, unlabeled = [splits.labeled, splits.validation, splits.test], splits.unlabeled
@@ -258,7 +266,11 @@ def _build(
     lm_text: Bigrams | None = {} if outline.transcribe and settings.decoder == "beam" else None
     if settings.lm_text:
         lm_text, note = read_lm_text(settings, classes, labels)
-        content, notes = digest(content, lm_text), [*notes, note]
+        contents, notes = (digest(content, lm_text) for content in contents), [*notes, note]
+    fingerprints = (_fingerprint(each, classes, labels, scored, unlabeled) for each in contents)
+    fingerprint = next(fingerprints)
+    if expected and expected != fingerprint and expected in fingerprints:
+        fingerprint = expected
     labeled, validation, test = (
         Split(r, labels[r], None if groups is None else groups[r]) for r in scored
     )
@@ -272,7 +284,7 @@ def _build(
         test=test,
         classes=tuple(classes),
         preprocessing={"target": rows.target, "format_1": settings.format_1, **form},
-        fingerprint=_fingerprint(content, classes, labels, scored, unlabeled),
+        fingerprint=fingerprint,
         notes=(*notes, *copies, *[_FORMAT_1_NOTE] * settings.format_1),
         offsets=offsets,
         transcribe=outline.transcribe,
@@ -284,6 +296,7 @@ def _build(
         units=units,
         lm_text=lm_text,
         examples=described,
+        decoded_bytes=0 if source.kind == "table" else decoded.store.nbytes,
     )
 
 

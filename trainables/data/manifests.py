@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from trainables.data.files import File, suffix_of
+from trainables.data.lookup import files_beside
 from trainables.data.media import Item, MediaKind, kind_of, loose_files
 from trainables.data.reading import ColumnRole
 from trainables.data.segments import segments_of
@@ -55,7 +56,7 @@ def find_base(name: str, file: File, paths: Sequence[str], settings: DataSetting
     """Return the folder that the paths start from, relative to the manifest's, if one has them."""
 
     def holds(base: str) -> bool:
-        return any("://" not in path and _listed(file, base, path).exists for path in paths)
+        return any("://" not in p and file.beside(_location(base, p)).exists for p in paths)
 
     if settings.media_folder:
         return settings.media_folder.replace("{name}", PurePosixPath(file.path).name.split(".")[0])
@@ -78,8 +79,10 @@ def attach_files(
     sheet: Sheet, file: File, column: str, kind: MediaKind, base: str, settings: DataSettings
 ) -> Sheet:
     files, problems, missing = [], list[str](), 0
-    for row, path in enumerate(sheet.table[column].to_pylist()):
-        listed = _listed(file, base, path) if path else None
+    paths = sheet.table[column].to_pylist()
+    found = iter(files_beside(file, [_location(base, path) for path in paths if path]))
+    for row, path in enumerate(paths):
+        listed = next(found) if path else None
         if listed is None or not listed.exists or listed.is_folder:
             missing += 1
             if missing <= MAX_LISTED:
@@ -95,7 +98,7 @@ def attach_files(
     return replace(sheet, media=loose_files(kind, items), roles=(role, *roles), warnings=())
 
 
-def _listed(manifest: File, base: str, path: str) -> File:
+def _location(base: str, path: str) -> str:
     path = _PLACEHOLDER.sub("", path.strip())
     is_whole = not base or "://" in path or path.startswith("/")
-    return manifest.beside(path if is_whole else f"{base}/{path}")
+    return path if is_whole else f"{base}/{path}"

@@ -32,6 +32,10 @@ class Item:
     tolerance: float = 0.0
     """If this is set, a recording is cut only where it lasts this many seconds longer or more."""
 
+    @property
+    def is_segment(self) -> bool:
+        return bool(self.start or self.seconds)
+
     def segment(self) -> tuple[Any, ...]:
         extras = (self.in_samples, self.tolerance) if self.in_samples or self.tolerance else ()
         return self.start, self.seconds, *extras

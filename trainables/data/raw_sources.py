@@ -12,9 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainables.data.cache import Cache, digest
-from trainables.data.decoding import codec_for, read_each
+from trainables.data.decoding import codec_for, read_each, refuse_unreadable
 from trainables.data.files import File
 from trainables.data.media import Item
+from trainables.data.pieces import Problems, loaded_pieces
 from trainables.data.raw import RawInputs
 from trainables.data.sheet import Sheet
 
@@ -71,32 +72,26 @@ def _filtered(sheet: Sheet, mask: NDArray[Any]) -> Sheet:
 
 
 def _media_keys(sheet: Sheet, cache: Cache) -> NDArray[Any]:
-    recordings: dict[str, bytes] = {}
+    media = sheet.media
+    assert media is not None
+    keys, problems = np.zeros(len(sheet), "<u8"), Problems()
 
-    def identity(item: Item) -> bytes:
-        content = item.content
-        if isinstance(content, np.ndarray):
-            return f"{content.shape}{content.dtype}".encode() + content.tobytes()
-        if not is_segment(item):
-            return hashlib.sha256(item.open().read()).digest()
-        if content.path not in recordings:  # It is hashed once for all its segments.
-            recordings[content.path] = hashlib.sha256(content.read()).digest()
-        return recordings[content.path] + repr(item.segment()).encode()
+    def hashed() -> Iterator[int]:
+        for piece in loaded_pieces(media, problems):
+            keys[piece.rows] = piece.ids
+            yield from piece.rows
+        refuse_unreadable(sheet, problems)
 
     def fill(entry: Path) -> None:
-        found = cache.track(read_each(sheet, identity), len(sheet), f"Hashing {sheet.name}")
-        content_keys(found).tofile(entry / "keys")
+        for _ in cache.track(hashed(), len(sheet), f"Hashing {sheet.name}"):
+            pass
+        keys.tofile(entry / "keys")
 
-    assert sheet.media is not None
-    key = digest(cache.content_key(sheet.media.files), sheet.media.recipe, "keys")
+    key = digest(cache.files_key(media.files), media.recipe, "keys")
     return np.fromfile((cache.get(key) or cache.add(key, fill)) / "keys", "<u8")
 
 
-def is_segment(item: Item) -> bool:
-    return bool(item.start or item.seconds)
-
-
 def standalone(item: Item) -> Item:
-    if is_segment(item):
+    if item.is_segment:
         return Item(codec_for("audio").cut_out(item))
     return Item(item.content.read()) if isinstance(item.content, File) else item

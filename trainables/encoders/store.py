@@ -44,6 +44,9 @@ class Piece:
     keys: NDArray[Any]
     items: Sequence[Any]
 
+    def __len__(self) -> int:
+        return len(self.keys)
+
 
 class PieceEncoder:
     def __init__(self, recipe: Recipe, device: Any) -> None:
@@ -80,6 +83,12 @@ class EncodingStore:
         stored = [keys[:0], *(own for _, own in self._pieces())]
         is_missing = ~np.isin(keys, np.concatenate(stored))
         return int(is_missing.sum()), self._read(keys[is_missing], places[is_missing])
+
+    def expected_bytes(self) -> int:
+        """Estimate the size of all the outputs from the pieces that are stored."""
+        sizes = [(path.stat().st_size, len(keys)) for path, keys in self._pieces()]
+        stored, count = map(sum, zip((0, 0), *sizes, strict=True))
+        return stored * len(self._raw.unique(self._rows)[0]) // max(count, 1)
 
     def _read(self, keys: NDArray[Any], places: NDArray[Any]) -> Iterator[Piece]:
         items, size = [], 0
