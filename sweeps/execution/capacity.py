@@ -11,7 +11,7 @@ from dashboards.live import View
 from sweeps.execution.autoscaler import Demand, has_autoscaler, last_failure
 from sweeps.execution.fair_share import Claim, divide
 from sweeps.execution.nodes import live_nodes, problems_on, without_unusable_gpus
-from sweeps.execution.resources import Node, allocate, room_on
+from sweeps.execution.resources import Allocation, Node, allocate, room_on
 from sweeps.spec.preparing import Prepared
 from trainables.errors import InputError
 from trainables.worker_context import NodeProbe
@@ -49,9 +49,8 @@ class ClusterCapacity(Capacity):
     """
 
     def __init__(self, prepared: Prepared, view: View, goes_on: Callable[[], bool]) -> None:
-        self._id, self._view, self._can_grow = str(prepared.spec.id), view, has_autoscaler()
-        self.workers, self._refreshed, self._waiting_for = 0, -_REFRESH_SECONDS, ""
-        self._had_room, asked = time.monotonic(), prepared.spec.resources
+        self._begin(str(prepared.spec.id), view)
+        asked = prepared.spec.resources
         if self._can_grow and not self._wait_for_first_node(asked.gpus_per_worker, goes_on):
             nodes = [Node(1, 1)]  # the sweep was stopped, so its plan goes unused
         else:
@@ -60,6 +59,11 @@ class ClusterCapacity(Capacity):
             nodes *= asked.workers  # more such nodes may come
         self.allocation = allocate(prepared, nodes, shared=True)
         self._demand = Demand(self.allocation.cpus, self.allocation.gpus)
+
+    def _begin(self, sweep_id: str, view: View) -> None:
+        self._id, self._view, self._can_grow = sweep_id, view, has_autoscaler()
+        self.workers, self._refreshed, self._waiting_for = 0, -_REFRESH_SECONDS, ""
+        self._had_room = time.monotonic()
 
     def check_nodes(self, probe: NodeProbe) -> None:
         nodes = {
@@ -143,6 +147,14 @@ class ClusterCapacity(Capacity):
             if time.time() - renewed < _CLAIM_SECONDS:
                 claims[key.decode()] = Claim(*claim)
         return claims
+
+
+class CoreCapacity(ClusterCapacity):
+    """Gives a sweep its share of a cluster as single cores, before its data is known."""
+
+    def __init__(self, sweep_id: str, most: int, view: View) -> None:
+        self._begin(sweep_id, view)
+        self.allocation, self._demand = Allocation(1, 1, 0, most, 1, 0), Demand(1, 0)
 
 
 def _nodes_to_plan_on(prepared: Prepared, view: View) -> list[Node]:

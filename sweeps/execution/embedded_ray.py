@@ -58,21 +58,31 @@ def _stand_in_home(path: Path, real: Path) -> Path:
     return path
 
 
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def has_cluster() -> bool:
+    """Return whether `ray_session` would join a Ray that is not private."""
+    # An http address is the Jobs API's, which is for ``submit``.
+    address = os.environ.get("RAY_ADDRESS", "")
+    is_named = address not in ("local", "") and not address.startswith(("http://", "https://"))
+    return is_named or _is_connected()
+
+
 @contextmanager
 def ray_session() -> Iterator[bool]:
     """Use the Ray that the caller has started or ``RAY_ADDRESS`` names, or start a private one.
 
     Yields whether it is private.
     """
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if _is_connected():
         yield False
         return
     with ExitStack() as stack:
         variables: dict[str, str] = {"RAY_USAGE_STATS_ENABLED": "0"}
         arguments: dict[str, Any] = {}
-        # An http address is the Jobs API's, which is for ``submit``.
-        address = os.environ.get("RAY_ADDRESS", "")
-        private = address in ("local", "") or address.startswith(("http://", "https://"))
+        private = not has_cluster()
         if private:
             # Ray's sockets go in here, and a socket's path may be about 100 bytes at most.
             parent = os.environ.get("RAY_TMPDIR", "/tmp")

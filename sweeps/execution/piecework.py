@@ -27,7 +27,7 @@ class Piecework[P: Sized, R]:
     """The pieces have at most this many items in all."""
     start: Callable[[ExitStack], Callable[[P], R]]
     """Each worker calls this once, for the function that does a piece."""
-    keep: Callable[[P, R], None]
+    keep: Callable[[P, R], None] | None = None
     """The driver calls this with each piece and its result."""
 
 
@@ -78,8 +78,9 @@ def do_on_workers[P: Sized, R](
                     if isinstance(error.cause, InputError):
                         raise error.cause from None
                     raise OSError(f"{work.title} failed: {error.cause!r}") from error
-                if piece:
+                if piece and work.keep:
                     work.keep(piece, result)
+                if piece:
                     done, losses = done + len(piece), 0
                 if len(busy) < capacity.workers and waiting:
                     busy[worker.work.remote(piece := waiting.pop())] = worker, piece

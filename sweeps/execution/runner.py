@@ -11,6 +11,7 @@ from typing import Any
 from dashboards.live import View
 from dashboards.text import listed
 from sweeps.environment import default_storage
+from sweeps.execution.decoding import decoding_workers
 from sweeps.execution.driver import Driver
 from sweeps.results.predictions import Predictions
 from sweeps.results.summary import Summary
@@ -52,7 +53,10 @@ def start_sweep(
     if not starts:
         starts, earlier = earlier_winners(given), earlier_test(given, view.warn)
     given, earlier = keep_test_rows(given, earlier, view.warn)
-    with pinned(given, view.is_quiet) as prepared:
+    with (
+        decoding_workers(given, view) as workers,
+        pinned(given, view.is_quiet, workers=workers) as prepared,
+    ):
         if not bundle and (frames := saved_frames(given.data)):
             bundle = zip_files(frames)
         folders.create(str(given.id), folder)
@@ -83,9 +87,11 @@ def resume_sweep(folder: Folder, changes: Mapping[str, Any], view: View) -> Summ
         folder.with_bundle(),
         remote_storage.mirrored(stored, folder, view.say, is_new=False) as mirror,
         _code_to_resume(folder, stored, changes, view).imported() as code,
+        decoding_workers(stored, view) as workers,
     ):
         folder.stop_request.unlink(missing_ok=True)
-        prepared = prepare(load_spec(folder.spec, changes, resuming=True), view.is_quiet, code)
+        changed = load_spec(folder.spec, changes, resuming=True)
+        prepared = prepare(changed, view.is_quiet, code, workers=workers)
         record = Record(folder.journal, mirror)
         _require_same(record.get("identity"), _identity(prepared), folder)
         if stored.code_fingerprint not in (None, prepared.spec.code_fingerprint):
