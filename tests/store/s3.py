@@ -28,18 +28,20 @@ class Proxy:
     """Relays TCP. S3 clients await each answer, so a request always starts a new read."""
 
     def __init__(self, port):
-        self.delay = 0.0
-        self.is_down = False
-        self.requests = []
-        """This holds the method and target of each request."""
-        self.most_at_once = 0
-        """This many requests were being delayed at one time."""
+        self.reset()
         self._port, self._delayed, self._loop = port, 0, asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(
             asyncio.start_server(self._serve, "127.0.0.1", 0)
         )
         self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def reset(self):
+        self.delay, self.is_down = 0.0, False
+        self.requests = []
+        """This holds the method and target of each request."""
+        self.most_at_once = 0
+        """This many requests were being delayed at one time."""
 
     def close(self):
         self._loop.call_soon_threadsafe(self._server.close)
