@@ -150,7 +150,7 @@ class Driver:
         probe = NodeProbe.create(self._checkpoints)
         try:
             capacity.check_nodes(probe)
-            if not (datasets := self._datasets(capacity, is_private)):
+            if not (self._goes_on() and (datasets := self._datasets(capacity, is_private))):
                 return
             context = WorkerContext(datasets, probe, spec.python_path, cache_folder)
             if self._prepared.code.files:

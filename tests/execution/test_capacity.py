@@ -44,3 +44,9 @@ def test_a_gpu_that_pytorch_cannot_use_leaves_a_worker_to_each_core(monkeypatch,
 )
 def test_no_more_nodes_are_asked_for_than_would_pay(node, resources, worth):
     assert allocate(prepared(**resources), [node], shared=True).worth_starting == worth
+
+
+def test_a_worker_must_fit_on_one_node():
+    found = allocate(prepared(), [Node(0, 0), Node(32, 0), Node(4, 2), Node(16, 1)], shared=True)
+    assert (found.workers, found.cpus, found.gpus) == (3, 2, 1)
+    assert found.workers_that_fit([Node(8, 8), Node(1, 1)]) == 4

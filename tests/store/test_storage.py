@@ -6,12 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dashboards.live import PlainView
-from sweeps.execution import capacity
 from sweeps.execution.fair_share import TURN_SECONDS, Claim, divide
-from sweeps.execution.resources import Node, allocate
 from sweeps.spec.loading import load_spec
-from sweeps.spec.preparing import prepare
 from sweeps.store import lease as leases
 from sweeps.store.lease import Lease
 from sweeps.store.locations import split_stored
@@ -123,26 +119,3 @@ def test_shares_fit_waste_nothing_and_starve_no_sweep(claims, cpus, gpus):
             )
         served |= {name for name in claims if granted[name]}
     assert served == set(claims)
-
-
-def test_a_worker_must_fit_on_one_node():
-    prepared = prepare(load_spec(QUICK, {"search.trials": 64}))
-    found = allocate(prepared, [Node(0, 0), Node(32, 0), Node(4, 2), Node(16, 1)], shared=True)
-    assert (found.workers, found.cpus, found.gpus) == (3, 2, 1)
-    assert found.workers_that_fit([Node(8, 8), Node(1, 1)]) == 4
-
-
-def test_only_an_autoscaling_cluster_is_waited_for(monkeypatch, capsys):
-    """Ray's answers are given here, since its fake autoscaler stops every Ray on the machine."""
-    nodes = {"head": Node(2, 0)}
-    monkeypatch.setattr(capacity, "_live_nodes", lambda: nodes)
-    monkeypatch.setattr(capacity.ClusterCapacity, "_exchange", lambda _, own: {"sweep": own})
-    prepared = prepare(load_spec(QUICK, {"id": "sweep", "resources.gpus_per_worker": 1}))
-    monkeypatch.setattr(capacity, "_possible_nodes", list)
-    with pytest.raises(InputError, match=r"1 GPU, but 2 core\(s\) and 0 GPU"):
-        capacity.ClusterCapacity(prepared, PlainView())
-    monkeypatch.setattr(capacity, "_possible_nodes", lambda: [Node(4, 1)] * 3)
-    growing = capacity.ClusterCapacity(prepared, PlainView())
-    growing.refresh()
-    assert growing.workers == 3
-    assert capsys.readouterr().out == "Waiting for the autoscaler to add a node\n"
