@@ -27,8 +27,8 @@ from tests.helpers.stack import answers
 from tests.helpers.sweeps import mlflow_runs, wait_until
 
 TRIALS = 96
-MOST_FAULTS = {"encoding": 7, "search": 36, "final fit": 7}
-"""A sweep meets at most this many in each phase."""
+MOST_FAULTS = {"encoding": 7, "search": 44, "final fit": 7}
+"""A sweep is left alone for the rest of a phase once it has met this many."""
 WITNESS = "/tmp/home/witness"
 
 
@@ -107,7 +107,10 @@ class Victim:
 
 
 def survive(hosts, mischief, kinds, rng, left):
-    """Strike one sweep until it ends, and return what it met. Each fault follows some progress."""
+    """Strike one sweep until it ends, and return what it met.
+
+    Faults come up to four at a time, and only once it has made progress since the last ones.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         spec, met = spec_of(Path(scratch), rng.randrange(1 << 30)), Counter()
         sweep = Victim(hosts, spec)
@@ -117,13 +120,13 @@ def survive(hosts, mischief, kinds, rng, left):
             may_strike = struck[phase] < MOST_FAULTS[phase] and struck.total() < left
             sweep.slow_down(may_strike and phase == "final fit")
             if may_strike and status == "running" and sweep.progress() != progress:
-                kinds[:] = kinds or rng.sample(mischief.kinds, len(mischief.kinds))
-                if kind := next((kind for kind in kinds if mischief.strike(kind)), None):
-                    kinds.remove(kind)
-                    met[f"{phase}: {kind}"] += 1
-                    struck[phase] += 1
-                    time.sleep(0.5)
-                    progress = sweep.progress()
+                for _ in range(min(rng.randint(1, 4), left - struck.total())):
+                    kinds[:] = kinds or rng.sample(mischief.kinds, len(mischief.kinds))
+                    if kind := next((kind for kind in kinds if mischief.strike(kind)), None):
+                        kinds.remove(kind)
+                        met[f"{phase}: {kind}"] += 1
+                        struck[phase] += 1
+                progress = sweep.progress()
             time.sleep(rng.uniform(0.5, 3) if phase == "search" else 0.5)
         mischief.wait()
         wait_until(lambda: answers(f"{hosts.mlflow}/health"))

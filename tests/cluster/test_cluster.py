@@ -137,6 +137,7 @@ def test_submit_follow_stop_resume_export_and_delete(stack, cluster, tmp_path):
     assert "is no sweep" in semisweep("delete", sweep, "--address", cluster.address).stderr
     manual = (ROOT / "docs/operating.md").read_text()
     servers.run("mlflow", re.search(r"exec mlflow (.* gc .*)`", manual)[1])
+    servers.run("mlflow", re.search(r"--rm mlflow (mlflow db upgrade \S+)`", manual)[1])
     assert not client.search_runs([parent.info.experiment_id], run_view_type=ViewType.DELETED_ONLY)
     registered = client.list_artifacts(client.get_model_version("shapes", "1").run_id, "model")
     assert "model/MLmodel" in {item.path for item in registered}
