@@ -159,8 +159,8 @@ class _Training:
         self._job, self._task, self._folder = job, task, folder
         started = time.monotonic()
         self.histories = dict(zip(trials, folder.each(self._read, trials), strict=True))
-        self._save_seconds = time.monotonic() - started
-        """The last save took this long. Until there is one, reading stands in for it."""
+        self._save_seconds = 5 * (time.monotonic() - started)
+        """The last save took this long. Until there is one, it is guessed from the reading."""
 
     def run(self) -> Reports:
         job, method = self._job, get_method(self._job.method)

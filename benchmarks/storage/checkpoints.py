@@ -47,12 +47,13 @@ def train(storage, members, epochs, scratch):
         Job("bl-just", {"name": "mlp"}, 0, "error", trials),
         Task(dataset, torch.device("cpu")),
     )
-    started = time.perf_counter()
+    started, cpu = time.perf_counter(), time.process_time()
     *_, last = worker.run_job(job, task, storage / "checkpoints")
     seconds = time.perf_counter() - started
     assert [progress.state for progress in last] == ["done"] * members
     return {
         "pack's s": round(seconds, 1),
+        "pack's CPU s": round(time.process_time() - cpu, 1),
         "read's s": round(spent[0], 2),
         "saves' s": [round(each, 2) for each in spent[1:]],
         "share": f"{sum(spent) / seconds:.1%}",

@@ -58,7 +58,8 @@ def sweep(store, cluster, spec, variables):
     while len(found) < len(marks):
         time.sleep(0.1)
         assert not client.poll(), "the sweep was refused"
-        drivers = drivers if len(drivers) > 1 else cluster.processes("sweeps.cluster.job")
+        if not drivers and store.requests:  # The driver is the first to call the store.
+            drivers = cluster.processes("sweeps.cluster.job")
         with suppress(psutil.Error):
             peak = max([peak, *(driver.memory_info().rss for driver in drivers)])
         for folder in set(sweeps.glob("*")) - earlier:

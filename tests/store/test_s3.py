@@ -94,5 +94,5 @@ def test_google_storage_gives_up_as_soon_as_s3_unless_its_uri_says_otherwise():
         return options["retry_time_limit"].total_seconds()
 
     assert (limit(uri), limit(f"{uri}&retry_limit_seconds=1")) == (10, 1)
-    with pytest.raises(OSError, match="(?i)retry policy exhausted"):
+    with pytest.raises(OSError, match=r"(?i)retry policy exhausted"):
         StoragePath(f"{uri}&retry_limit_seconds=0.1").exists()
