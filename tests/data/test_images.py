@@ -8,6 +8,8 @@ import pytest
 import torch
 from PIL import Image
 
+import sweeps
+from dashboards.text import describe_plan
 from tests.helpers import samples
 from trainables.data import decoding, images
 from trainables.data.media import Item
@@ -310,3 +312,10 @@ def test_shards_keep_their_own_class_names_and_splits_are_not_merged(load_data, 
     path.rename(tmp_path / "set/test-0.parquet")
     with pytest.raises(InputError, match=r"are split \(test, train\)"):
         load_data(tmp_path / "set")
+
+
+def test_check_states_the_disk_that_decoded_images_take(folder):
+    spec = {"method": "supervised", "data": {"source": str(folder)}, "search": {"trials": 1}}
+    plan = sweeps.check(spec | {"model": {"name": "cnn"}})
+    assert plan.disk_bytes == 60 * 16 * 16
+    assert any(line.startswith("Disk: 1 MB") for line in describe_plan(plan.model_dump()))

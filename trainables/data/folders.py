@@ -41,7 +41,7 @@ def read_folder(
     [(kind, _)] = counts.most_common(1)
     paths = [path for path in contents if kinds[path] == kind]
     transcripts = {path: file for path, file in contents.items() if path.endswith(".trans.txt")}
-    lists = [p for p in contents if PurePosixPath(p).name.lower() in (*METADATA_FILES, "wav.scp")]
+    lists = [p for p in contents if _name(p).lower() in (*METADATA_FILES, "wav.scp")]
     if kind == "audio" and transcripts:
         table = librispeech_table(name, paths, transcripts, settings)
     elif by_layout and lists and (labeled or "/" not in "".join(lists)):
@@ -68,6 +68,10 @@ def read_folder(
     ]
     media = loose_files(kind, [Item(contents[path]) for path in paths])
     return Sheet(name, table, paths, media=media, warnings=tuple(warnings))
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
 
 
 def _shards(name: str, contents: Mapping[str, File], settings: DataSettings) -> Sheet:
@@ -115,7 +119,7 @@ def _refuse_unused_labels(
     name: str, paths: list[str], contents: Mapping[str, File], settings: DataSettings
 ) -> None:
     """Refuse a table that lists these files, unless one of its columns has the folders' names."""
-    names = {PurePosixPath(path).name for path in paths}
+    names = set(map(_name, paths))
     tops = {path.partition("/")[0].lower() for path in paths}
     for listing, file in contents.items():
         columns = []

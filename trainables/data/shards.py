@@ -108,7 +108,8 @@ class Layout:
     @classmethod
     def read(cls, path: StoragePath) -> "Layout":
         rows = _open(pa.BufferReader(path.read())).read(use_threads=False)
-        return cls(*json.loads(rows.schema.metadata[b"layout"]), rows)
+        folder, kind, form = json.loads(rows.schema.metadata[b"layout"])
+        return cls(folder, kind, form, rows)
 
     def write(self, path: StoragePath) -> None:
         about = {"layout": json.dumps([self.folder, self.kind, self.form])}
