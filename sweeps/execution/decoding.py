@@ -7,6 +7,7 @@ from functools import partial
 
 from dashboards.live import View
 from sweeps.execution.embedded_ray import has_cluster, ray_session
+from sweeps.interrupts import Interrupts
 from sweeps.spec.schema import Spec
 from trainables.data.pieces import Piece
 from trainables.data.sharding import Workers
@@ -21,16 +22,20 @@ def decoding_workers(spec: Spec, view: View) -> Iterator[Workers | None]:
     """Yield None unless there is a cluster. Ray is joined at first need, and left on exit."""
 
     def decode(shards: Shards, pieces: Iterator[Piece], total: int, title: str) -> None:
-        stack.enter_context(ray_session())
+        with Interrupts() as interrupts, view:
+            stack.enter_context(ray_session())
+            interrupts.claim()
 
-        from sweeps.execution.capacity import CoreCapacity
-        from sweeps.execution.piecework import Piecework, do_on_workers
+            from sweeps.execution.capacity import CoreCapacity
+            from sweeps.execution.piecework import Piecework, do_on_workers
 
-        work = Piecework(title, pieces, total, partial(_start, shards))
-        most = math.ceil(total / _ITEMS_A_WORKER)
-        with view, closing(CoreCapacity(str(spec.id), most, view)) as capacity:
-            # There is no record to close yet, so a stop may simply end the process.
-            do_on_workers(work, capacity, lambda: True, view)
+            work = Piecework(title, pieces, total, partial(_start, shards))
+            most = math.ceil(total / _ITEMS_A_WORKER)
+            with closing(CoreCapacity(str(spec.id), most, view)) as capacity:
+                do_on_workers(work, capacity, lambda: not interrupts.requested, view)
+        if interrupts.requested:
+            view.say("Stopped. What is decoded is kept, and the same command goes on from there.")
+            raise KeyboardInterrupt
 
     with ExitStack() as stack:
         yield decode if has_cluster() else None

@@ -238,6 +238,7 @@ def test_workers_decode_through_a_stop_and_a_kill_and_sweeps_share_the_result(
         with subprocess.Popen(command, env=variables) as driver:
             wait_until(lambda: stored() >= 2, 200)
             driver.terminate()
+        assert driver.returncode == 130
         wait_until(lambda: not cluster.processes("ray::_Worker"))
         before = stored()
         with subprocess.Popen([*COMMAND, "submit", spec, "--address", cluster.address]):
@@ -245,13 +246,13 @@ def test_workers_decode_through_a_stop_and_a_kill_and_sweeps_share_the_result(
             cluster.processes("ray::_Worker")[0].kill()
         s3.delay = 0
         log = succeeds("logs", "-f", "spec")
-        assert "A worker was lost" in log and "Winner" in log
+        assert "A worker was lost" in log and "Finished" in log
         assert 10 <= stored() <= 12 and s3.count(".png")["GET"] < 5120 + 2 * 512 + 200
         [first] = {name.partition("/")[0] for name in storage.names()} - {"decoded"}
 
         s3.reset()
         second = succeeds("submit", spec).strip()
-        assert "Winner" in succeeds("logs", "-f", second)
+        assert "Finished" in succeeds("logs", "-f", second)
         assert (s3.count(".png"), s3.count("/decoded/")["PUT"]) == ({}, 0)
         succeeds("delete", first)
         for machine in ("head", "node"):
