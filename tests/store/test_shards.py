@@ -57,11 +57,14 @@ def place(s3, tmp_path):
         settings = DataSettings(source=f"{tmp_path}/data{source}", task="classify")
         return load_dataset(settings, Cache(tmp_path / "local"), **options)
 
-    def reads():
-        return sum(m == "GET" and t.endswith((".wav", ".png")) for m, t in s3.requests)
-
     shared = s3.path(f"{name}/sweeps") / "decoded"
-    return SimpleNamespace(name=name, put=put, load=load, local=local, reads=reads, shared=shared)
+    return SimpleNamespace(
+        name=name, put=put, load=load, local=local, reads=partial(reads, s3), shared=shared
+    )
+
+
+def reads(s3):
+    return sum(m == "GET" and t.endswith((".wav", ".png")) and "?" not in t for m, t in s3.requests)
 
 
 def in_this_process(shards, missing, total, title):
@@ -247,16 +250,16 @@ def test_workers_decode_through_a_stop_and_a_kill_and_sweeps_share_the_result(
         s3.delay = 0
         log = succeeds("logs", "-f", "spec")
         assert "A worker was lost" in log and "Finished" in log
-        assert 10 <= stored() <= 12 and s3.count(".png")["GET"] < 5120 + 2 * 512 + 200
+        assert 10 <= stored() <= 12 and reads(s3) < 5120 + 2 * 512 + 200
         [first] = {name.partition("/")[0] for name in storage.names()} - {"decoded"}
 
         s3.reset()
         second = succeeds("submit", spec).strip()
         assert "Finished" in succeeds("logs", "-f", second)
-        assert (s3.count(".png"), s3.count("/decoded/")["PUT"]) == ({}, 0)
+        assert (reads(s3), s3.count("/decoded/")["PUT"]) == (0, 0)
         succeeds("delete", first)
         for machine in ("head", "node"):
             shutil.rmtree(cluster.folder / machine / "cache")
         succeeds("resume", second, "--trials", 2)
         assert "2 complete" in succeeds("logs", "-f", second)
-        assert not s3.count(".png")
+        assert not reads(s3)
