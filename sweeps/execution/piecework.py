@@ -83,7 +83,8 @@ def do_on_workers[P: Sized, R](
                 if piece:
                     done, losses = done + len(piece), 0
                 if len(busy) < capacity.workers and waiting:
-                    busy[worker.work.remote(piece := waiting.pop())] = worker, piece
+                    piece = waiting.pop()
+                    busy[worker.work.remote(piece)] = worker, piece
                     waiting += () if waiting else islice(work.pieces, 1)
                 else:
                     ray.kill(worker)

@@ -250,6 +250,7 @@ def test_workers_decode_through_a_stop_and_a_kill_and_sweeps_share_the_result(
         s3.delay = 0
         log = succeeds("logs", "-f", "spec")
         assert "A worker was lost" in log and "Finished" in log
+        assert "cluster/data (" not in log  # The head says that if it has any left to decode.
         assert 10 <= stored() <= 12 and reads(s3) < 5120 + 2 * 512 + 200
         [first] = {name.partition("/")[0] for name in storage.names()} - {"decoded"}
 
