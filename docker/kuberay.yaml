@@ -29,7 +29,8 @@ spec:
               - {name: gcs-server, containerPort: 6379}
               - {name: dashboard, containerPort: 8265}
             resources:
-              requests: {cpu: "2", memory: 8Gi}
+              # The disk holds the decoded data, which is 56 GB for librispeech-paper.
+              requests: {cpu: "2", memory: 8Gi, ephemeral-storage: 80Gi}
               limits: {cpu: "4", memory: 8Gi}
             # KubeRay's own probes may call wget, which the image lacks.
             livenessProbe: &head-health
@@ -62,7 +63,7 @@ spec:
               envFrom:
                 - secretRef: {name: semisweep-storage}
               resources:
-                requests: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}
+                requests: {cpu: "4", memory: 16Gi, ephemeral-storage: 80Gi, nvidia.com/gpu: "1"}
                 limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}
               livenessProbe: &worker-health
                 httpGet: {path: /api/local_raylet_healthz, port: 52365}
