@@ -35,8 +35,9 @@ class Capacity:
     def check_nodes(self, probe: NodeProbe) -> None:
         """Raise `InputError` if a node that may get work can't do it."""
 
-    def refresh(self, wanted: int | None = None) -> None:
-        """Update `workers`. ``wanted`` is how many workers the sweep can keep busy, if known."""
+    def refresh(self, wanted: int | None = None, unstarted: int | None = None) -> None:
+        """Update `workers`. Where they are known, ``wanted`` is how many workers the sweep can keep
+        busy, and ``unstarted`` is how many of its trials are yet to start."""
 
     def close(self) -> None:
         pass
@@ -72,9 +73,9 @@ class ClusterCapacity(Capacity):
         for node_id, problem in problems_on(nodes, probe.check).items():
             raise InputError(f"The node {nodes[node_id].name} {problem}.")
 
-    def refresh(self, wanted: int | None = None) -> None:
+    def refresh(self, wanted: int | None = None, unstarted: int | None = None) -> None:
         if time.monotonic() - self._refreshed > _REFRESH_SECONDS:
-            self._claim(wanted)
+            self._claim(wanted, unstarted)
             self._refreshed = time.monotonic()
 
     def close(self) -> None:
@@ -103,7 +104,7 @@ class ClusterCapacity(Capacity):
             "autoscaler can start none that does."
         )
 
-    def _claim(self, wanted: int | None) -> None:
+    def _claim(self, wanted: int | None, unstarted: int | None) -> None:
         allocation, nodes = self.allocation, list(live_nodes().values())
         most = min(allocation.workers_that_fit(nodes), allocation.max_workers)
         if self.workers and most > allocation.workers:
@@ -113,8 +114,8 @@ class ClusterCapacity(Capacity):
         cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
         self.workers = divide(claims, cpus, gpus, time.time())[self._id]
         if self._can_grow:
-            useful = allocation.worth_starting
-            self._demand.ask(min(wanted or useful, allocation.max_workers) - self.workers)
+            more = allocation.worth_adding(self.workers, unstarted)
+            self._demand.ask(min(more, wanted - self.workers) if wanted else more)
         self._note_room(
             most, "" if self.workers else f"its turn: the cluster has {len(claims)} sweeps"
         )
@@ -154,7 +155,10 @@ class CoreCapacity(ClusterCapacity):
 
     def __init__(self, sweep_id: str, most: int, view: View) -> None:
         self._begin(sweep_id, view)
-        self.allocation, self._demand = Allocation(1, 1, 0, most, 1, 0), Demand(1, 0)
+        self.allocation, self._demand = (
+            Allocation(1, 1, 0, most, 1, 0, is_chosen=True),
+            Demand(1, 0),
+        )
 
 
 def _nodes_to_plan_on(prepared: Prepared, view: View) -> list[Node]:

@@ -169,7 +169,7 @@ class Driver:
             view.say(f"Training on {'up to ' * (not is_private)}{capacity.allocation}")
             view.reached("training")
             while self._tick() and not self._scheduler.finished:
-                capacity.refresh()
+                capacity.refresh(unstarted=self._scheduler.unstarted)
                 if capacity.workers:
                     tune_all(self._scheduler, context, capacity, self._tick, view)
                 else:

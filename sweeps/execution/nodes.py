@@ -10,6 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from dashboards.live import View
 from sweeps.execution.resources import Node
+from trainables.errors import InputError
 
 _CHECK_SECONDS = 120.0
 _HAS_NO_CUDA = sys.platform == "darwin"
@@ -56,6 +57,11 @@ def without_unusable_gpus(nodes: dict[str, Node], view: View) -> dict[str, Node]
     with_gpus = [node_id for node_id, node in nodes.items() if node.gpus and node.cpus]
     problems = dict.fromkeys(with_gpus, "") if _HAS_NO_CUDA else problems_on(with_gpus, _check_gpu)
     for node_id, problem in problems.items():
+        if len(problems) < len(with_gpus):  # Ray would send it packs that are meant for a GPU
+            raise InputError(
+                f"The node {nodes[node_id].name} {problem}. Mend it, start it with --num-gpus 0, "
+                "or set resources.gpus_per_worker to 0."
+            )
         if problem:
             view.warn(f"The node {nodes[node_id].name} {problem}. Its cores are used instead.")
     return {n: replace(node, gpus=0) if n in problems else node for n, node in nodes.items()}
@@ -75,8 +81,8 @@ def _check_gpu() -> None:
     try:
         # A GPU that is too old for this build is "available", and fails at its first kernel.
         torch.ones(1, device="cuda").item()
-    except torch.OutOfMemoryError:
-        return  # it works, and is busy
     except (RuntimeError, AssertionError) as error:
+        if "out of memory" in str(error) or "busy or unavailable" in str(error):
+            return  # it works, and another sweep has it for now
         cause = str(error).strip().splitlines()[0].partition(". ")[0].rstrip(".")
         raise OSError(f"has a GPU that PyTorch {torch.__version__} can't use: {cause}") from None

@@ -33,11 +33,16 @@ class Allocation:
     is_chosen: bool = False
     """Whether the spec gives the number of workers."""
 
-    @property
-    def worth_starting(self) -> int:
-        """Count the workers for which new nodes pay. A GPU trains a pack as fast as one trial."""
-        trials_each = self.largest_pack if self.gpus else _MIN_ROUNDS
-        return self.max_workers if self.is_chosen else math.ceil(self.max_workers / trials_each)
+    def worth_adding(self, workers: int, unstarted: int | None = None) -> int:
+        """Count the further workers for which new nodes pay, given the trials yet to start.
+
+        A GPU trains a pack as fast as one trial.
+        """
+        trials_each = 1 if self.is_chosen else self.largest_pack if self.gpus else _MIN_ROUNDS
+        more = math.ceil(self.max_workers / trials_each) - workers
+        if unstarted is not None:
+            more = min(more, unstarted // trials_each)
+        return max(more, int(not workers))
 
     @property
     def pack(self) -> int:

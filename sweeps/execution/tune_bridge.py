@@ -133,7 +133,7 @@ class _JobSearcher(Searcher):
         wanted = None
         if self._idle_since is not None:  # there is no job for another worker
             wanted = self._capacity.workers if self._keeps_warm() else len(self._jobs) + 1
-        self._capacity.refresh(wanted)
+        self._capacity.refresh(wanted, self._scheduler.unstarted)
         self._scheduler.resize(self._capacity.workers, self._capacity.allocation.pack)
 
     def _vacancies(self) -> int:

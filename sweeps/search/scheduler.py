@@ -130,6 +130,11 @@ class Scheduler:
         if self._trained == self.searches.keys():
             self._scoring.advance()
 
+    @property
+    def unstarted(self) -> int:
+        """Count the search trials that are yet to be drawn."""
+        return sum(max(search.budget - search.asked, 0) for search in self.searches.values())
+
     def resize(self, workers: int, pack: int) -> None:
         self.time_budget.workers, self.pack = max(workers, 1), pack
 

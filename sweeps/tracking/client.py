@@ -24,6 +24,8 @@ from sweeps.tracking.figures import Figures
 _MAX_METRICS, _MAX_PARAMS, _MAX_TEXT = 800, 100, 5000
 _EXPERIMENT = "MLFLOW_EXPERIMENT_NAME"
 _REFUSALS = (400, 401, 403, 413)
+_MAY_PASS = ("TEMPORARILY_UNAVAILABLE", "BAD_REQUEST", "RESOURCE_ALREADY_EXISTS")
+"""MLflow gives the first two for a database's troubles, and the last if another sweep was first."""
 
 
 class Misconfigured(MlflowException):
@@ -40,7 +42,9 @@ def connect() -> MlflowClient:
         )
     try:
         return MlflowClient(tracking_uri())
-    except (MlflowException, ImportError) as error:  # a database that is down raises neither
+    except (MlflowException, ImportError) as error:
+        if getattr(error, "error_code", None) in _MAY_PASS:
+            raise
         raise Misconfigured(str(error)) from error
 
 
@@ -51,8 +55,7 @@ def is_permanent(error: BaseException) -> bool:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return error.response.status_code in _REFUSALS
     return isinstance(error, MlflowException) and (
-        error.error_code != "RESOURCE_ALREADY_EXISTS"  # another sweep made the experiment first
-        and error.get_http_status_code() in _REFUSALS
+        error.error_code not in _MAY_PASS and error.get_http_status_code() in _REFUSALS
     )
 
 

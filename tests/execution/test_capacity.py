@@ -34,16 +34,20 @@ def test_a_gpu_that_pytorch_cannot_use_leaves_a_worker_to_each_core(monkeypatch,
 
 
 @pytest.mark.parametrize(
-    ("node", "resources", "worth"),
+    ("node", "resources", "workers", "unstarted", "more"),
     [
-        (Node(4, 1), {}, 1),
-        (Node(4, 1), {"pack": 8}, 8),
-        (Node(4, 0), {}, 16),
-        (Node(4, 0), {"workers": 3}, 3),
+        (Node(4, 1), {}, 1, None, 0),
+        (Node(4, 1), {"pack": 8}, 1, 56, 7),
+        (Node(4, 1), {"pack": 8}, 1, 7, 0),
+        (Node(4, 1), {"pack": 8}, 0, 0, 1),
+        (Node(4, 0), {}, 4, 60, 12),
+        (Node(4, 0), {"workers": 3}, 1, 60, 2),
+        (Node(4, 0), {"workers": 3}, 1, 0, 0),
     ],
 )
-def test_no_more_nodes_are_asked_for_than_would_pay(node, resources, worth):
-    assert allocate(prepared(**resources), [node], shared=True).worth_starting == worth
+def test_no_more_nodes_are_asked_for_than_would_pay(node, resources, workers, unstarted, more):
+    allocation = allocate(prepared(**resources), [node], shared=True)
+    assert allocation.worth_adding(workers, unstarted) == more
 
 
 def test_a_worker_must_fit_on_one_node():

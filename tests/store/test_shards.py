@@ -109,6 +109,28 @@ def test_bad_clips_are_all_named_and_only_they_are_decoded_again(place, workers)
     assert place.reads() <= len(bad) + 4
 
 
+def test_a_file_in_a_new_folder_is_the_only_one_decoded(place):
+    files = {f"first/{name}": content for name, content in CLIPS.items()}
+    for more in ({}, {"second/ab/new.wav": samples.encoded(next(samples.clips(seed=1))[1])}):
+        rows = [f"{name},{name.split('/')[1]}" for name in files | more]
+        place.put((more or files) | {"list.csv": "\n".join(["audio,label", *rows]).encode()})
+        place.load(source="/list.csv")
+    assert 1 <= place.reads() <= 1 + 4
+
+
+def test_no_worker_is_called_for_one_new_local_file(place):
+    calls = []
+
+    def workers(*arguments):
+        calls.append(in_this_process(*arguments))
+
+    place.put(CLIPS)
+    place.local(sharing=Sharing(place.shared, workers))
+    place.put({"ab/new.wav": samples.encoded(next(samples.clips(seed=1))[1])})
+    found = place.local(sharing=Sharing(place.shared, workers))
+    assert (len(calls), sum(found.sizes().values())) == (1, len(CLIPS) + 1)
+
+
 def test_a_stop_loses_only_the_piece_in_hand(place, monkeypatch):
     place.put(CLIPS)
     calls, decode = [], audio.decode

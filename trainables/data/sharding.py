@@ -26,7 +26,7 @@ from trainables.storage import StoragePath
 
 FEW_ITEMS = 2048
 """Up to this many items are decoded before workers would have started."""
-_SAMPLED = 48
+_FEW_PIECES, _SAMPLED = 5, 48
 Workers = Callable[[Shards, Iterator[Piece], int, str], None]
 """This has other machines add pieces to the shards, given their most items and a title."""
 
@@ -42,8 +42,9 @@ class Sharing:
 def family_of(sheet: Sheet) -> str:
     """Name the shards that may hold a sheet's items, even after its files are added or removed."""
     assert sheet.media is not None
-    if not are_listed(files := sheet.media.files):
+    if "://" in sheet.name or not are_listed(files := sheet.media.files):
         return digest(sheet.name)
+    # A submitted manifest has a new path with each edit, so its remote files say where it belongs.
     return digest(os.path.commonpath([file.path.rpartition("/")[0] for file in files]))
 
 
@@ -82,8 +83,14 @@ class Sharder:
         index, title = shards.index(), f"Decoding {self._sheet.name}"
         if (count := self._count_missing(index)) > FEW_ITEMS:
             title += self._forecast(form)
-            if self._target.workers and (first := next(pieces := self._missing(index, {}), None)):
-                self._target.workers(shards, chain([first], pieces), count, title)
+            if self._target.workers:
+                # Unlisted items all count as missing until they are read, and few may be.
+                first = list(islice(pieces := self._missing(index, {}), _FEW_PIECES))
+                if len(first) == _FEW_PIECES or sum(map(len, first)) > FEW_ITEMS:
+                    self._target.workers(shards, chain(first, pieces), count, title)
+                else:
+                    for piece in first:
+                        shards.add(piece)
                 index = shards.index()
         # Whatever the workers couldn't read is tried here, which also finds the reasons.
         if count := self._count_missing(index):
