@@ -21,7 +21,7 @@ from sweeps.cluster import bundle
 from sweeps.cluster.jobs_api import Cluster
 from tests.helpers import samples
 from tests.helpers.encoders import data_for
-from tests.helpers.stack import ROOT, RayCluster, Servers, missing_servers
+from tests.helpers.stack import ROOT, SERVICES, RayCluster, Servers, missing_servers
 from tests.helpers.sweeps import QUICK, mlflow_runs, semisweep, spec_file, sweep_here, wait_until
 from tests.helpers.tunnels import tunnel
 
@@ -137,7 +137,8 @@ def test_submit_follow_stop_resume_export_and_delete(stack, cluster, tmp_path):
     assert "is no sweep" in semisweep("delete", sweep, "--address", cluster.address).stderr
     manual = (ROOT / "docs/operating.md").read_text()
     servers.run("mlflow", re.search(r"exec mlflow (.* gc .*)`", manual)[1])
-    servers.run("mlflow", re.search(r"--rm mlflow (mlflow db upgrade \S+)`", manual)[1])
+    upgrade = re.search(r"run --rm mlflow (mlflow db upgrade \S+)`", manual)[1]
+    servers.run("mlflow", " ".join([*SERVICES["mlflow"]["entrypoint"], upgrade]))
     assert not client.search_runs([parent.info.experiment_id], run_view_type=ViewType.DELETED_ONLY)
     registered = client.list_artifacts(client.get_model_version("shapes", "1").run_id, "model")
     assert "model/MLmodel" in {item.path for item in registered}
