@@ -19,11 +19,10 @@ if __name__ == "__main__":
     parser.add_argument("--block", action="store_true", required=True)
     parser.add_argument("--address", dest="gcs_address", required=True)
     parser.add_argument("--node-ip-address", required=True)
-    options = parser.parse_args()
-    params = RayParams(
-        gcs_address=options.gcs_address, node_ip_address=options.node_ip_address, num_cpus=1
-    )
-    node = Node(params, head=False)
+    parser.add_argument("--temp-dir", required=True)
+    options = vars(parser.parse_args())
+    del options["block"]
+    node = Node(RayParams(**options, num_cpus=1), head=False)
     while all(process.returncode in _GRACEFUL for _, process in node.dead_processes()):
         time.sleep(1)
     node.kill_all_processes(check_alive=False, allow_graceful=False)
