@@ -160,6 +160,7 @@ def test_what_the_cluster_cannot_supply_is_refused_before_training(cluster, chan
     )
 
 
+@pytest.mark.slow
 def test_a_local_encoder_a_frame_and_a_warm_start_are_sent_to_the_nodes(cluster, tiny, tmp_path):
     laptop = tmp_path / "laptop"
     shutil.copytree(tiny("bert"), laptop / "bert")
@@ -245,6 +246,7 @@ def test_a_gpu_is_shared_in_fractions(cluster):
     assert any(line.startswith("Finished") for line in log)
 
 
+@pytest.mark.slow
 def test_a_sweep_whose_head_is_lost_resumes_on_a_new_cluster(stack, cluster, tmp_path):
     servers, variables = stack[0], stack[0].variables("head") | {"RAY_AUTH_TOKEN": cluster.token}
     resources = {"pack": 2, "gpus_per_worker": 0}  # Ray may still list a node that has gone

@@ -43,6 +43,7 @@ def has_a_complete_trial(folder):
     ).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_stopped_sweep_resumes_from_its_storage_alone_and_is_deleted(tmp_path, home, no_ray):
     out, spec = tmp_path / "out", spec_file(tmp_path, storage="mount", **SLOW)
     command = [*WITHOUT_RAY, "run", spec, "--out", out, "--set", "search.trials=500"]
@@ -89,6 +90,7 @@ def test_another_machine_sees_a_stored_sweep_as_it_is(tmp_path, monkeypatch):
     assert table_of(Path(seen["folder"])) == table_of(out)
 
 
+@pytest.mark.slow
 def test_a_journal_that_cannot_grow_fails_the_sweep_and_loses_nothing(tmp_path, no_ray):
     out = tmp_path / "out"
     command = [*WITHOUT_RAY, "run", spec_file(tmp_path, **SLOW), "--out", out]

@@ -104,6 +104,7 @@ def test_what_cannot_train_is_refused_before_ray(sources, kind, changes, message
         prepare(load_spec({"method": "bl-just", "data": data}, changes))
 
 
+@pytest.mark.slow
 def test_a_method_and_a_model_beside_the_spec_run_and_resume_from_elsewhere(tmp_path):
     (tmp_path / "project").mkdir()
     shutil.copy(Path(__file__).parents[1] / "helpers/user_code.py", tmp_path / "project/mine.py")

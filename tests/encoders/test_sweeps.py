@@ -16,6 +16,7 @@ from tests.helpers.sweeps import COMMAND, QUICK, semisweep, spec_file, table_of,
 from tests.helpers.without_ray import without_ray
 
 
+@pytest.mark.slow
 def test_a_list_of_encoders_is_searched_and_a_second_sweep_encodes_nothing(tiny, tmp_path, home):
     encoders = [tiny("dinov2"), tiny("resnet")]
     search = {"trials": 8, "sampler": "random", "baselines": ["supervised"]}
@@ -65,6 +66,7 @@ def test_encoding_outlives_a_killed_worker_and_a_stop(tiny, tmp_path, home):
     assert pieces() == 100  # This is 3,200 in pieces of 32, with none twice.
 
 
+@pytest.mark.slow
 def test_tables_and_help_never_import_transformers(tmp_path, monkeypatch):
     (tmp_path / "transformers.py").write_text("raise SystemExit('it was imported')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

@@ -18,6 +18,7 @@ def prepared(**resources):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a usable GPU")
+@pytest.mark.slow
 def test_a_gpu_that_pytorch_cannot_use_leaves_a_worker_to_each_core(monkeypatch, capsys):
     from sweeps.execution.capacity import Capacity
 

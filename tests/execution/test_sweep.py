@@ -112,6 +112,7 @@ def test_mlflow_has_a_child_run_with_curves_for_each_trial(folder):
     assert sorted(logged) == sorted(tuple(point.values()) for point in table_of(folder, "metrics"))
 
 
+@pytest.mark.slow
 def test_ui_serves_the_sweeps_runs(folder):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -181,6 +182,7 @@ def test_check_shows_splits_space_and_time(home):
     assert not home.exists()
 
 
+@pytest.mark.slow
 def test_python_callers_run_and_extend_in_one_process(capsys):
     environment, handler = dict(os.environ), signal.getsignal(signal.SIGTERM)
     wild = {"method": "meta-semi", "params": {"epochs": 2, "lr": [0.1, 1e30]}}
@@ -212,7 +214,11 @@ def test_no_usable_trial_exits_1_with_the_reason(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "ending", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL]
+    "ending",
+    [
+        *(pytest.param(s, marks=pytest.mark.slow) for s in (signal.SIGINT, signal.SIGTERM)),
+        signal.SIGKILL,
+    ],
 )
 def test_an_interrupted_sweep_resumes_with_nothing_lost(tmp_path, ending):
     out, journal = tmp_path / "out", tmp_path / "out/journal.log"
@@ -366,6 +372,7 @@ class Sticky(BlJust):
 """
 
 
+@pytest.mark.slow
 def test_a_worker_with_a_broken_gpu_is_replaced_and_none_is_sent_aws_keys(tmp_path):
     (tmp_path / "sticky.py").write_text(STICKY)
     spec = spec_file(tmp_path, method="sticky:Sticky", resources={"workers": 1, "pack": 4})
@@ -401,6 +408,7 @@ def test_a_running_sweep_cannot_be_resumed(folder):
     assert (result.returncode, "already running" in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_with_mlflow_down_training_goes_on_and_resume_sends_the_rest(tmp_path):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -255,6 +255,7 @@ def test_refit_trains_on_the_validation_rows(table, tmp_path, capsys):
         sweeps.train(table[0], out=tmp_path / "other", overrides={"params.alpha": 1e30})
 
 
+@pytest.mark.slow
 def test_an_interrupted_training_resumes_to_the_same_model(table, tmp_path):
     longer = {"params.epochs": 60}
     command = [*COMMAND, "train", table[0], "--out", tmp_path / "cut", "--set", "params.epochs=60"]

@@ -55,6 +55,7 @@ def run_commands(script):
             Path(saved.strip()).write_text(result.stdout)
 
 
+@pytest.mark.slow
 def test_from_photos_to_predictions(real_encoder):
     real_encoder("image")
     samples.picture_folder(Path("photos"))
@@ -83,6 +84,7 @@ def test_from_the_readme_to_exports_and_more_labels():
     assert "test examples that they share" in Path("compared.html").read_text()
 
 
+@pytest.mark.slow
 def test_python_in_a_real_kernel(home):
     first, second = examples("docs/python.md", "python")
     empty_the_cache = f"import shutil; shutil.rmtree({str(home / 'cache')!r})"

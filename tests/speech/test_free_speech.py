@@ -130,6 +130,7 @@ def test_the_ablations_methods_take_equal_steps(spec):
     assert len(steps) == 1
 
 
+@pytest.mark.slow
 def test_the_export_carries_its_decoder_and_the_report_shows_its_errors(spec, tmp_path):
     (tmp_path / "text.txt").write_text("abba\n")
     spec["data"]["lm_text"] = str(tmp_path / "text.txt")
