@@ -11,11 +11,8 @@ import pyarrow.fs
 REQUESTS_AT_ONCE = 24
 """Arrow's S3 client has 25 connections, and one is left for the lease."""
 _GCS_OPTIONS = {"retry_limit_seconds": "10"}  # It would otherwise retry for 15 minutes.
-_OPTIONS = {
-    "s3": {"allow_delayed_open": "true"},  # A small object then takes one request, not three.
-    "gs": _GCS_OPTIONS,
-    "gcs": _GCS_OPTIONS,
-}
+# S3's allow_delayed_open would save two requests a write, but concurrent writes then go wrong.
+_OPTIONS = {"gs": _GCS_OPTIONS, "gcs": _GCS_OPTIONS}
 
 
 def open_uri(uri: str) -> tuple[Any, str]:

@@ -16,15 +16,11 @@ from trainables.worker import StorageError, run_job
 MEMBERS = [{"epochs": 2, "n2": 2, "n3": 0, "alpha": 0.001 * (1 + n)} for n in range(12)]
 
 
-def test_a_pack_is_stored_at_once_in_one_request_a_member_before_it_is_done(s3, digits):
+def test_a_pack_is_stored_at_once_before_it_is_done(s3, digits):
     s3.delay, folder = 0.1, s3.path("pack")
     *_, paused = run_job(job_of("supervised", *MEMBERS, until=1), digits, folder)
     assert {p.state for p in paused} == {"paused"}
-    assert set(s3.requests) == {
-        (method, f"/semisweep/pack/{n}.safetensors")
-        for method in ("HEAD", "PUT")
-        for n in range(12)
-    }
+    assert set(folder.names()) == {f"{n}.safetensors" for n in range(12)}
     assert s3.most_at_once > 1
     s3.reset()
     reports = run_job(job_of("supervised", *MEMBERS), digits, folder)
