@@ -80,7 +80,6 @@ class Store(Proxy):
             region=variables["AWS_DEFAULT_REGION"],
             endpoint_override=endpoint,
             allow_bucket_creation=True,
-            allow_delayed_open=True,
         )
         self.direct.create_dir(BUCKET)
 
