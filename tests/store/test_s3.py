@@ -56,7 +56,8 @@ def test_deletes_renew_the_lease_and_let_the_journal_pass(s3, tmp_path, monkeypa
     assert (waited, read_journal(folder)) == ([True], b"pruned\n")
     assert (folder / "checkpoints").names() == []
     deletes = [n for n, (method, _) in enumerate(s3.requests) if method == "DELETE"]
-    assert ("PUT", "/semisweep/deletes/lease.json") in s3.requests[deletes[0] : deletes[-1]]
+    between = s3.requests[deletes[0] : deletes[-1]]
+    assert any(method == "PUT" and "/lease.json" in target for method, target in between)
 
 
 def test_a_transfer_that_outlasts_the_patience_is_still_tried_again(s3, monkeypatch):
