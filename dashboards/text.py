@@ -55,9 +55,13 @@ def describe_counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{n} {state}" for state, n in counts.items() if n or state == "complete")
 
 
-def describe_budgets(budgets: Mapping[str, int], simple_models: Sequence[str]) -> str:
+def describe_budgets(
+    budgets: Mapping[str, int], fewest: int | None, simple_models: Sequence[str]
+) -> str:
     own, *baselines = (
-        f"{count} trial{'s' * (count > 1)} of {name}" for name, count in budgets.items()
+        f"{fewest} to " * bool(fewest and fewest < count)
+        + f"{count} trial{'s' * (count > 1)} of {name}"
+        for name, count in budgets.items()
     )
     if simple_models:
         baselines.append(f"simple models ({', '.join(simple_models)})")
@@ -99,7 +103,7 @@ def _name(text: str) -> str:
 
 
 def describe_plan(plan: Mapping[str, Any]) -> Iterator[str]:
-    budgets = describe_budgets(plan["trials"], plan["simple_models"])
+    budgets = describe_budgets(plan["trials"], plan["min_trials"], plan["simple_models"])
     yield f"{plan['name']}: {budgets}. The spec and data are valid."
     yield describe_data(plan["splits"], plan["content"], plan["refit"])
     yield from describe_reading(plan["reading"])
@@ -140,6 +144,8 @@ def describe_outcome(
     yield ""
     counts = describe_counts(summary["trials"])
     yield f"{status.capitalize()} after {duration(summary['seconds'])}: {counts}"
+    if summary["ended_by"] == "time limit":
+        yield f"  The time limit ended a search of up to {summary['planned_trials']} trials."
     for reason in sorted(failures, key=lambda reason: -failures[reason])[:3]:
         yield f"  {failures[reason]} failed: {reason.splitlines()[0][:300]}"
     if best:
@@ -158,12 +164,21 @@ def describe_outcome(
     if best:
         yield f"Export:   semisweep export {handle} --out DIR"
     if status == "finished":
-        yield f"Extend:   semisweep resume {handle} --trials {2 * sum(summary['trials'].values())}"
+        yield f"Extend:   semisweep resume {handle} {_extension(summary)}"
         if summary["unlabeled_gain"]:
             yield f"Label:    semisweep suggest {handle} --count 50 --out to-label.csv"
     elif status == "stopped":
         yield f"Continue: semisweep resume {handle}"
     yield from _verdict(summary)
+
+
+def _extension(summary: Mapping[str, Any]) -> str:
+    """Return the options of a ``resume`` that would search further."""
+    unlimited, drawn = "--set search.time_limit=null", sum(summary["trials"].values())
+    if summary["ended_by"] == "time limit":
+        return unlimited
+    more = f"--trials {max(2 * drawn, summary['planned_trials'] or 0)}"
+    return f"{more} {unlimited}" if summary["trial_length"] < 1 else more
 
 
 def describe_state(state: Mapping[str, Any]) -> Iterator[str]:

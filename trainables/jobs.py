@@ -71,5 +71,34 @@ class Fitted:
     reason: str = ""
 
 
+@dataclass(frozen=True)
+class TimingJob:
+    """This job times a few steps of ``job``'s pack, and keeps nothing that it trains."""
+
+    job: Job
+
+    @property
+    def model(self) -> Mapping[str, Any]:
+        return self.job.model
+
+
+@dataclass(frozen=True)
+class Pace:
+    """This says how many seconds a method's work takes on one worker."""
+
+    step: float
+    """A step of one trial takes this long, with validation spread over the steps."""
+    further_member: float
+    """Each further trial in its pack adds this much to a step."""
+    scoring: float = 0.0
+    """Scoring one run on the held-out and the test rows takes this long."""
+
+    def seconds(self, members: float, steps: float) -> float:
+        return steps * (self.step + self.further_member * (members - 1))
+
+
+AnyJob = Job | SimpleJob | TimingJob
+
+
 def checkpoint_path[Folder: (Path, StoragePath)](folder: Folder, trial: int | str) -> Folder:
     return folder / f"{trial}.safetensors"

@@ -22,9 +22,9 @@ def configured_torch(threads: int | None) -> Iterator[None]:
                 idle.submit(_stop_openmp_spinning).result()
             torch.set_num_threads(threads)
             cudnn.deterministic = True  # it costs 5% at most
-            if _onednn_keeps_float32():
+            if _is_amd() and _onednn_keeps_float32():
                 # This is the only switch that sends float32 matmuls to oneDNN. On AMD's AVX-512
-                # cores they run twice as fast there as in MKL.
+                # cores they run twice as fast there as in MKL. On Intel's they are slower.
                 matmul.fp32_precision = "bf16"
             yield
         finally:
@@ -58,6 +58,11 @@ def _stop_openmp_spinning() -> None:
     """
     torch.set_num_threads((os.cpu_count() or 1) + 1)
     torch.ones(1 << 16)
+
+
+def _is_amd() -> bool:
+    """Only AMD's processors have these instructions."""
+    return bool(torch.cpu.get_capabilities().get("sse4a"))
 
 
 @cache

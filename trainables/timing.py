@@ -2,16 +2,16 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from trainables.jobs import Job
+from trainables.jobs import Job, Pace
 from trainables.methods import get_method
 from trainables.packs.pack import Pack
-from trainables.process import borrowed_torch
 from trainables.tasks.task import Task
 from trainables.worker import start_pack
 
-_ENOUGH_SECONDS = 0.5
+_ENOUGH_SECONDS = 0.2
 
 
 class _ShortenedPack(Pack):
@@ -33,24 +33,34 @@ class _ShortenedPack(Pack):
         self.steps += sum(steps)
 
 
-def seconds_per_step(job: Job, task: Task, threads: int) -> float:
-    """Estimate the seconds that one trial takes per step, with validation spread over the steps."""
-    method, task = get_method(job.method), task.holding_out(job.held_out)
-    with borrowed_torch(threads):
-        pack = start_pack(job, task, job.members, _ShortenedPack)
-        assert isinstance(pack, _ShortenedPack)
-        epochs = method.last_epoch(pack.shared)
-        # The first round warms up. Epoch 2 is timed, because BL-JUST's first epoch can skip g.
-        for attempt, limit in enumerate((1, 2, 8, 32)):
-            pack.limit, pack.steps, pack.seconds_skipped = limit, 0, 0.0
-            started = time.perf_counter()
-            method.train_epoch(pack, task, min(2, epochs))
-            seconds = time.perf_counter() - started
-            if attempt and seconds > _ENOUGH_SECONDS:
-                break
+def measure_pace(job: Job, task: Task) -> Pace:
+    """Time the job's pack, and its first member alone."""
+    task, members = task.holding_out(job.held_out), list(job.members.items())
+    alone, scoring = _seconds_per_step(job, task, dict(members[:1]))
+    further = alone
+    if len(members) > 1:
+        packed = _seconds_per_step(job, task, job.members)[0] * len(members)
+        further = min(max(packed - alone, 0) / (len(members) - 1), alone)
+    rows = len(task.dataset.validation)
+    return Pace(alone, further, scoring * (rows + len(task.dataset.test)) / rows)
+
+
+def _seconds_per_step(job: Job, task: Task, members: Mapping[int, Any]) -> tuple[float, float]:
+    """Estimate a trial's seconds a step, with validation spread over them, and a validation's."""
+    method, pack = get_method(job.method), start_pack(job, task, members, _ShortenedPack)
+    assert isinstance(pack, _ShortenedPack)
+    epochs = method.last_epoch(pack.shared)
+    # The first round warms up. Epoch 2 is timed, because BL-JUST's first epoch can skip g.
+    for attempt, limit in enumerate((1, 2, 8, 32)):
+        pack.limit, pack.steps, pack.seconds_skipped = limit, 0, 0.0
         started = time.perf_counter()
-        task.score(pack, task.dataset.validation, job.metric)
-        scoring = time.perf_counter() - started
+        method.train_epoch(pack, task, min(2, epochs))
+        seconds = time.perf_counter() - started
+        if attempt and seconds > _ENOUGH_SECONDS:
+            break
+    started = time.perf_counter()
+    task.score(pack, task.dataset.validation, job.metric)
+    scoring = time.perf_counter() - started
     steps = sum(method.steps(params) for params in pack.params)
     pace = (seconds + pack.seconds_skipped) / max(pack.steps, 1)
-    return pace + scoring * epochs / max(steps, 1)
+    return pace + scoring * epochs / max(steps, 1), scoring

@@ -9,7 +9,7 @@ from ray import tune
 
 from trainables.data.cache import UnwritableCache
 from trainables.garbage import gc_frozen_imports
-from trainables.jobs import Fitted, Progress
+from trainables.jobs import Fitted, Pace, Progress
 from trainables.worker_context import WorkerContext
 
 
@@ -37,7 +37,7 @@ class PackTrainable(tune.Trainable):
         with gc_frozen_imports():
             import torch
 
-            import trainables.worker  # noqa: F401  # Preload it for reset_config, with GC off.
+            import trainables.dispatch  # noqa: F401  # Preload it for reset_config, with GC off.
             from trainables.process import configured_torch, worker_device
             from trainables.tasks.task import Task
 
@@ -52,7 +52,7 @@ class PackTrainable(tune.Trainable):
         self._tasks = {encoder: Task(dataset, device) for encoder, dataset in datasets.items()}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        from trainables.worker import carry_out
+        from trainables.dispatch import carry_out
 
         self._rest, self._reports = new_config.get("rest"), None
         self._report_every = new_config.get("report_every", 0.0)
@@ -63,11 +63,11 @@ class PackTrainable(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        progress: list[Progress | Fitted] = []
+        progress: list[Progress | Fitted | Pace] = []
         done = self._advance(progress)
         return {"progress": progress, "done": done, **self._notes}
 
-    def _advance(self, progress: list[Progress | Fitted]) -> bool:
+    def _advance(self, progress: list[Progress | Fitted | Pace]) -> bool:
         if "storage_error" in self._notes:
             return True
         if self._rest:

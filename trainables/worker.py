@@ -5,7 +5,7 @@ import math
 import time
 import traceback
 from collections import defaultdict
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping
 from functools import partial
 from itertools import starmap
 from pathlib import Path
@@ -16,12 +16,11 @@ import torch
 from trainables import checkpoints
 from trainables.cuda import GRAPHS
 from trainables.errors import TrainingFailed
-from trainables.jobs import Fitted, Job, Progress, SimpleJob, checkpoint_path
+from trainables.jobs import Job, Progress, checkpoint_path
 from trainables.methods import get_method
 from trainables.models import Factory, OnEncoder, parse_model
 from trainables.packs.pack import Pack
 from trainables.settings import as_first_stored
-from trainables.simple.job import run_simple_job
 from trainables.storage import StoragePath
 from trainables.tasks.task import Task
 
@@ -63,18 +62,6 @@ def start_pack(
         architecture = model, network, shared.precision, task.dataset.input_shape
         pack.layout.architecture = repr(architecture)
     return pack
-
-
-def carry_out(
-    job: Job | SimpleJob,
-    task: Task,
-    folder: StoragePath | Path,
-    fitting: dict[str, int] | None = None,
-) -> Generator[Sequence[Progress | Fitted], None, None]:
-    if isinstance(job, SimpleJob):
-        yield [run_simple_job(job, task.dataset, StoragePath.of(folder))]
-    else:
-        yield from run_job(job, task, folder, fitting)
 
 
 def run_job(

@@ -94,7 +94,7 @@ def ours(prepared, task):
         folder.journal.touch()
         record = Record(folder.journal)
         scheduler = Scheduler(prepared, record, StoragePath.of(folder.path))
-        scheduler.pack = 8
+        scheduler.resize(1, 8)
         train_here(scheduler, task, folder.path, workers=2)
         record.put("status", "finished")
         trials = record.trials.values()

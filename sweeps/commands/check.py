@@ -18,7 +18,6 @@ from sweeps.spec.loading import SpecSource, load_spec
 from sweeps.spec.preparing import Prepared, pinned
 from trainables.data.reading import Reading
 from trainables.errors import InputError
-from trainables.jobs import Job
 
 _START_SECONDS = 8.0
 """Starting and stopping Ray and its workers takes roughly this long."""
@@ -33,6 +32,8 @@ class Plan(BaseModel):
     method: str
     trials: dict[str, int]
     """This is the number of trials for each method, including the baselines."""
+    min_trials: int | None
+    """The search may stop at this many, if more gain nothing."""
     simple_models: list[str]
     splits: dict[str, int]
     refit: bool
@@ -74,10 +75,12 @@ def _plan(prepared: Prepared) -> Plan:
     timed = {name: time_encoding(prepared, name, allocation.cpus) for name in prepared.encoders}
     encoding = sum(_LOAD_SECONDS + s / allocation.workers for count, s in timed.values() if count)
     encoded = sum(store_of(prepared, name).expected_bytes() for name in prepared.encoders)
+    seconds = _START_SECONDS + encoding + _training_seconds(prepared, allocation)
     return Plan(
         name=filled.name,
         method=filled.method,
         trials=prepared.budgets,
+        min_trials=filled.search.min_trials,
         simple_models=filled.search.simple_models or [],
         splits=dataset.sizes(),
         refit=dataset.refit,
@@ -93,36 +96,32 @@ def _plan(prepared: Prepared) -> Plan:
         encoding={name: count for name, (count, _) in timed.items()},
         disk_bytes=dataset.decoded_bytes + 2 * encoded,  # Training reads a copy of the encodings.
         encoding_seconds=round(encoding, 1),
-        estimated_seconds=round(
-            _START_SECONDS + encoding + _training_seconds(prepared, allocation), 1
-        ),
+        estimated_seconds=round(min(seconds, filled.search.time_limit or math.inf), 1),
     )
 
 
 def _training_seconds(prepared: Prepared, allocation: Allocation) -> float:
-    """Estimate the training time from each method's first pack and its expected number of steps."""
+    """Estimate the time of the first round of trials and all that follows it."""
     import torch
 
+    from sweeps.search.forecast import Forecast
     from sweeps.search.method_search import MethodSearch
     from sweeps.store.record import Record
+    from trainables.process import borrowed_torch
     from trainables.tasks.task import Task
-    from trainables.timing import seconds_per_step
+    from trainables.timing import measure_pace
 
-    spec = prepared.spec
-    device = torch.device("cuda" if allocation.gpus else "cpu")
-    seconds = _SIMPLE_SECONDS * len(spec.search.simple_models or ())
-    with tempfile.NamedTemporaryFile() as journal:
+    settings, device = prepared.spec.search, torch.device("cuda" if allocation.gpus else "cpu")
+    with tempfile.NamedTemporaryFile() as journal, borrowed_torch(allocation.cpus):
         record = Record(Path(journal.name))
-        for method, space in prepared.spaces.items():
-            search = MethodSearch(method, prepared, record)
-            trials = search.ask(min(allocation.pack, search.budget))
-            members = {trial.number: space.separate(trial.params)[1] for trial in trials}
-            model = space.separate(trials[0].params)[0]
-            job = Job(method, model, spec.seed, spec.search.metric, members)
-            task = Task(dataset_to_time(prepared, model), device)
+        searches = [MethodSearch(method, prepared, record) for method in prepared.spaces]
+        forecast = Forecast(settings, record, searches)
+        forecast.workers, forecast.pack = allocation.workers, allocation.pack
+        for job in (search.sample(allocation.pack) for search in searches):
+            task = Task(dataset_to_time(prepared, job.model), device)
             try:
-                pace = seconds_per_step(job, task, allocation.cpus)
+                forecast.paces[job.method] = measure_pace(job, task)
             except Exception as error:
-                raise InputError(f"A training step of {method} failed: {error!r}") from error
-            seconds += pace * (search.steps_to_finish(trials) + search.steps_unasked())
-    return min(seconds / allocation.workers, spec.search.time_limit or math.inf)
+                raise InputError(f"A training step of {job.method} failed: {error!r}") from error
+        simple = _SIMPLE_SECONDS * len(settings.simple_models or ()) / allocation.workers
+        return simple + forecast.seconds([], forecast.top)

@@ -11,7 +11,6 @@ import numpy as np
 
 from sweeps.spec.loading import load_spec, to_yaml
 from sweeps.spec.preparing import prepare
-from trainables.data.label_prior import labels_are_known
 from trainables.data.load import Outline, read_outline
 
 Location = str | os.PathLike[str]
@@ -19,7 +18,6 @@ _GROUP_NAME = re.compile(r"(speaker|patient|subject|participant|client|user|cust
 _IMBALANCE_RATIO = 3
 _PLENTY = 2000
 """A file with this many labels and no unlabelled row is taken to be one for trying a method on."""
-_TRIALS = {"table": 64, "features": 32, "image": 16, "audio": 16, "frames": 16, "finetuned": 8}
 
 
 def init(
@@ -109,10 +107,15 @@ def init(
             )
         stated_keys = {key.split(".")[1] for key in overrides or {} if key.startswith("search.")}
         search = spec.plain()["search"] | {"baselines": list(given.search.baselines)}
-        if labels_are_known(dataset):
-            search["trials"] = fitted.get("search.trials", _TRIALS[dataset.profile])
+        if is_open := spec.search.min_trials and "trials" not in stated_keys:
+            yield from _comment(
+                f"It draws {spec.search.min_trials} trials, and up to {spec.search.trials} while "
+                "more do better. To have a fixed number:",
+                "  ",
+            )
+            yield f"  # {_entry('trials', spec.search.trials)}"
         for key, value in search.items():
-            if key in {"trials", "metric", "baselines"} | stated_keys:
+            if key in {"metric", "baselines"} | stated_keys or (key == "trials" and not is_open):
                 yield _entry(key, value, "  ")
         for key, value in spec.model_dump(mode="json", exclude_defaults=True).items():
             if key in ("seed", "resources", "python_path", "include"):

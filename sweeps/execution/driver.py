@@ -56,11 +56,14 @@ def _with_resume_hint(error: OSError) -> str:
 
 
 class Driver:
-    def __init__(self, prepared: Prepared, record: Record, folder: Folder, view: View) -> None:
+    def __init__(
+        self, prepared: Prepared, record: Record, folder: Folder, view: View, started: float
+    ) -> None:
+        """``started`` is when the command began, by `time.monotonic`."""
         self._prepared, self._spec = prepared, prepared.spec
         self._record, self._folder, self._view = record, folder, Logged(view, folder.log)
         self._checkpoints = remote_storage.checkpoints_of(self._spec, folder)
-        self._scheduler = Scheduler(prepared, record, self._checkpoints)
+        self._scheduler = Scheduler(prepared, record, self._checkpoints, started)
         self._meter = ProgressMeter(self._spec, record, self._scheduler)
         self._interrupts = Interrupts()
         self._tracker: Tracker | None = None
@@ -68,13 +71,15 @@ class Driver:
             _Periodic(0.25, self._show),
             _Periodic(5, self._save_summary),
         )
-        self._started, self._seconds_before = time.monotonic(), record.get("seconds", 0.0)
+        self._started, self._seconds_before = started, record.get("seconds", 0.0)
 
     def run(self) -> Summary:
         spec, dataset, record = self._spec, self._prepared.dataset, self._record
         with self._interrupts, self._view:
             self._view.reached("started")
-            budgets = describe_budgets(self._prepared.budgets, spec.search.simple_models or ())
+            budgets = describe_budgets(
+                self._prepared.budgets, spec.search.min_trials, spec.search.simple_models or ()
+            )
             self._view.say(f"Sweep {spec.id}: {budgets}")
             for line in self._prepared.describe_data():
                 self._view.say(line)
@@ -120,6 +125,7 @@ class Driver:
         scheduler = self._scheduler
         scheduler.retention.delete_partial_files()
         scheduler.advance_stages()
+        drawn = len(self._record.trials)
         if not scheduler.finished:
             is_private = ray.enter_context(ray_session())
             self._interrupts.claim()
@@ -131,12 +137,10 @@ class Driver:
             return "stopped", None
         if not leaders(self._record.trials.values(), self._spec.method):
             return "failed", "No trial gave a usable model."
-        if self._spec.search.time_limit and any(
-            s.budget < self._prepared.budgets[name] for name, s in scheduler.searches.items()
-        ):
-            self._view.say(
-                "The time limit ended the search early. `semisweep resume` goes on with it."
-            )
+        ended_by = "time limit" if scheduler.time_budget.has_cut_search else None
+        self._record.put("ended_by", "settled" if scheduler.rounds.is_settled else ended_by)
+        if any(t.role == "search" and t.number >= drawn for t in self._record.trials.values()):
+            self._record.put("trial_length", scheduler.time_budget.length)
         return "finished", None
 
     def _tune(self, is_private: bool) -> None:
@@ -153,6 +157,8 @@ class Driver:
             if not (self._goes_on() and (datasets := self._datasets(capacity, is_private))):
                 return
             context = WorkerContext(datasets, probe, spec.python_path, cache_folder)
+            if is_private:
+                context = context.for_this_machine()
             if self._prepared.code.files:
                 context = replace(context, code=self._prepared.code.zipped())
             files = init_files(spec)
@@ -199,8 +205,6 @@ class Driver:
             if not unfilled:
                 self._view.say(f"Every input is already encoded with {name}")
             datasets[name] = dataset_for(prepared, {"encoder": name})
-            # A time limit is the search's, and encoding is needed however short that is.
-            self._scheduler.time_budget.started = time.monotonic()
         return datasets or {None: replace(prepared.dataset, examples=None)}
 
     def _tick(self) -> bool:

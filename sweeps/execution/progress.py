@@ -28,9 +28,7 @@ class ProgressMeter:
         seconds_left = None
         if left and self._first and done > self._first[1] and now > self._first[0] + 1:
             seconds_left = left * (now - self._first[0]) / (done - self._first[1])
-            if spec.search.time_limit:
-                until_limit = spec.search.time_limit + self._scheduler.time_budget.started - now
-                seconds_left = max(min(seconds_left, until_limit), 1)
+            seconds_left = max(min(seconds_left, self._scheduler.time_budget.seconds_left), 1)
         reruns = [trial for trial in trials if trial.role != "search"]
         searched = searches[spec.method].space.searched
         return Snapshot(
@@ -38,7 +36,7 @@ class ProgressMeter:
             total=sum(search.budget for search in searches.values()),
             counts=count_states(trial for trial in trials if trial.role == "search"),
             confirmed=(sum(trial.state != "running" for trial in reruns), len(reruns)),
-            fraction=done / (done + (left or 0)) if done else 0.0,
+            fraction=done / (done + left) if done else 0.0,
             seconds_left=seconds_left,
             leaders=[
                 (trial.number, trial.score(), {name: trial.params[name] for name in searched})

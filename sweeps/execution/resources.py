@@ -29,7 +29,8 @@ class Allocation:
     max_workers: int
     """The sweep could use up to this many workers."""
     largest_pack: int
-    trials: int
+    trials_at_once: float
+    """All workers' packs together should hold this many. It is 0 if the spec fixes their size."""
     is_chosen: bool = False
     """Whether the spec gives the number of workers."""
 
@@ -46,9 +47,9 @@ class Allocation:
 
     @property
     def pack(self) -> int:
-        if not self.trials:  # the spec fixes the pack size
+        if not self.trials_at_once:
             return self.largest_pack
-        return min(self.largest_pack, math.ceil(self.trials / (_MIN_ROUNDS * max(self.workers, 1))))
+        return min(self.largest_pack, math.ceil(self.trials_at_once / max(self.workers, 1)))
 
     def workers_that_fit(self, nodes: Sequence[Node]) -> int:
         return sum(room_on(node, self.cpus, self.gpus) for node in nodes)
@@ -66,7 +67,8 @@ def room_on(node: Node, cpus: int, gpus: float) -> int:
 def allocate(prepared: Prepared, nodes: Sequence[Node], shared: bool = False) -> Allocation:
     """Divide nodes into workers. CPU workers get the spare cores, except on a shared cluster."""
     spec, nodes = prepared.spec, [node for node in nodes if node.cpus]
-    asked, trials = spec.resources, prepared.budgets[spec.method]
+    asked, trials = spec.resources, prepared.first_budget(spec.method)
+    first_round = sum(map(prepared.first_budget, prepared.spaces))
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
     confirm = spec.search.confirm
     reruns = max(confirm.seeds, confirm.folds or 0) if confirm else 1
@@ -74,7 +76,7 @@ def allocate(prepared: Prepared, nodes: Sequence[Node], shared: bool = False) ->
     rooms = [(node, room) for node in nodes if (room := room_on(node, 1, gpus_each))]
     room = sum(room for _, room in rooms)
     is_auto = asked.workers == "auto"
-    most = max(sum(prepared.budgets.values()), reruns) if is_auto else asked.workers
+    most = max(first_round, reruns) if is_auto else asked.workers
     workers = max(1, min(room, most)) if is_auto else most
     if workers > room:
         raise InputError(
@@ -93,4 +95,6 @@ def allocate(prepared: Prepared, nodes: Sequence[Node], shared: bool = False) ->
     limit = min(model.pack_limit(prepared.dataset.input_shape, bool(gpus_each)) for model in models)
     if space.pack_wide():  # a pack tries one value of each, so searching them takes more packs
         limit = min(limit, math.ceil(trials / 16))
-    return replace(allocation, largest_pack=limit, trials=trials)
+    # A search that may grow has its rounds for the sampler to learn between.
+    at_once = first_round if trials < prepared.budgets[spec.method] else trials / _MIN_ROUNDS
+    return replace(allocation, largest_pack=limit, trials_at_once=at_once)

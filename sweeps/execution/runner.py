@@ -13,6 +13,7 @@ from dashboards.text import listed
 from sweeps.environment import default_storage
 from sweeps.execution.decoding import decoding_workers
 from sweeps.execution.driver import Driver
+from sweeps.execution.timed_encoding import with_affordable_pool
 from sweeps.results.predictions import Predictions
 from sweeps.results.summary import Summary
 from sweeps.search.kept_test import earlier_test, keep_test_rows
@@ -45,6 +46,7 @@ def start_sweep(
 ) -> Summary:
     """Start a new sweep. A submitted one brings its ``bundle``, and perhaps the ``starts`` and the
     ``earlier`` test predictions of a warm start."""
+    started = time.monotonic()
     folder.require_vacant()
     if not given.storage and default_storage():
         given = load_spec(given.as_given(), {"storage": default_storage()})
@@ -53,6 +55,7 @@ def start_sweep(
     if not starts:
         starts, earlier = earlier_winners(given), earlier_test(given, view.warn)
     given, earlier = keep_test_rows(given, earlier, view.warn)
+    given = with_affordable_pool(given, view, started)
     with (
         decoding_workers(given, view) as workers,
         pinned(given, view.is_quiet, workers=workers) as prepared,
@@ -73,7 +76,7 @@ def start_sweep(
                 if earlier:
                     path = remote_storage.checkpoints_of(given, folder) / EARLIER_PREDICTIONS
                     path.write(earlier.to_bytes(), durably=True)
-                return _drive(prepared, record, folder, view)
+                return _drive(prepared, record, folder, view, started)
 
 
 def resume_sweep(folder: Folder, changes: Mapping[str, Any], view: View) -> Summary:
@@ -81,7 +84,7 @@ def resume_sweep(folder: Folder, changes: Mapping[str, Any], view: View) -> Summ
         raise InputError("id: can't change.")
     if "storage" in changes:
         raise InputError("storage: can't change. If it has moved, resume NEW-STORAGE/ID.")
-    stored = read_stored(folder.spec)
+    started, stored = time.monotonic(), read_stored(folder.spec)
     with (
         folder.locked(),
         folder.with_bundle(),
@@ -115,7 +118,7 @@ def resume_sweep(folder: Folder, changes: Mapping[str, Any], view: View) -> Summ
         save_code(folder, code)
         write_text(folder.spec, to_yaml(prepared.spec.plain()))
         forget(str(prepared.spec.id))  # if it was on a cluster, its id now leads here
-        return _drive(prepared, record, folder, view)
+        return _drive(prepared, record, folder, view, started)
 
 
 def _code_to_resume(
@@ -136,7 +139,9 @@ def _code_to_resume(
     return code
 
 
-def _drive(prepared: Prepared, record: Record, folder: Folder, view: View) -> Summary:
+def _drive(
+    prepared: Prepared, record: Record, folder: Folder, view: View, started: float
+) -> Summary:
     if not folders.original_of(str(prepared.spec.id), folder):
         folders.adopt(str(prepared.spec.id), folder)
     if record.get("identity") is None:
@@ -145,7 +150,7 @@ def _drive(prepared: Prepared, record: Record, folder: Folder, view: View) -> Su
         remote_storage.send(prepared.spec, folder, folder.bundle.name)
     record.flush()
     remote_storage.send(prepared.spec, folder, folder.code.name, folder.spec.name)
-    return Driver(prepared, record, folder, view).run()
+    return Driver(prepared, record, folder, view, started).run()
 
 
 def _identity(prepared: Prepared) -> dict[str, Any]:

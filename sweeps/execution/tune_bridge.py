@@ -24,7 +24,7 @@ from dashboards.live import View
 from sweeps.environment import environment
 from sweeps.execution.capacity import Capacity
 from sweeps.search.scheduler import Scheduler
-from trainables.jobs import Job, SimpleJob
+from trainables.jobs import AnyJob
 from trainables.tune_trainable import PackTrainable
 from trainables.worker_context import WorkerContext
 
@@ -57,7 +57,7 @@ class _JobSearcher(Searcher):
     ) -> None:
         super().__init__()
         self._scheduler, self._capacity, self._tick, self._view = scheduler, capacity, tick, view
-        self._jobs: dict[str, Job | SimpleJob] = {}
+        self._jobs: dict[str, AnyJob] = {}
         self._tune_trials: dict[str, Trial] = {}
         self._idle: set[str] = set()
         """These Tune trials only keep a worker warm, since a new one takes seconds to start."""
@@ -89,6 +89,8 @@ class _JobSearcher(Searcher):
                 if result["done"]:
                     self._end(trial_id)
                 self._scheduler.report(job, result["progress"])
+                if result["done"]:
+                    self._scheduler.release(job)
                 result["progress"].clear()  # Tune keeps each trial's last result
             if "warning" in result:
                 self._view.warn(result["warning"])
@@ -120,6 +122,8 @@ class _JobSearcher(Searcher):
                 raise OSError(f"No worker can start: {cause}")
 
     def should_release(self, trial_id: str) -> bool:
+        if job := self._jobs.get(trial_id):
+            return self._scheduler.is_overdue(job)
         return trial_id in self._idle and (not self._keeps_warm() or self._vacancies() < 0)
 
     def poll(self) -> bool:
@@ -159,7 +163,7 @@ class _JobSearcher(Searcher):
             return Searcher.FINISHED
         return {"retire": True} if self._has_spare else None
 
-    def _end(self, trial_id: str) -> Job | SimpleJob:
+    def _end(self, trial_id: str) -> AnyJob:
         self._idle_since = None
         del self._tune_trials[trial_id]
         return self._jobs.pop(trial_id)

@@ -37,6 +37,9 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
         metric=spec.search.metric,
         seconds=round(record.get("seconds", 0.0), 2),
         trials=_counts(record, spec.method),
+        planned_trials=spec.search.trials,
+        ended_by=record.get("ended_by"),
+        trial_length=record.get("trial_length", 1.0),
         best=winners.pop(spec.method, None),
         baselines=winners,
         simple_models={

@@ -133,6 +133,12 @@ class Summary(BaseModel, frozen=True):
     seconds: float
     trials: dict[str, int]
     """This counts the search trials of the sweep's own method, by state."""
+    planned_trials: int | None = None
+    """This is the spec's ``search.trials``."""
+    ended_by: Literal["settled", "time limit"] | None = None
+    """This says why the search drew fewer than that."""
+    trial_length: float = 1.0
+    """A time limit shortened the latest trials to this fraction of their steps."""
     best: Winner | None
     baselines: dict[str, Winner]
     simple_models: dict[str, SimpleModel] = {}

@@ -28,7 +28,8 @@ def edges(space: Space, values: Mapping[str, Any]) -> dict[str, str]:
     for name, entry in space.searched.items():
         if isinstance(entry, Range) and entry.count() > 3 and space.is_active(name, values):
             position = entry.position(values[name])
-            if position >= 1 - _EDGE_FRACTION or (position <= _EDGE_FRACTION and entry.low != 0):
+            is_low = 0 <= position <= _EDGE_FRACTION  # A time limit may put a length below that.
+            if position >= 1 - _EDGE_FRACTION or (is_low and entry.low != 0):
                 found[name] = "high" if position > 0.5 else "low"
     return found
 
@@ -145,9 +146,18 @@ def _caveats(summary: Summary, outcome: Outcome) -> Iterator[str]:
     if len(counts) > 1 and min(counts.values()) < max(_FEW_TRIALS, max(counts.values()) / 2):
         had = " and ".join(f"{name} {count}" for name, count in counts.items())
         yield f"The tuning was slight or unequal: trials that didn't fail were {had}."
+    if summary.ended_by == "settled":
+        yield (
+            f"The search stopped at {sum(summary.trials.values())} trials, because its "
+            f"{labels['validation']:,} validation labels showed no clear gain from more."
+        )
+    if summary.trial_length < 1:
+        yield (
+            f"To fit the time limit, trials took {summary.trial_length:.0%} of their usual steps."
+        )
     for name, reason in outcome.failures.items():
         cause = reason.splitlines()[0][:200].rstrip(".")
-        yield f"The {name} model failed, and is left out: {cause}."
+        yield f"The {name} model is left out: {cause}."
     for name, winner in winners.items():
         if winner.failed_seeds:
             yield (

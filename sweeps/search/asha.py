@@ -10,7 +10,7 @@ from sweeps.store.ranking import score_key
 from sweeps.store.record import Trial
 from trainables.methods.base import Rung
 
-_MIN_KEPT = 3
+MIN_KEPT = 3
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class RungResults:
     def should_prune(self, trial: Trial, schedule: RungSchedule) -> bool:
         """Return whether the trial is at a rung and ranks outside the fraction that is kept."""
         rank, quota = self._rank_and_quota(trial, schedule)
-        return rank >= max(math.ceil(quota), _MIN_KEPT)
+        return rank >= max(math.ceil(quota), MIN_KEPT)
 
     def should_promote(self, trial: Trial, schedule: RungSchedule) -> bool:
         """Return whether the trial outranks enough others to go on. Until then it should wait."""

@@ -6,18 +6,33 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
-from sweeps.search.asha import RungResults, RungSchedule
+from sweeps.search.asha import MIN_KEPT, RungResults, RungSchedule
 from sweeps.search.samplers import Sampler, Values, as_optuna, identity
+from sweeps.search.shortening import shortened
 from sweeps.spec.preparing import Prepared
 from sweeps.store.ranking import finalists, find_winner, rank_key
 from sweeps.store.record import Record, Role, Trial
+from trainables.jobs import Job
+
+
+class Packs(NamedTuple):
+    """This is expected work: ``jobs`` packs of ``members`` trials that each take ``steps``."""
+
+    jobs: float
+    members: float
+    steps: float
 
 
 class MethodSearch:
     def __init__(self, method: str, prepared: Prepared, record: Record) -> None:
         self.method, self._record, self._spec = method, record, prepared.spec
-        self.space, self.budget = prepared.spaces[method], prepared.budgets[method]
+        self.space, self.most = prepared.spaces[method], prepared.budgets[method]
+        self.budget = prepared.first_budget(method)
+        """This many trials are drawn, unless `Rounds` raises it toward ``most``."""
+        self.length = 1.0
+        """New trials take this fraction of their steps. Only a time limit lowers it."""
         self._grid = deque(prepared.grids[method] or ())
         """This holds the points of a finite space. Drawn points are dropped from the front."""
         search = self._spec.search
@@ -33,7 +48,8 @@ class MethodSearch:
         self._final_keys: dict[int, tuple[float, ...]] = {}
         """The rank keys of trials that have ended are cached, since they can't change."""
         self._confirming = self._refitting = False
-        self._starts = self.space.method.starts(prepared.dataset)
+        self._starts = self.space.method.starts(prepared.dataset) or [self.space.middle()]
+        self._start_numbers: set[int] = set()
         for trial in record.trials.values():
             if trial.method == method and trial.role == "search":
                 self._register(trial)
@@ -44,7 +60,14 @@ class MethodSearch:
 
     def close(self) -> None:
         """Ask for no more trials."""
-        self.budget = self.asked
+        self.budget = self.most = self.asked
+
+    def trials(self) -> list[Trial]:
+        return [self._record.trials[number] for number in self._search_trials]
+
+    def is_start(self, trial: Trial) -> bool:
+        """Return whether the trial's trunk was known to be good before the search began."""
+        return trial.family in self._start_numbers
 
     def schedule(self, trial: Trial) -> RungSchedule:
         if trial.number not in self._schedules:
@@ -55,10 +78,10 @@ class MethodSearch:
         self._rungs.enter(trial, self.schedule(trial))
 
     def should_prune(self, trial: Trial) -> bool:
-        return self._rungs.should_prune(trial, self.schedule(trial))
+        return not self.is_start(trial) and self._rungs.should_prune(trial, self.schedule(trial))
 
     def should_promote(self, trial: Trial) -> bool:
-        return self._rungs.should_promote(trial, self.schedule(trial))
+        return self.is_start(trial) or self._rungs.should_promote(trial, self.schedule(trial))
 
     def fresh_allowed(self, live: Sequence[Trial]) -> int:
         """Return how many new trunks to draw, leaving budget for the siblings that are expected."""
@@ -72,7 +95,7 @@ class MethodSearch:
 
     def ask(self, size: int) -> list[Trial]:
         """Draw new trials for one pack. The first sets the values that all members share."""
-        drawn = self._take_unseen(size, self._initial_points())
+        drawn = self._take_unseen(size, self._initial_points)
         if self._sampler_kind != "grid" and len(drawn) < size:
             sampler = self._sampler(drawn)
             while len(drawn) < size:
@@ -88,7 +111,13 @@ class MethodSearch:
             drawn += self._take_unseen(size - len(drawn), self._grid)
         if not drawn:  # the space is large but finite, and sampling finds nothing new in it
             self.close()
-        return [self._begin(values) for values in drawn]
+        return [self._begin(self._shortened(values)) for values in drawn]
+
+    def sample(self, size: int) -> Job:
+        """Return a job of typical trials to time. They are no part of the record."""
+        model, params = self.space.separate(self.space.nearest({}))
+        members = dict.fromkeys(range(min(size, self.budget)), params)
+        return Job(self.method, model, self._spec.seed, self._spec.search.metric, members)
 
     def branch(self, trunk: Trial) -> list[Trial]:
         """Begin siblings that differ from ``trunk`` only in parameters that act from now on."""
@@ -102,7 +131,7 @@ class MethodSearch:
         # Draw at random, because a model of the whole space says little once the trunk is fixed.
         sampler = Sampler(self.space, "random", self._seed(), [], [], self._seen)
         drawn = [sampler.draw(shared) for _ in range(count)]
-        return [self._begin(values, trunk) for values in drawn if values]
+        return [self._begin(self._shortened(values) | shared, trunk) for values in drawn if values]
 
     def confirm(self, top: int) -> list[Trial]:
         """Begin the confirmation runs of ``top`` finalists. Call this once the search has ended."""
@@ -121,23 +150,40 @@ class MethodSearch:
         count = self._finals(is_confirmed=best.runs[0] is not best.trial)
         return [self._rerun(best.trial, "final", number) for number in range(begun, count)]
 
-    def steps_to_confirm(self, top: int) -> float:
-        reruns = sum(self.schedule(trial).steps for trial, _ in self._reruns(top))
-        return reruns + self._finals(is_confirmed=True) * self._typical_steps()
+    def work_to_search(self, live: Sequence[Trial], more: int, pack: int) -> list[Packs]:
+        """Estimate what the ``live`` trials, and so many ``more``, have yet to train."""
+        work, trunks = [], more / self._family_size
+        for trial in live:
+            if trial.role == "search":
+                schedule, members = self.schedule(trial), float(min(len(live), pack))
+                left = schedule.steps * (1 - trial.epoch / schedule.last)
+                steps = left if self.is_start(trial) else schedule.expected_steps(trial.epoch)
+                work.append(Packs(1 / members, members, steps))
+        if trunks:
+            typical, members = self._typical, max(min(trunks, pack), 1)
+            # The first few are never pruned.
+            whole = min(max(MIN_KEPT - self.asked, 0) / trunks, 1)
+            fraction = whole + (1 - whole) * typical.expected_steps(0) / max(typical.steps, 1)
+            work.append(Packs(trunks / members, members, fraction * self._new_steps(members)))
+        return work
 
-    def steps_to_finish(self, live: Iterable[Trial]) -> float:
-        """Estimate the steps needed to finish and confirm, if no more trials are drawn."""
-        confirm = self._spec.search.confirm
-        reruns = 0 if self._refitting else self._finals(is_confirmed=True)
-        if confirm and not self._confirming:
-            reruns += min(confirm.top, self.budget) * (confirm.folds or confirm.seeds)
-        live_steps = sum(self.schedule(t).expected_steps(t.epoch) for t in live)
-        return live_steps + reruns * self._typical_steps()
+    def work_to_confirm(self, live: Sequence[Trial], top: int, pack: int) -> list[Packs]:
+        confirm, members = self._spec.search.confirm, max(min(top, self.budget, pack), 1)
+        if self._confirming or not confirm:
+            return self._work_left(live, "confirm", members)
+        runs = min(top, self.budget) * (confirm.folds or confirm.seeds)
+        if self.asked >= self.budget and not live:  # An earlier run may have confirmed some.
+            runs = len(self._reruns(top))
+        return [Packs(runs / members, members, self._rerun_steps(top))]
 
-    def steps_unasked(self) -> float:
-        fraction = self._typical.expected_steps(0) / max(self._typical.steps, 1)
-        trunks = max(self.budget - self.asked, 0) / self._family_size
-        return trunks * fraction * self._typical_steps()
+    def work_to_refit(self, live: Sequence[Trial], is_confirmed: bool) -> list[Packs]:
+        if self._refitting:
+            return self._work_left(live, "final", 1)
+        return [Packs(self._finals(is_confirmed), 1, self._rerun_steps(1))]
+
+    def _work_left(self, live: Sequence[Trial], role: Role, members: int) -> list[Packs]:
+        left = (self.schedule(t).expected_steps(t.epoch) for t in live if t.role == role)
+        return [Packs(1 / members, members, steps) for steps in left]
 
     def _reruns(self, top: int) -> list[tuple[Trial, int]]:
         """Pair each finalist with the number of each confirmation run that it has not had yet."""
@@ -158,9 +204,21 @@ class MethodSearch:
         drawn, seed = as_optuna(self.space, trial.params), self._fresh_seed(number)
         return self._record.begin(drawn, self.method, role, seed, trial.params, trial.number, fold)
 
-    def _typical_steps(self) -> float:
-        recent = [self._schedules[number].steps for number in self._search_trials[-64:]]
-        return fmean(recent or [self._typical.steps])
+    def _rerun_steps(self, top: int) -> float:
+        leading = finalists(self.trials(), self.method, top)
+        return max((self.schedule(trial).steps for trial in leading), default=self._new_steps(top))
+
+    def _new_steps(self, members: float) -> float:
+        """Estimate a new pack's steps. Its longest member sets half of its cost."""
+        mean = fmean(self._sampled_steps)
+        return self.length * (mean if members <= 1 else (mean + max(self._sampled_steps)) / 2)
+
+    @cached_property
+    def _sampled_steps(self) -> list[int]:
+        """Return the steps of the trials that come first, and of some drawn at random."""
+        sampler = Sampler(self.space, "random", [0], [], [], set())
+        points = [*self._initial_points, *filter(None, (sampler.draw() for _ in range(4)))]
+        return [self.space.method.steps(self.space.parse(values)) for values in points]
 
     @cached_property
     def _typical(self) -> RungSchedule:
@@ -179,6 +237,10 @@ class MethodSearch:
         rungs = method.rungs(params) if uses_asha else []
         return RungSchedule(rungs, trunk, method.last_epoch(params), method.steps(params))
 
+    def _shortened(self, values: Values) -> Values:
+        return shortened(values, self.space.method.params, self.length)
+
+    @cached_property
     def _initial_points(self) -> list[Values]:
         """Return the points of the space nearest to earlier winners, defaults and good starts."""
         if self._sampler_kind == "grid":
@@ -199,8 +261,7 @@ class MethodSearch:
         return found
 
     def _sampler(self, drawn: list[Values]) -> Sampler:
-        trials = [self._record.trials[number] for number in self._search_trials]
-        best: dict[int, Values] = {}
+        trials, best = self.trials(), dict[int, Values]()
         for trial in sorted(filter(self._rank_key, trials), key=self._rank_key):
             best.setdefault(trial.family, trial.params)
         pending = [t.params for t in trials if t.state == "running" and t.family not in best]
@@ -229,5 +290,7 @@ class MethodSearch:
         self._seen.add(identity(trial.params))
         if trial.parent is not None:
             self._branched.add(trial.parent)
+        elif trial.params in map(self._shortened, self._initial_points):
+            self._start_numbers.add(trial.number)
         self.add_results(trial)
         return trial

@@ -55,7 +55,8 @@ def as_optuna(space: Space, values: Values, value: float | None = None) -> Froze
     return create_trial(
         state=TrialState.RUNNING if value is None else TrialState.COMPLETE,
         value=value,
-        params={name: _option(values[name]) for name in active},
+        # A time limit may have shortened a trial to less than its space allows.
+        params={name: _option(entry.nearest(values[name])) for name, entry in active.items()},
         distributions={name: _distribution(entry) for name, entry in active.items()},
     )
 

@@ -5,26 +5,35 @@ from collections.abc import Sequence
 from typing import Any
 
 from sweeps.search.faults import FaultTracker
+from sweeps.search.forecast import Forecast
 from sweeps.search.method_search import MethodSearch
 from sweeps.search.retention import Retention
+from sweeps.search.rounds import Rounds
 from sweeps.search.samplers import identity
 from sweeps.search.scoring import Scoring, held_out_by
 from sweeps.search.time_budget import TimeBudget
 from sweeps.spec.preparing import Prepared
 from sweeps.store.ranking import leaders, rank_key, score_key
 from sweeps.store.record import Record, Trial
-from trainables.jobs import Job, Progress, SimpleJob
+from trainables.jobs import AnyJob, Job, Progress, SimpleJob, TimingJob
 from trainables.storage import StoragePath
 
 
 class Scheduler:
-    def __init__(self, prepared: Prepared, record: Record, checkpoints: StoragePath) -> None:
+    def __init__(
+        self,
+        prepared: Prepared,
+        record: Record,
+        checkpoints: StoragePath,
+        started: float | None = None,
+    ) -> None:
+        """A time limit counts from ``started``, or else from now."""
         self._spec = prepared.spec
         self._record, self.retention = record, Retention(checkpoints, record)
         self.searches = {name: MethodSearch(name, prepared, record) for name in prepared.spaces}
-        self.time_budget = TimeBudget(self._spec.search, record, self.searches.values())
-        self.pack = 1
-        """A job holds at most this many trials."""
+        self.rounds = Rounds(prepared, self.searches.values())
+        self._forecast = Forecast(self._spec.search, record, self.searches.values())
+        self.time_budget = TimeBudget(self._spec.search, self.searches, self._forecast, started)
         trained = {t.method for t in record.trials.values() if t.curve and not t.reason}
         self._faults = FaultTracker(trained)
         self._live = {number for number, trial in record.trials.items() if trial.state == "running"}
@@ -35,6 +44,11 @@ class Scheduler:
         self._scoring = Scoring(prepared, record, self.retention)
 
     @property
+    def pack(self) -> int:
+        """A job holds at most this many trials."""
+        return self._forecast.pack
+
+    @property
     def failure(self) -> str | None:
         """Return the reason why the sweep can't go on, if there is one."""
         return self._faults.failure
@@ -43,7 +57,7 @@ class Scheduler:
     def finished(self) -> bool:
         return self.failure is not None or self._scoring.is_done
 
-    def next_job(self) -> Job | SimpleJob | None:
+    def next_job(self) -> AnyJob | None:
         """Return the next job, or None if nothing can start until a running job ends.
 
         Full packs of survivors go first and new trials next, which lets survivors fill their packs.
@@ -51,12 +65,13 @@ class Scheduler:
         """
         if self.failure:
             return None
+        if self._spec.search.time_limit and (first := self._next_before_search()):
+            return first
+        if self.time_budget.is_timing:
+            return None
         self._enforce_time_limit()
         self._prune_beaten()
         self.advance_stages()
-        # Under a time limit simple models go first, so that the search gets what time is left.
-        if self._spec.search.time_limit and (simple := self._scoring.next_simple_job()):
-            return simple
         pack = self._survivors(eager=False) or self._new_trials()
         self.advance_stages()  # again, because a space may just have run out
         pack = self._with_siblings(pack or self._survivors(eager=True))
@@ -74,8 +89,13 @@ class Scheduler:
         self._assigned |= dict.fromkeys(job.members, job)
         return job
 
-    def report(self, job: Job | SimpleJob, reports: Sequence[Any]) -> None:
-        """Take a job's reports, which are `Progress`, or `Fitted` for a simple model."""
+    def report(self, job: AnyJob, reports: Sequence[Any]) -> None:
+        """Take a job's reports: `Progress`, `Fitted` for a simple model, or a `Pace`."""
+        if isinstance(job, TimingJob):
+            for pace in reports:
+                self._forecast.paces[job.job.method] = pace
+            self.time_budget.end_timing(job)
+            return
         if isinstance(job, SimpleJob):
             for fitted in reports:
                 self._scoring.add_simple(fitted)
@@ -96,11 +116,28 @@ class Scheduler:
         if any_ended:
             self.retention.delete_unneeded()
 
-    def report_lost(self, job: Job | SimpleJob, reason: str | None) -> None:
+    def is_overdue(self, job: AnyJob) -> bool:
+        """Return whether a running job should stop, because the time limit has no room for it."""
+        return (
+            isinstance(job, Job)
+            and not job.test
+            and all(self._record.trials[number].role == "search" for number in job.members)
+            and self.time_budget.is_search_overdue()
+            and bool(leaders(self._record.trials.values(), job.method))
+        )
+
+    def release(self, job: AnyJob) -> None:
+        """Take back whatever a job that has ended did not finish."""
+        self.report_lost(job, None)
+
+    def report_lost(self, job: AnyJob, reason: str | None) -> None:
         """Handle the death of a job's worker. Its trials continue from their checkpoints.
 
         ``reason`` is None if the trials can't be the cause, as when a whole node is lost.
         """
+        if isinstance(job, TimingJob):
+            self.time_budget.end_timing(job)
+            return
         if isinstance(job, SimpleJob):
             self._scoring.lose_simple(job.name, reason)
             return
@@ -116,8 +153,11 @@ class Scheduler:
 
     def advance_stages(self) -> None:
         """Move each method whose search has ended on to confirmation, final runs and scoring."""
-        self.time_budget.plan_confirmation(bool(self._live))
-        top = self.time_budget.finalists
+        if not self._live and not self.unstarted and self.rounds.may_grow:
+            self.rounds.end_round()
+        if not self._live and not self.unstarted:
+            self.time_budget.plan_confirmation()
+        top = None if self.rounds.may_grow else self.time_budget.finalists
         for name, search in self.searches.items():
             is_busy = search.asked < search.budget or self._unfinished(name)
             if top is None or name in self._trained or is_busy:
@@ -136,10 +176,20 @@ class Scheduler:
         return sum(max(search.budget - search.asked, 0) for search in self.searches.values())
 
     def resize(self, workers: int, pack: int) -> None:
-        self.time_budget.workers, self.pack = max(workers, 1), pack
+        self._forecast.workers, self._forecast.pack = max(workers, 1), pack
 
-    def seconds_left(self) -> float | None:
-        return self.time_budget.seconds_left(self._unfinished())
+    def seconds_left(self) -> float:
+        """Estimate the training seconds that are left, summed over the workers."""
+        top = (
+            self._forecast.top if self.time_budget.finalists is None else self.time_budget.finalists
+        )
+        return self._forecast.seconds(self._unfinished(), top) * self._forecast.workers
+
+    def _next_before_search(self) -> TimingJob | SimpleJob | None:
+        """Under a time limit these go first, so that the search gets what time is left."""
+        if not self.time_budget.has_time_for_simple_models:
+            self._scoring.skip_simple_models()
+        return self.time_budget.next_timing_job() or self._scoring.next_simple_job()
 
     def _unfinished(self, method: str | None = None) -> list[Trial]:
         trials = (self._record.trials[number] for number in sorted(self._live))
@@ -216,9 +266,11 @@ class Scheduler:
         return (pack + siblings)[: self.pack]
 
     def _enforce_time_limit(self) -> None:
-        """Stop drawing in time and, past the limit, prune the trials that no result needs."""
-        self.time_budget.close_in_time(self._unfinished())
-        for name in self.searches if self.time_budget.is_past_limit else ():
+        """Stop drawing in time and, when that runs out, prune the trials that no result needs."""
+        if not self._spec.search.time_limit:
+            return
+        self.time_budget.plan_search(self._unfinished())
+        for name in self.searches if self.time_budget.is_search_overdue() else ():
             live = [t for t in self._unfinished(name) if t.role == "search" and t.curve]
             live.sort(key=rank_key)
             for trial in live[0 if leaders(self._record.trials.values(), name) else 1 :]:
@@ -226,9 +278,11 @@ class Scheduler:
                     self._prune(trial)
 
     def _report_training(self, job: Job, progress: Progress) -> None:
-        before = self._record.trials[progress.trial].epoch
+        before = self._record.trials[progress.trial]
         trial = self._record.advance(progress)
-        if trial.epoch > before:
+        steps, seconds = trial.steps - before.steps, trial.seconds - before.seconds
+        self._forecast.observe(job.method, len(job.members), steps, seconds)
+        if trial.epoch > before.epoch:
             self._faults.reset_deaths(trial.number)
         self.searches[trial.method].add_results(trial)
         self._faults.observe(job, progress)

@@ -66,7 +66,15 @@ class Scoring:
             return None
         confirm = self._spec.search.confirm
         folds = (confirm and confirm.folds) or FOLDS
-        return SimpleJob(self._waiting.pop(), self._simple_model, folds)
+        # The last are the slowest. They go first, unless a time limit may leave some out.
+        name = self._waiting.pop(0 if self._spec.search.time_limit else -1)
+        return SimpleJob(name, self._simple_model, folds)
+
+    def skip_simple_models(self) -> None:
+        """Leave out those that have not started, unless an earlier run has fitted them."""
+        for name in [name for name in self._waiting if not self._retention.has(name)]:
+            self._waiting.remove(name)
+            self.add_simple(Fitted(name, reason="The time limit came first"))
 
     def add_simple(self, fitted: Fitted) -> None:
         self._fitted[fitted.name] = fitted

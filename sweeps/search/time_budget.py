@@ -1,69 +1,112 @@
-"""Estimates how long the rest of a sweep will take, and fits the sweep into its time limit."""
+"""Fits a sweep into its time limit: how long its trials are, how many, and how many finalists."""
 
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
+from sweeps.search.forecast import Forecast
 from sweeps.search.method_search import MethodSearch
 from sweeps.spec.schema import Search
-from sweeps.store.record import Record, Trial
+from sweeps.store.record import Trial
+from trainables.jobs import TimingJob
 
-_MIN_SEARCH_FRACTION = 0.4
-"""The search gets at least this fraction of a time limit, however long finishing should take."""
+_LEAST_TRAINING = 1 / 3
+"""Training gets this fraction of the limit, however long reading, encoding and starting took."""
+_LEAST_SEARCH, _SIMPLE_MODELS = 0.4, 0.25
+"""Of training's time, the search gets at least the first. Simple models start within the second."""
+_MARGIN = 0.85
+"""Shortened trials are planned to take this fraction of the time that there is."""
 
 
 class TimeBudget:
     def __init__(
-        self, settings: Search, record: Record, searches: Collection[MethodSearch]
+        self,
+        settings: Search,
+        searches: Mapping[str, MethodSearch],
+        forecast: Forecast,
+        started: float | None = None,
     ) -> None:
-        self.workers = 1
-        self._top = settings.confirm.top if settings.confirm else 0
-        self._limit = settings.time_limit or math.inf
-        self._record, self._searches = record, searches
-        self.started = time.monotonic()
-        self.finalists = None if settings.time_limit and self._top else self._top
+        """The limit counts from ``started``, a time of `time.monotonic`, or else from now."""
+        self._limit, self._is_grid = settings.time_limit or math.inf, settings.sampler == "grid"
+        self._searches, self._forecast = searches, forecast
+        self._deadline = (time.monotonic() if started is None else started) + self._limit
+        self._training_began: float | None = None
+        self._untimed = list(searches) if settings.time_limit else []
+        self._being_timed: set[str] = set()
+        self._has_length = not settings.time_limit
+        self.length = 1.0
+        """New trials take this fraction of their steps."""
+        self.has_cut_search = False
+        self.finalists = None if settings.time_limit and forecast.top else forecast.top
         """Each method confirms this many. Under a time limit it is None until searching ends."""
 
     @property
-    def is_past_limit(self) -> bool:
-        return self._elapsed() >= self._limit
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
 
-    def seconds_left(self, live: Sequence[Trial], asking: bool = True) -> float | None:
-        """Estimate the time left if one worker did it all. Return None until a step is timed."""
-        paces, left = self._seconds_per_step(), 0.0
-        for search in self._searches if paces else ():
-            steps = search.steps_to_finish(t for t in live if t.method == search.method)
-            left += paces[search.method] * (steps + asking * search.steps_unasked())
-        return left if paces else None
+    @property
+    def is_timing(self) -> bool:
+        """Return whether a method has yet to be timed. Until then no trial can be planned."""
+        return bool(self._untimed or self._being_timed)
 
-    def close_in_time(self, live: Sequence[Trial]) -> None:
-        """Stop drawing trials once the time left is only enough to finish and confirm."""
-        if self._elapsed() < _MIN_SEARCH_FRACTION * self._limit:
+    @property
+    def has_time_for_simple_models(self) -> bool:
+        return self._spent() < _SIMPLE_MODELS
+
+    def next_timing_job(self) -> TimingJob | None:
+        if not self._untimed:
+            return None
+        self._being_timed.add(method := self._untimed.pop(0))
+        return TimingJob(self._searches[method].sample(self._forecast.pack))
+
+    def end_timing(self, job: TimingJob) -> None:
+        """A method whose timing failed is planned by its trials' pace, once there are some."""
+        self._being_timed.discard(job.job.method)
+        if self._training_began is None:
+            self._training_began = now = time.monotonic()
+            self._deadline = max(self._deadline, now + _LEAST_TRAINING * self._limit)
+
+    def plan_search(self, live: Sequence[Trial]) -> None:
+        """Shorten trials if one pack of each method would not fit, and stop drawing in time."""
+        if self._limit == math.inf:
             return
-        finishing = (self.seconds_left(live, asking=False) or 0) / self.workers
-        for search in self._searches if self._elapsed() + finishing >= self._limit else ():
-            search.budget = min(search.budget, max(search.asked, 1))
+        forecast, left, searches = self._forecast, self.seconds_left, self._searches.values()
+        if not self._has_length and not self._is_grid:
+            self._has_length = True
+            self._set_length(0)
+            fixed = forecast.seconds([], top=0, more=forecast.pack)
+            self._set_length(1)
+            if whole := forecast.seconds([], top=0, more=forecast.pack) - fixed:
+                self._set_length(min(max(_MARGIN * left - fixed, left / 3) / whole, 1))
 
-    def plan_confirmation(self, any_live: bool) -> None:
-        """Once every search has ended, set `finalists` to as many as the time left can confirm."""
-        searching = any_live or any(search.asked < search.budget for search in self._searches)
-        if self.finalists is not None or searching:
-            return
-        left, paces = (self._limit - self._elapsed()) * self.workers, self._seconds_per_step()
+        def fits(top: int, more: int) -> bool:
+            return forecast.seconds(live, top, more) <= left
 
-        def seconds(top: int) -> float:
-            return sum(paces.get(s.method, 0) * s.steps_to_confirm(top) for s in self._searches)
+        could_confirm = forecast.top and self._spent() >= _LEAST_SEARCH and fits(top=1, more=0)
+        if not fits(forecast.top if could_confirm else 0, forecast.pack):
+            for search in searches:
+                # A method that has no trial yet still gets one pack.
+                most = min(search.most, search.asked or min(forecast.pack, search.budget))
+                self.has_cut_search |= most < search.budget
+                search.budget, search.most = min(search.budget, most), most
 
-        self.finalists = next((top for top in range(self._top, 0, -1) if seconds(top) <= left), 0)
+    def is_search_overdue(self) -> bool:
+        """Return whether the time left is only enough for each method's leader to be exported."""
+        return self._limit < math.inf and self._forecast.seconds([], 0, 0) >= self.seconds_left
 
-    def _elapsed(self) -> float:
-        return time.monotonic() - self.started
+    def plan_confirmation(self) -> None:
+        """Set `finalists` to as many as the time left can confirm. Call this after the search."""
+        if self.finalists is None:
+            tops, left = range(self._forecast.top, 0, -1), self.seconds_left
+            self.finalists = next((t for t in tops if self._forecast.seconds([], t, 0) <= left), 0)
 
-    def _seconds_per_step(self) -> dict[str, float]:
-        """Return each method's seconds per step. One that has not trained gets the average."""
-        seconds, steps = self._record.seconds, self._record.steps
-        if not steps.total():
-            return {}
-        average = sum(seconds.values()) / steps.total()
-        names = (search.method for search in self._searches)
-        return {name: seconds[name] / steps[name] if steps[name] else average for name in names}
+    def _set_length(self, length: float) -> None:
+        self.length = length
+        for search in self._searches.values():
+            search.length = length
+
+    def _spent(self) -> float:
+        """Return the fraction of training's time that has gone."""
+        if self._training_began is None:
+            return 0.0
+        return 1 - self.seconds_left / (self._deadline - self._training_began)

@@ -39,6 +39,9 @@ class Range:
             value = float(f"{value:.12g}")  # so that 0.1 + 0.2 equals the grid's 0.3
         return type(self.low)(value)
 
+    def middle(self) -> float:
+        return math.sqrt(self.low * self.high) if self.log else (self.low + self.high) / 2
+
     def position(self, value: float) -> float:
         """Map ``value`` to 0 at ``low`` and 1 at ``high``, on the range's linear or log scale."""
         low, high, value = (math.log(v) if self.log else v for v in (self.low, self.high, value))

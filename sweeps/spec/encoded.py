@@ -34,17 +34,21 @@ def stores_of(prepared: Prepared, encoder: str) -> list[EncodingStore]:
     return [*filter(None, (store_of(prepared, encoder), zero_shot_store(prepared, encoder)))]
 
 
-def fill(store: EncodingStore, cache: Cache) -> None:
+def fill(store: EncodingStore, cache: Cache) -> float:
+    """Encode what is missing, and return the seconds that took once the encoder was loaded."""
     total, pieces = store.missing()
-    if total:
-        from trainables.packs.batch import default_device
-        from trainables.process import borrowed_torch
+    if not total:
+        return 0.0
+    from trainables.packs.batch import default_device
+    from trainables.process import borrowed_torch
 
-        with borrowed_torch(None):
-            encode, name = store.recipe.start(default_device()), store.recipe.source.name
-            title = f"{store.action} {total:,} inputs with {name}, in pieces"
-            for piece in cache.track(pieces, math.ceil(total / store.piece_size), title):
-                store.add(piece.keys, encode(piece.items))
+    with borrowed_torch(None):
+        encode, name = store.recipe.start(default_device()), store.recipe.source.name
+        title = f"{store.action} {total:,} inputs with {name}, in pieces"
+        started = time.perf_counter()
+        for piece in cache.track(pieces, math.ceil(total / store.piece_size), title):
+            store.add(piece.keys, encode(piece.items))
+    return time.perf_counter() - started
 
 
 def dataset_for(prepared: Prepared, model: Mapping[str, Any], quiet: bool = True) -> Dataset:

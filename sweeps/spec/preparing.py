@@ -11,7 +11,14 @@ from sweeps.environment import cache_folder
 from sweeps.spec.baselines import baseline_params
 from sweeps.spec.encoders import default_model, encoder_params, encoder_use
 from sweeps.spec.grid import grid_points
-from sweeps.spec.schema import CLASS_METRICS, MAX_TRIALS, TEXT_METRICS, Confirm, Spec
+from sweeps.spec.schema import (
+    CLASS_METRICS,
+    MAX_TRIALS,
+    TEXT_METRICS,
+    Confirm,
+    Spec,
+    default_siblings,
+)
 from sweeps.spec.space import Space
 from sweeps.spec.user_code import Snapshot, references
 from trainables.data.cache import Cache, untracked
@@ -36,6 +43,7 @@ from trainables.simple import MOST_BOOSTED_CLASSES, SIMPLE_MODELS
 from trainables.storage import StoragePath
 
 FREE_SPEECH_TRIALS = 6
+_MIN_TRIALS = {"table": 16, "features": 16, "image": 8, "audio": 8, "frames": 8, "finetuned": 4}
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,10 @@ class Prepared:
     """Each method gets this many trials, fewer than requested only if its space is that small."""
     code: Snapshot
     encoders: dict[str, EncoderSource]
+
+    def first_budget(self, method: str) -> int:
+        """Return the number of trials that a method gets whatever they show."""
+        return min(self.budgets[method], self.spec.search.min_trials or MAX_TRIALS)
 
     def describe_data(self) -> list[str]:
         """Return the lines that show users how their data was read, without the warnings."""
@@ -101,8 +113,7 @@ def prepare(
     sharing = Sharing(shards, workers) if shards else None
     dataset = load_dataset(spec.data, cache, stride, use, sharing, spec.data_fingerprint)
     model = default_model(spec, dataset)
-    if not labels_are_known(dataset):
-        spec = _for_free_speech(spec)
+    spec = _in_rounds(spec, dataset) if labels_are_known(dataset) else _for_free_speech(spec)
     space = _space(spec.method, model, _own_params(spec, model, dataset), spec, dataset)
     spaces = {spec.method: space}
     for name, params in spec.search.baselines.items():
@@ -142,6 +153,18 @@ def prepare(
         for name, grid in grids.items()
     }
     return Prepared(spec.model_copy(update=filled), dataset, spaces, grids, budgets, code, encoders)
+
+
+def _in_rounds(spec: Spec, dataset: Dataset) -> Spec:
+    """Unless the spec says how many trials it wants, default to a few that may double twice."""
+    search = spec.search
+    if "trials" in search.model_fields_set or search.sampler == "grid":
+        return spec
+    fewest = search.min_trials or _MIN_TRIALS[dataset.profile]
+    changes = {"min_trials": fewest, "trials": min(4 * fewest, MAX_TRIALS)}
+    if "siblings" not in search.model_fields_set:
+        changes["siblings"] = default_siblings(vars(search) | changes)
+    return spec.model_copy(update={"search": search.model_copy(update=changes)})
 
 
 def _for_free_speech(spec: Spec) -> Spec:

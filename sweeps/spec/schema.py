@@ -125,11 +125,11 @@ MethodName = Annotated[str, AfterValidator(_method)]
 _BLANK_IS_DEFAULT = BeforeValidator(lambda section: {} if section is None else section)
 
 
-def _default_siblings(search: dict[str, Any]) -> int:
+def default_siblings(search: dict[str, Any]) -> int:
     """Give a small sweep fewer siblings, because its trials are better spent on new trunks."""
     if search.get("early_stopping") != "asha":
         return 0
-    return min(max(search.get("trials", 0) // 16, 1), 4)
+    return min(max((search.get("min_trials") or search.get("trials", 0)) // 16, 1), 4)
 
 
 class Confirm(Settings):
@@ -140,12 +140,14 @@ class Confirm(Settings):
 
 class Search(Settings):
     trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)] = 64
+    min_trials: Annotated[PositiveCount, Field(le=MAX_TRIALS)] | None = None
+    """The search may stop here, or at any doubling of this, once more trials gain nothing."""
     time_limit: Annotated[Any, PlainValidator(_parse_duration)] = None
     metric: Annotated[str, one_of("auto", *CLASS_METRICS, *TEXT_METRICS)] = "auto"
     seed: Seed = 0
     sampler: Annotated[str, one_of("tpe", "gp", "random", "grid")] = "tpe"
     early_stopping: Annotated[str, one_of("asha", "none")] = "asha"
-    siblings: Annotated[Count, Field(le=100)] = Field(default_factory=_default_siblings)
+    siblings: Annotated[Count, Field(le=100)] = Field(default_factory=default_siblings)
     confirm: Annotated[Confirm | None, BeforeValidator(_on_or_off)] = Field(default_factory=Confirm)
     baselines: Annotated[dict[MethodName, Params], BeforeValidator(_by_name)] = Field(
         default_factory=lambda: {"supervised": dict[str, Any]()}

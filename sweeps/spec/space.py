@@ -78,6 +78,10 @@ class Space:
             values[name] = entry.nearest(value) if active else self.defaults[name]
         return values
 
+    def middle(self) -> dict[str, Any]:
+        """Return the middle of each range, on its own scale."""
+        return {name: e.middle() for name, e in self.searched.items() if isinstance(e, Range)}
+
     def extremes(self, name: str) -> tuple[Any, ...]:
         """Return a parameter's fixed value, options or range ends, or nothing if it is unknown."""
         entry = self.searched.get(name)

@@ -22,7 +22,7 @@ def open_scheduler(folder, overrides=None, pack=4):
     (folder / "journal.log").touch()
     record = Record(folder / "journal.log")
     scheduler = Scheduler(prepare(load_spec(QUICK, overrides)), record, StoragePath.of(folder))
-    scheduler.pack = pack
+    scheduler.resize(1, pack)
     return scheduler, record
 
 

@@ -5,8 +5,9 @@ import copy
 import torch
 from safetensors.torch import load_file
 
+from trainables.dispatch import carry_out
 from trainables.jobs import Job, checkpoint_path
-from trainables.worker import carry_out, run_job, start_pack
+from trainables.worker import run_job, start_pack
 
 CPU = torch.device("cpu")
 SMALL_MLP = {"name": "mlp", "hidden": [24, 16]}
@@ -50,6 +51,8 @@ def train_here(scheduler, task, folder, workers=1, goes_on=lambda: True):
         if (progress := next(reports, None)) is not None:
             scheduler.report(job, progress)
             running.append(entry)
+        else:
+            scheduler.release(job)
 
 
 def saved(folder, trial):

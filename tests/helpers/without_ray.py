@@ -18,7 +18,7 @@ def train_sweep(prepared, scheduler, checkpoints, goes_on=lambda: True):
     for store in (each for name in prepared.encoders for each in stores_of(prepared, name)):
         fill(store, open_cache())
     pack, is_small = prepared.spec.resources.pack, prepared.dataset.profile in ("table", "features")
-    scheduler.pack = pack if pack != "auto" else 4 if is_small else 1
+    scheduler.resize(1, pack if pack != "auto" else 4 if is_small else 1)
     task = Task(dataset_for(prepared, prepared.spec.model), CPU)
     train_here(scheduler, task, checkpoints, goes_on=goes_on)
 

@@ -15,7 +15,7 @@ from trainables.process import configured_torch
 from trainables.serving import predictor
 from trainables.tasks.loader import BatchLoader
 from trainables.tasks.task import Task
-from trainables.timing import seconds_per_step
+from trainables.timing import measure_pace
 from trainables.worker import run_job
 
 pytestmark = pytest.mark.gpu
@@ -126,7 +126,7 @@ def test_an_export_predicts_as_on_a_cpu(digits, monkeypatch):
 
 def test_steps_can_be_timed(on_gpu):
     job = job_of("bl-just", *MEMBERS["bl-just"], model=MODELS["cnn"][1])
-    assert seconds_per_step(job, on_gpu("pictures"), 1) > 0
+    assert measure_pace(job, on_gpu("pictures")).step > 0
 
 
 @pytest.mark.parametrize("loss", ["best-rq", "cpc", "infonce", "self-labels"])

@@ -11,6 +11,7 @@ from trainables.process import configured_torch
 @pytest.mark.parametrize("knows_of_amx", [True, False])
 def test_a_workers_matmul_keeps_float32_precision(monkeypatch, knows_of_amx):
     """Rounding the factors to bfloat16, as a CPU with AMX may, would be out by about 0.2."""
+    monkeypatch.setattr(process, "_is_amd", lambda: True)
     if not knows_of_amx:
         monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
     monkeypatch.setattr(process, "_onednn_keeps_float32", process._onednn_keeps_float32.__wrapped__)

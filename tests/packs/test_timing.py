@@ -15,4 +15,4 @@ def test_each_phase_counts_for_its_whole_length(digits, monkeypatch):
     monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: len(losses)))
     job = Job("bl-just", {"name": "mlp"}, 0, "error", {0: {"n1": 10, "n2": 90}})
     # A step of exploring takes one loss, and a joint step two.
-    assert timing.seconds_per_step(job, digits, 1) == pytest.approx((10 + 2 * 90) / 100)
+    assert timing.measure_pace(job, digits).step == pytest.approx((10 + 2 * 90) / 100)

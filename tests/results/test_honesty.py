@@ -34,7 +34,7 @@ def sweep_here(folder, prepared):
     Folder(folder).journal.touch()
     record = Record(Folder(folder).journal)
     scheduler = Scheduler(prepared, record, StoragePath.of(folder))
-    scheduler.pack = 4
+    scheduler.resize(1, 4)
     train_here(scheduler, Task(prepared.dataset, CPU), folder, workers=2)
     record.put("status", "finished")
     return record, summarise(prepared, record, Folder(folder))

@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sweeps import InputError
-from sweeps.search import time_budget
 from sweeps.search.samplers import identity
 from sweeps.search.warm_start import earlier_winners
 from sweeps.spec.loading import load_spec, to_yaml
@@ -66,9 +65,9 @@ def test_halving_prunes_the_worse_keeps_packs_full_and_breaks_ties_by_loss(tmp_p
     trials = sorted(searched(record, "meta-semi"), key=lambda trial: trial.params["lr"])
     assert [trial.state for trial in trials[:3]] == ["complete"] * 3
     reached = Counter(trial.epoch for trial in trials)
-    assert reached.keys() == {2, 4, 18}
-    assert reached[2] > 80 and reached[18] < 16
-    assert statistics.mean(len(job.members) for job in jobs if job.until != 2 and not job.test) > 3
+    assert reached.keys() == {4, 8, 18}
+    assert reached[4] > 30 and reached[18] < 45
+    assert statistics.mean(len(job.members) for job in jobs if job.until != 4 and not job.test) > 3
     states = [trial.state for trial in record.study("meta-semi").trials]
     assert states.count(optuna.trial.TrialState.PRUNED) == 128 - reached[18]
 
@@ -89,12 +88,12 @@ def test_no_worker_idles_while_a_trial_waits(tmp_path):
 @pytest.mark.parametrize(
     ("method", "params", "epochs"),
     [
-        ("bl-just", {}, [4]),
+        ("bl-just", {}, [4, 8]),
         ("bl-just", {"n2": 0}, []),
         ("bl-just", {"epochs": 2}, []),
         ("pretrain-finetune", {}, []),
-        ("pretrain-finetune", {"finetune": "each_epoch"}, [4]),
-        ("meta-semi", {"epochs": 90}, [10, 20]),
+        ("pretrain-finetune", {"finetune": "each_epoch"}, [4, 8]),
+        ("meta-semi", {"epochs": 90}, [20, 40]),
     ],
 )
 def test_no_rung_falls_before_the_supervised_head_has_trained(method, params, epochs):
@@ -103,7 +102,7 @@ def test_no_rung_falls_before_the_supervised_head_has_trained(method, params, ep
 
 
 def test_siblings_share_their_trunk_and_are_charged_only_for_their_own_steps(tmp_path):
-    scheduler, record = open_scheduler(tmp_path, ALONE)
+    scheduler, record = open_scheduler(tmp_path, ALONE | {"search.trials": 64})
     drive(scheduler, tmp_path, 2)
     siblings = [trial for trial in searched(record) if trial.parent is not None]
     assert len(searched(record)) == 64
@@ -121,7 +120,7 @@ def test_siblings_share_their_trunk_and_are_charged_only_for_their_own_steps(tmp
 
 @pytest.mark.parametrize("sampler", ["tpe", "gp"])
 def test_samplers_learn_from_pruned_trials(tmp_path, sampler):
-    """The first 18 trials have all been pruned or wait at the rung when the rest are drawn."""
+    """Most of the first 18 trials have been pruned or wait at a rung when the rest are drawn."""
     space = {"alpha": {"low": 1e-6, "high": 1, "log": True}, "n1": 1, "n2": 1, "n3": 1}
     space |= {"gamma_max": 1, "rho": 0.1, "tau": 0.1, "noise": 0.4, "balance": 1, "epochs": 18}
     later_errors = {sampler: [], "random": []}
@@ -129,7 +128,8 @@ def test_samplers_learn_from_pruned_trials(tmp_path, sampler):
         (folder := tmp_path / f"{kind}-{seed}").mkdir()
         search = {"search.trials": 36, "search.sampler": kind, "search.seed": seed}
         scheduler, record = open_scheduler(folder, ALONE | {"params": space} | search, pack=6)
-        assert [job.until for job in drive(scheduler, folder)[:3]] == [4] * 3
+        drive(scheduler, folder)
+        assert sum(trial.state == "pruned" for trial in searched(record)[:18]) > 9
         # A pack's first draw exploits. The others keep their distance from it.
         later_errors[kind] += [error_of(trial.params) for trial in searched(record)[18::6]]
     assert statistics.median(later_errors[sampler]) < 0.6 * statistics.median(
@@ -292,29 +292,6 @@ def test_restarting_before_every_job_leaves_the_same_rungs(tmp_path):
                 scheduler, record = open_scheduler(folder, overrides)
         outcomes.append([(t.params, t.state, t.epoch) for t in record.trials.values()])
     assert outcomes[0] == outcomes[1]
-
-
-@pytest.mark.parametrize(("limit", "confirmed"), [("2m", True), ("1s", False), ("15s", False)])
-def test_a_time_limit_ends_the_search_early_fairly_and_with_a_result(
-    tmp_path, monkeypatch, limit, confirmed
-):
-    overrides = DEFAULT_SEARCH | {"search.trials": 5000, "search.time_limit": limit}
-    records = []
-
-    class Clock:
-        @staticmethod
-        def monotonic():
-            return sum(t.seconds for record in records for t in record.trials.values())
-
-    monkeypatch.setattr(time_budget, "time", Clock)
-    scheduler, record = open_scheduler(tmp_path, overrides)
-    records.append(record)
-    drive(scheduler, tmp_path)
-    counts = [len(searched(record, method)) for method in ("bl-just", "supervised")]
-    assert abs(counts[0] - counts[1]) <= 16
-    for method in ("bl-just", "supervised"):
-        assert len(find_winner(record.trials, method).runs) == (3 if confirmed else 1)
-    assert Clock.monotonic() == pytest.approx(120 if confirmed else 10, abs=15 if confirmed else 10)
 
 
 def test_a_warm_start_tries_an_earlier_sweeps_winners_first(tmp_path):

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from trainables.data.label_prior import labels_are_known
-from trainables.methods.base import Method, Params, Rung, check_forest, cosine
+from trainables.methods.base import Method, Params, Rung, check_forest, cosine, epoch_steps
 from trainables.methods.bl_just_space import (
     TABLE_STARTS,
     LowerLossParams,
@@ -59,8 +59,6 @@ class BlJustParams(LowerLossParams):
 
 class BlJust(Method):
     params: ClassVar[type[Params]] = BlJustParams
-    # γ starts small, so scores say little about the final result until epoch 4 of 18.
-    halving: ClassVar[tuple[tuple[float, float], ...]] = ((2 / 9, 1 / 5),)
     after_trunk: ClassVar[tuple[str, ...]] = ("tau", "n3")
 
     def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:
@@ -90,7 +88,8 @@ class BlJust(Method):
     def starts(self, dataset: Dataset) -> list[dict[str, Any]]:
         if not labels_are_known(dataset):
             return speech_starts(dataset)
-        return TABLE_STARTS if dataset.profile == "table" else []
+        length = {"n2": epoch_steps(dataset, 0.7)}
+        return [start | length for start in TABLE_STARTS if dataset.profile == "table"]
 
     def check(
         self, dataset: Dataset, options: Callable[[str], Sequence[Any]], has_frames: bool

@@ -28,9 +28,7 @@ class Supervised(BlJust):
     _g_params = LowerLossParams.model_fields.keys() - Params.model_fields.keys()
     params = _without(BlJustParams, "rho", *_g_params, n1=0, gamma_max=0.0)
     uses_unlabeled = False
-    # Because it is the usual baseline, it is pruned later and more gently. It has no siblings,
-    # because its fine-tuning is only more of the same training.
-    halving = ((1 / 3, 1 / 3),)
+    # It has no siblings, because its fine-tuning is only more of the same training.
     after_trunk = ()
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
@@ -61,7 +59,7 @@ class PretrainFinetune(BlJust):
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
         joint, supervised = BlJust().space(dataset), Supervised().space(dataset)["n2"]
-        epochs = self.params().epochs if labels_are_known(dataset) else joint["epochs"]
+        epochs = joint.get("epochs", self.params().epochs)
         return super().space(dataset) | {
             "unsupervised_loss": ["best-rq", "cpc"]
             if dataset.profile in ("audio", "frames")

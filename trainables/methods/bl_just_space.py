@@ -1,5 +1,6 @@
 """This module holds the settings of BL-JUST's unsupervised losses, and its default search space."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
@@ -114,6 +115,15 @@ def default_space(dataset: Dataset) -> dict[str, Any]:
     return space
 
 
+def _table_epochs(dataset: Dataset) -> int:
+    """A few hundred labels have taught a network nearly all they can in about 500 steps.
+
+    A small table's short epochs take more to get there, and more labels take longer to learn.
+    """
+    wanted = max(700 / epoch_steps(dataset), 0.4 * math.sqrt(len(dataset.labeled)))
+    return min(max(math.ceil(wanted), 9), 18)
+
+
 def _space_of_labels(dataset: Dataset) -> dict[str, Any]:
     shortest, longest = (0.5, 0.9) if dataset.has_rows else (0.9, 1.2)
     space: dict[str, Any] = common_space(dataset) | {
@@ -125,6 +135,8 @@ def _space_of_labels(dataset: Dataset) -> dict[str, Any]:
         "n3": {"low": 0, "high": 40},
     }
     space |= _BY_PROFILE["audio" if dataset.profile == "frames" else dataset.profile]
+    if dataset.profile == "table":
+        space["epochs"] = _table_epochs(dataset)
     space["balance"] = space["balance"] | {"when": WITH_SELF_LABELS}
     if dataset.profile == "features":
         # The network soon learns a small pool's guesses by heart, wrong ones included.

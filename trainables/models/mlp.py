@@ -20,5 +20,6 @@ class Mlp(nn.Sequential):
                 self.append(nn.BatchNorm1d(after))
             self.extend(nn.Sequential(nn.ReLU(inplace=True), Dropout(dropout, dims=2)))
         self.independent_examples = not batch_norm
+        self.has_modes = batch_norm or dropout > 0
         self.takes_stacked_weights = not batch_norm
         """A pack then skips vmap, whose overhead matters on steps as short as this model's."""

@@ -39,6 +39,8 @@ class Layout:
         ]
         self.independent_examples = getattr(network.backbone, "independent_examples", False)
         """If true, an example's outputs are known not to depend on the rest of its batch."""
+        self.has_modes = network.encoder is not None or getattr(network.backbone, "has_modes", True)
+        """If false, predicting needs no evaluation mode, and switching would slow a short step."""
         self.recurrent = any(isinstance(module, nn.RNNBase) for module in network.modules())
         self.uses_finite_difference = False
         """If true, a finite difference replaces forward-mode differentiation."""

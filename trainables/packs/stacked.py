@@ -211,7 +211,7 @@ class StackedNetwork:
         }
 
     def _call(self, tensors: Tensors, batch: Batch, head: str, training: bool) -> Any:
-        if self.network.training != training:
+        if self.layout.has_modes and self.network.training != training:
             self.network.train(training)
 
         def one_member(own: Tensors, inputs: Tensor) -> tuple[Tensor, ...]:
@@ -219,7 +219,7 @@ class StackedNetwork:
                 outputs = self.network(inputs, batch.lengths, head)
             return outputs if isinstance(outputs, tuple) else (outputs,)
 
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._autocast):
+        with torch.autocast(self.device.type, torch.bfloat16) if self._autocast else nullcontext():
             if len(self) == 1:  # Skip vmap, which costs time and which some modules don't support.
                 inputs = batch.inputs[0] if batch.per_member else batch.inputs
                 values, *lengths = (output[None] for output in one_member(tensors, inputs))
