@@ -6,11 +6,13 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from trainables.data.bundles import extracted, unzipped
 from trainables.data.cache import Cache
 from trainables.data.dataset import Dataset
 from trainables.data.mapped import MappedArray
+from trainables.data.saved_tables import InputsByPath
 from trainables.data.shards import Layout, layout_path
 from trainables.plugins import CodeScope, extend_import_path
 from trainables.storage import StoragePath
@@ -68,6 +70,18 @@ class WorkerContext:
     """This holds the sweep's encoded inputs, for nodes whose own cache lacks them."""
     shards: StoragePath | None = None
     """This holds the decoded images and clips of all the sweeps in the storage."""
+
+    def for_this_machine(self) -> "WorkerContext":
+        """Return a context to send to local workers, which then map a table's cached file.
+
+        The table would otherwise be copied into Ray's object store, as other nodes need.
+        """
+        datasets = dict(self.datasets)
+        for key, dataset in datasets.items():
+            if dataset.inputs_file:
+                by_path: Any = InputsByPath(dataset.inputs_file)
+                datasets[key] = replace(dataset, inputs=by_path)
+        return replace(self, datasets=datasets)
 
     def fill_shared_cache(self) -> None:
         if self.shared_cache is None:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trainables.data.sheet import Sheet
+from trainables.data.spool import IN_MEMORY, Kept, Spool
 from trainables.errors import InputError, shown
 
 MISSING = ("nan", "null", "n/a", "#n/a", "<na>", "?")
@@ -65,12 +66,13 @@ class Numbers:
         decimal: str | None,
         usual: Mapping[str, str] | None = None,
         format_1: bool = False,
+        spool: Spool = IN_MEMORY,
     ) -> None:
         """``usual`` has the marks that these columns had in training. They settle cells such as
         ``2.500``, unless this sheet shows that it was written with other marks."""
         self._sheet, self._decimal, self._format_1 = sheet, decimal, format_1
-        self._usual = usual or {}
-        self._read: dict[str, tuple[NDArray[Any], NDArray[Any]]] = {}
+        self._usual, self._spool = usual or {}, spool
+        self._read: dict[str, list[Kept]] = {}
         self.marks: dict[str, str] = {}
         """These are the marks of the columns whose values depend on one. Presets are obeyed."""
         self.lost: dict[str, int] = {}
@@ -79,11 +81,14 @@ class Numbers:
     def read(self, column: str) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the values (NaN where there is no number) and a mask of the non-numeric cells."""
         if column not in self._read:
-            self._read[column] = self._parse(column)
-        return self._read[column]
+            self._read[column] = [*map(self._spool.keep, self._parse(column))]
+        values, non_numeric = self._read[column]
+        return values[:], non_numeric[:]
 
     def require(self, column: str, other_remedy: str = _LIST_COLUMN_HINT) -> NDArray[Any]:
-        values, non_numeric = self.read(column)
+        """Return the values of a column that must be numbers. They are not kept for later."""
+        values, non_numeric = self.read(column) if column in self._read else self._parse(column)
+        self._read.pop(column, None)
         bad = np.flatnonzero(non_numeric | (np.abs(values) > 1e150))
         if len(bad):
             cell = self._sheet.table[column][bad[0]].as_py()

@@ -26,6 +26,7 @@ from trainables.data.reading import ColumnRole
 from trainables.data.roles import FREE_TEXT, choose_columns
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet
+from trainables.data.spool import Kept, Spool
 from trainables.errors import InputError, shown
 
 _ONE_HOT, _ONE_HOT_CELLS = (256, 2048), 1 << 26
@@ -39,7 +40,7 @@ _KNOTS, _RANKED_ROWS = 17, 20_000
 @dataclass(frozen=True)
 class FittedTable:
     columns: list[Column]
-    cells: list[NDArray[Any]]
+    cells: list[Kept]
     """These are each used column's numbers, category codes or texts' keys, for all sheets' rows."""
     roles: list[ColumnRole]
     texts: RawInputs | None
@@ -51,37 +52,43 @@ def fit_table(
     reserved: Collection[str],
     training: NDArray[Any],
     has_encoder: bool,
+    spool: Spool,
 ) -> FittedTable:
     """Fit every column but the ``reserved`` ones. The first sheet decides their roles."""
     source, rows = sheets[0], training[training < len(sheets[0])]
-    reader = Numbers(source, settings.decimal, None, settings.format_1)
+    reader = Numbers(source, settings.decimal, None, settings.format_1, spool)
     used, left_out = choose_columns(source, reader, settings, reserved, rows, has_encoder)
     numeric = [column for column in used if column.keys() == {"name"}]
     readers = _other_readers(sheets, settings, reader, numeric)
 
-    cells, roles = [], [ColumnRole(name=n, role="left out", detail=d) for n, d in left_out.items()]
-    texts = []
+    cells: list[Kept] = []
+    roles = [ColumnRole(name=n, role="left out", detail=d) for n, d in left_out.items()]
+    texts, keys = [], []
     for column in used:
         name = column["name"]
         spellings = [sheet.require(name, source.name) for sheet in sheets]
         if "text" in column:
             texts.append(pa.concat_arrays([*map(free_text, sheets, spellings)]))
-            cells.append(text_keys(texts[-1]))
+            keys.append(text_keys(texts[-1]))
+            cells.append(keys[-1])
             roles.append(ColumnRole(name=name, role="text"))
         elif "periods" in column:
-            cells.append(_fit_dates(column, sheets, spellings, training, settings.day_first))
+            cells.append(
+                spool.keep(_fit_dates(column, sheets, spellings, training, settings.day_first))
+            )
             order = {True: "day first", False: "month first", None: ""}[column["day_first"]]
             roles.append(ColumnRole(name=name, role="date", detail=order))
         elif "categories" in column:
-            cells.append(_fit_categories(column, sheets, spellings, training, settings.format_1))
+            cells.append(
+                spool.keep(_fit_categories(column, sheets, spellings, training, settings.format_1))
+            )
             is_listed = name in map(source.match_column, settings.categorical)
             is_mixed = not is_listed and len(np.unique(reader.read(name)[0][rows])) > 10
             count = len(column["categories"])
             detail = f"{count:,} value{'s' * (count != 1)}" + ", of numbers and text" * is_mixed
             roles.append(ColumnRole(name=name, role="category", detail=detail))
         else:
-            parts = [each.require(own) for each, own in zip(readers, spellings, strict=True)]
-            cells.append(np.concatenate(parts))
+            cells.append(spool.keep(np.concatenate([*map(Numbers.require, readers, spellings)])))
             outliers = _fit_numbers(column, cells[-1][training], settings.format_1)
             if settings.reshape:
                 _fit_ranks(column, cells[-1][training])
@@ -104,7 +111,6 @@ def fit_table(
         raise InputError(
             f"{source.name}: no column is left to learn from.{reasons[:1000]} {remedy}"
         )
-    keys = [own for column, own in zip(used, cells, strict=True) if "text" in column]
     return FittedTable(used, cells, roles, raw_texts(texts, keys) if texts else None)
 
 
@@ -167,19 +173,25 @@ def _fit_dates(
 
 def _fit_numbers(column: Column, values: NDArray[Any], format_1: bool) -> int:
     """Fill in the column's encoding, and return how many outliers had no part in it."""
-    known = usual = values[~np.isnan(values)]
+    known = usual = _where(values, ~np.isnan(values))
     scale = 1.0
     if len(known) and known.min() < known.max():
-        offsets = np.abs(known - np.median(known))
+        offsets = known - np.median(known)
+        np.abs(offsets, out=offsets)
         if not format_1:
             is_usual = offsets <= _OUTLYING * _ninth_decile(offsets[offsets != 0])
-            usual, offsets = known[is_usual], offsets[is_usual]
+            usual, offsets = _where(known, is_usual), _where(offsets, is_usual)
         # Dividing a nearly constant column by its tiny standard deviation would blow it up.
         departure = np.sqrt(np.mean(offsets[offsets != 0] ** 2))
         scale = float(max(usual.std(), departure / _TYPICAL_DEPARTURE))
     mean = float(usual.mean()) if len(usual) else 0.0
     column.update(mean=mean, scale=scale, flag_missing=len(known) < len(values))
     return len(known) - len(usual)
+
+
+def _where(values: NDArray[Any], mask: NDArray[Any]) -> NDArray[Any]:
+    """Select by a mask, without the copy if it selects everything."""
+    return values if mask.all() else values[mask]
 
 
 def _fit_ranks(column: Column, values: NDArray[Any]) -> None:
@@ -210,6 +222,10 @@ def _fit_ranks(column: Column, values: NDArray[Any]) -> None:
 
 
 def _ninth_decile(departures: NDArray[Any]) -> float:
-    """Counting each distinct value once as well keeps out a common code such as 999999."""
-    both = departures, np.unique(departures)
-    return float(min(np.quantile(values, 0.9, method="lower") for values in both))
+    """Counting each distinct value once as well keeps out a common code such as 999999.
+
+    This reorders ``departures``.
+    """
+    departures.sort()
+    both = departures, departures[np.append(True, departures[1:] != departures[:-1])]
+    return float(min(np.quantile(v, 0.9, method="lower", overwrite_input=True) for v in both))

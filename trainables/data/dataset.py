@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -104,6 +105,8 @@ class Dataset:
     for it."""
     decoded_bytes: int = 0
     """The decoded images or clips take this much of the cache, even if an encoder reads others."""
+    inputs_file: Path | None = None
+    """A cached table's `inputs` are mapped from this file."""
 
     @property
     def profile(self) -> Profile:

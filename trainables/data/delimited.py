@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -33,9 +33,11 @@ def read_delimited(name: str, file: File, settings: DataSettings) -> Sheet:
     """Read a whole CSV file, with every cell as trimmed text, or null where it is empty."""
     with _as_csv(name, settings):
         header = _Header.of(name, file, settings)
-        tables, numbers = zip(*_blocks(name, file, header), strict=True)
+        tables, numbers = zip(*starmap(_filled, _blocks(name, file, header)), strict=True)
     body = pa.concat_tables(tables)
-    return _sheet(name, header, header.used(body), body, np.concatenate(numbers))
+    return Sheet(
+        name, header.named(body, header.used(body)), np.concatenate(numbers), header.delimiter
+    )
 
 
 def stream_delimited(name: str, file: File, settings: DataSettings) -> Iterator[Sheet]:
@@ -44,7 +46,7 @@ def stream_delimited(name: str, file: File, settings: DataSettings) -> Iterator[
         header, used = _Header.of(name, file, settings), None
         for body, numbers in _blocks(name, file, header):
             used = used or header.used(body)
-            yield _sheet(name, header, used, body, numbers)
+            yield Sheet(name, *_filled(header.named(body, used), numbers), header.delimiter)
 
 
 @contextmanager
@@ -88,18 +90,18 @@ class _Header:
 
     def used(self, body: pa.Table) -> list[int]:
         """Return the indices of the columns that have a name or any content."""
-        return [
-            i for i, name in enumerate(self.names) if name or _tidy(body[i]).null_count < len(body)
-        ]
+        return [i for i, name in enumerate(self.names) if name or body[i].null_count < len(body)]
+
+    def named(self, body: pa.Table, used: list[int]) -> pa.Table:
+        return body.select(used).rename_columns([self.names[i] or f"unnamed {i + 1}" for i in used])
 
 
-def _sheet(
-    name: str, header: _Header, used: list[int], body: pa.Table, numbers: np.ndarray
-) -> Sheet:
-    names = [header.names[i] or f"unnamed {i + 1}" for i in used]
-    table = pa.table([_tidy(body[i]) for i in used], names)
+def _filled(table: pa.Table, numbers: np.ndarray) -> tuple[pa.Table, np.ndarray]:
+    """Return the rows that aren't blank, with their numbers."""
+    if any(not cells.null_count for cells in table.itercolumns()):
+        return table, numbers
     filled = functools.reduce(pc.or_, map(pc.is_valid, table.columns))
-    return Sheet(name, table.filter(filled), numbers[np.asarray(filled, bool)], header.delimiter)
+    return table.filter(filled), numbers[np.asarray(filled, bool)]
 
 
 def _find_layout(name: str, lines: list[str]) -> tuple[str, int, list[Row]]:
@@ -126,7 +128,7 @@ def _find_layout(name: str, lines: list[str]) -> tuple[str, int, list[Row]]:
 
 
 def _blocks(name: str, file: File, header: _Header) -> Iterator[tuple[pa.Table, np.ndarray]]:
-    """Yield the rows below the header as one or more tables, each with its row numbers."""
+    """Yield the rows below the header as one or more tidied tables, each with its row numbers."""
     delimiter, width = header.delimiter, len(header.names)
     skipped: list[pyarrow.csv.InvalidRow] = []
 
@@ -165,7 +167,7 @@ def _blocks(name: str, file: File, header: _Header) -> Iterator[tuple[pa.Table, 
                 numbers = numbers[~np.isin(numbers, [row.number for row in skipped])][: len(table)]
                 _refuse_open_quotes(name, table, numbers, delimiter)
                 start = int(numbers.max(initial=start - 1)) + 1
-                yield table, numbers
+                yield pa.table([*map(_tidy, table.columns)], columns), numbers
 
 
 def _refuse_open_quotes(name: str, table: pa.Table, numbers: np.ndarray, delimiter: str) -> None:

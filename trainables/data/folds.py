@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainables.data.dataset import Dataset, Split
+from trainables.data.membership import is_among
 
 FOLDS = 5
 
@@ -45,8 +46,8 @@ def holding_out(dataset: Dataset, held_out: HeldOut) -> Dataset:
         return dataset
     held, labeled, pool = held_out_split(dataset, held_out), dataset.labeled, dataset.unlabeled
     labeled = labeled[~np.isin(labeled.rows, held.rows)]
-    apart = pool[~np.isin(_units(dataset, pool), _units(dataset, held.rows))]
-    pool = apart if len(apart) or not len(pool) else labeled.rows
+    if (leaves := is_among(_units(dataset, pool), _units(dataset, held.rows))).any():
+        pool = labeled.rows if leaves.all() else pool[~leaves]
     fingerprint = f"{dataset.fingerprint} without {held_out}"
     return replace(
         dataset,

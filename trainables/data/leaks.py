@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from trainables.data.columns import FittedTable
 from trainables.data.examples import pair_up
 from trainables.data.labels import FEW_LABELS
+from trainables.data.membership import is_among
 from trainables.data.settings import DataSettings
 from trainables.data.splits import Splits, draw
 from trainables.errors import InputError, shown
@@ -26,13 +27,19 @@ def row_hashes(inputs: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([block @ (2 * factors + 1) for block in blocks])
 
 
+def _test_repeats(splits: Splits, hashes: NDArray[Any]) -> Index:
+    """Return the test rows that have an equal in another split."""
+    others = hashes[np.concatenate([splits.labeled, splits.unlabeled, splits.validation])]
+    return splits.test[is_among(hashes[splits.test], others)]
+
+
 def repeats_by_chance(table: FittedTable, hashes: NDArray[Any], splits: Splits) -> Index:
     """Return the held-out rows that have an equal elsewhere, but only have common values."""
-    training, others = splits.training, np.concatenate([splits.training, splits.validation])
-    parts = (splits.test, others), (splits.validation, training)
     if all("text" in column for column in table.columns):
         return splits.test[:0]
-    repeated = np.concatenate([held[np.isin(hashes[held], hashes[rest])] for held, rest in parts])
+    training = splits.training
+    in_training = is_among(hashes[splits.validation], hashes[training])
+    repeated = np.concatenate([_test_repeats(splits, hashes), splits.validation[in_training]])
     sample = training[:: -(-len(training) // _SAMPLED_ROWS)]
     log_expected = np.full(len(repeated), np.log(len(training)))
     for cells in table.cells if len(repeated) else ():
@@ -51,8 +58,10 @@ def without_twins(splits: Splits, hashes: NDArray[Any], added: Index) -> Splits:
 
 def copy_units(hashes: NDArray[Any], by_chance: Index) -> NDArray[Any]:
     """Return a number for each row, which it shares only with its copies."""
-    is_common = np.isin(hashes, hashes[by_chance])
-    return np.where(is_common, np.arange(len(hashes)), hashes.view(np.int64))
+    common = np.flatnonzero(is_among(hashes, hashes[by_chance]))
+    units = hashes.view(np.int64).copy()
+    units[common] = common
+    return units
 
 
 def without_copies(
@@ -61,14 +70,11 @@ def without_copies(
     """Take copies of test rows out of the other splits, and copies of validation rows out of
     training. Hidden labels make up for those lost. Return the splits, and notes for the user."""
 
-    def equal(rows: Index, held: Index) -> NDArray[Any]:
-        return np.isin(hashes[rows], hashes[held])
-
     def uncopied(rows: Index, held: Index) -> Index:
-        return rows[~equal(rows, np.setdiff1d(held, by_chance))]
+        return rows[~is_among(hashes[rows], hashes[np.setdiff1d(held, by_chance)])]
 
     test, notes = splits.test, []
-    repeats = test[equal(test, np.union1d(splits.training, splits.validation))]
+    repeats = _test_repeats(splits, hashes)
     copied = np.setdiff1d(repeats, by_chance)
     if chance := len(repeats) - len(copied):
         notes.append(

@@ -9,11 +9,12 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainables.data import examples, leaks, transcripts
 from trainables.data.cache import Cache, UnwritableCache, digest
-from trainables.data.columns import fit_table
+from trainables.data.columns import FittedTable, fit_table
 from trainables.data.dataset import Dataset, Split
 from trainables.data.decoded import content_digests, decode_sheets
 from trainables.data.features import build_matrix
@@ -29,6 +30,7 @@ from trainables.data.settings import DIGITS, DataSettings
 from trainables.data.sharding import Sharing
 from trainables.data.sources import read_sheets, reading, require_file
 from trainables.data.splits import Splits, split_rows
+from trainables.data.spool import Spool, spool_for
 from trainables.errors import InputError, choices, shown
 from trainables.speech.language_model import Bigrams
 
@@ -78,7 +80,11 @@ def load_dataset(
     asked = contents and digest(_table_key(contents, settings), encoder is not None)
     if asked and (entry := cache.get(asked)):
         return open_table(entry)
-    dataset = _build(read_outline(settings), settings, cache, stride, encoder, sharing, expected)
+    outline = read_outline(settings)
+    with spool_for(len(outline.labels), cache.root) as spool:
+        dataset = _build(outline, settings, cache, stride, encoder, sharing, expected, spool)
+    del outline  # A table's text would otherwise be held while its encoding is saved.
+    pa.default_memory_pool().release_unused()
     # A table that names absent files becomes a manifest once they are there.
     names_files = any(column.detail == FILE_NAMES for column in dataset.reading.columns)
     if not contents or dataset.kind != "table" or names_files or dataset.raw:
@@ -147,6 +153,7 @@ def read_outline(settings: DataSettings) -> Outline:
     else:
         classes = read_classes(cells, settings, rows.locate)
         labels = strata = classes.labels
+    pa.default_memory_pool().release_unused()  # NumPy can't reuse what Arrow's parser has freed.
     rows.require_more_labels(strata >= 0)
     groups = rows.groups(strata >= 0)
     splits = rows.keep_apart(split_rows(settings, rows.of, strata, groups))
@@ -182,6 +189,7 @@ def _build(
     encoder: EncoderUse | None,
     sharing: Sharing | None,
     expected: str | None,
+    spool: Spool,
 ) -> Dataset:
     rows, labels, splits = outline.rows, outline.labels, outline.splits
     source, groups = rows.sheets[0], outline.groups
@@ -195,11 +203,17 @@ def _build(
     form: dict[str, Any]
     kind, raw = source.kind, None
     if kind == "table":
-        training = _refitted(splits, settings).training
-        table = fit_table(rows.sheets, settings, reserved, training, encoder is not None)
-        inputs, offsets = build_matrix(table.columns, table.cells), None
-        shape, contents = inputs.shape[1:], iter([hashlib.sha256(inputs.ravel().data).hexdigest()])
-        hashes, form = leaks.row_hashes(inputs), {"columns": table.columns}
+        table = fit_table(
+            rows.sheets,
+            settings,
+            reserved,
+            _refitted(splits, settings).training,
+            bool(encoder),
+            spool,
+        )
+        inputs, hashes, content = _encode_table(table, spool)
+        shape, offsets = inputs.shape[1:], None
+        contents, form = iter([content]), {"columns": table.columns}
         if encoder and (raw := table.texts):
             splits = _bounded(splits, raw, encoder.max_unlabeled, hashes, notes)
             hashes = hashes + leaks.row_hashes(raw.keys.view(np.uint32))
@@ -298,6 +312,19 @@ def _build(
         examples=described,
         decoded_bytes=0 if source.kind == "table" else decoded.store.nbytes,
     )
+
+
+def _encode_table(table: FittedTable, spool: Spool) -> tuple[NDArray[Any], NDArray[Any], str]:
+    """Return the matrix, a hash of each of its rows, and a digest of all of it."""
+    hashes, content = np.empty(len(table.cells[0]), np.uint64), hashlib.sha256()
+
+    def encode(rows: slice) -> NDArray[Any]:
+        block = build_matrix(table.columns, [cells[rows] for cells in table.cells])
+        hashes[rows] = leaks.row_hashes(block)
+        content.update(block.ravel().data)
+        return block
+
+    return spool.joined(encode, len(hashes)), hashes, content.hexdigest()
 
 
 def _encoder_offsets(decoded: Any, used: NDArray[Any], rows: int) -> NDArray[Any]:

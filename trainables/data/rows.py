@@ -72,14 +72,14 @@ class Rows:
         An unlabelled copy is dropped, because users often list all their files as unlabelled. A
         labelled copy in another split is an error.
         """
+        if not any(sheet.media and sheet.media.places for sheet in self.sheets):
+            return splits
         first: dict[Hashable, int] = {}
         same = np.arange(self._starts[-1])
         for sheet, start in zip(self.sheets, self._starts, strict=False):
             if sheet.media and sheet.media.places:
                 for row, place in enumerate(sheet.media.places, start):
                     same[row] = first.setdefault(place, row)
-        if not first:
-            return splits
         for one, other in combinations((splits.test, splits.validation, splits.labeled), 2):
             self._refuse_shared(same, one, other, "is the same file as")
         held = same[np.concatenate([splits.test, splits.validation])]

@@ -1,10 +1,13 @@
 """Caches an encoded table together with its splits, because the encoding depends on them."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow.feather
+from numpy.typing import NDArray
 
 from trainables.data.dataset import Dataset, Split
 from trainables.data.reading import Reading
@@ -29,7 +32,7 @@ def save_table(dataset: Dataset, entry: Path) -> None:
 
 def open_table(entry: Path) -> Dataset:
     plain = json.loads((entry / "table.json").read_text())
-    inputs = np.asarray(np.load(entry / "inputs.npy", mmap_mode="r"))
+    inputs = _mapped(inputs_file := entry / "inputs.npy")
     with np.load(entry / "splits.npz") as archive:
         arrays = dict(archive)
     labeled, validation, test = (
@@ -53,4 +56,19 @@ def open_table(entry: Path) -> Dataset:
         refit=plain["refit"],
         units=arrays.get("units"),
         examples=pyarrow.feather.read_table(entry / "examples.arrow", memory_map=True),
+        inputs_file=inputs_file,
     )
+
+
+@dataclass(frozen=True)
+class InputsByPath:
+    """This pickles as the path of a table's inputs, and unpickles as the mapped array."""
+
+    path: Path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _mapped, (self.path,)
+
+
+def _mapped(path: Path) -> NDArray[Any]:
+    return np.asarray(np.load(path, mmap_mode="r"))
