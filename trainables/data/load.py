@@ -9,10 +9,10 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from trainables.data import examples, leaks, transcripts
+from trainables.data.allocators import release_freed_memory
 from trainables.data.cache import Cache, UnwritableCache, digest
 from trainables.data.columns import FittedTable, fit_table
 from trainables.data.dataset import Dataset, Split
@@ -84,7 +84,7 @@ def load_dataset(
     with spool_for(len(outline.labels), cache.root) as spool:
         dataset = _build(outline, settings, cache, stride, encoder, sharing, expected, spool)
     del outline  # A table's text would otherwise be held while its encoding is saved.
-    _release_freed_memory()
+    release_freed_memory()
     # A table that names absent files becomes a manifest once they are there.
     names_files = any(column.detail == FILE_NAMES for column in dataset.reading.columns)
     if not contents or dataset.kind != "table" or names_files or dataset.raw:
@@ -97,12 +97,6 @@ def load_dataset(
         return dataset
     cache.alias(str(asked), key)
     return open_table(entry)
-
-
-def _release_freed_memory() -> None:
-    """Arrow's allocator and the system's each keep freed memory, which the other can't use."""
-    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
-        pool.release_unused()
 
 
 def resolved_settings(settings: DataSettings, dataset: Dataset) -> DataSettings:
@@ -159,7 +153,7 @@ def read_outline(settings: DataSettings) -> Outline:
     else:
         classes = read_classes(cells, settings, rows.locate)
         labels = strata = classes.labels
-    _release_freed_memory()
+    release_freed_memory()
     rows.require_more_labels(strata >= 0)
     groups = rows.groups(strata >= 0)
     splits = rows.keep_apart(split_rows(settings, rows.of, strata, groups))
