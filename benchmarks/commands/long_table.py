@@ -62,9 +62,9 @@ def measured(arguments, folder):
 
 def measure(folder, pool, commands):
     spec, cache, encoded = folder / "spec.yaml", folder / "home/cache", 0
-    model = folder / "home/sweeps" / SWEEP["name"]
     for name in commands:
         shutil.rmtree(cache, ignore_errors=True)
+        model = next(folder.glob("home/sweeps/*/best"), None)
         given = [model, pool, "--out=predictions.parquet"] if name == "predict" else [spec]
         seconds, total, peak = apart(measured, [name, *given], folder)
         encoded = sum(path.stat().st_size for path in cache.glob("*/inputs.npy")) or encoded

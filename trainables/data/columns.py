@@ -26,7 +26,7 @@ from trainables.data.reading import ColumnRole
 from trainables.data.roles import FREE_TEXT, choose_columns
 from trainables.data.settings import DataSettings
 from trainables.data.sheet import Sheet
-from trainables.data.spool import Kept, Spool
+from trainables.data.spool import IN_MEMORY, Kept, Spool
 from trainables.errors import InputError, shown
 
 _ONE_HOT, _ONE_HOT_CELLS = (256, 2048), 1 << 26
@@ -52,7 +52,7 @@ def fit_table(
     reserved: Collection[str],
     training: NDArray[Any],
     has_encoder: bool,
-    spool: Spool,
+    spool: Spool = IN_MEMORY,
 ) -> FittedTable:
     """Fit every column but the ``reserved`` ones. The first sheet decides their roles."""
     source, rows = sheets[0], training[training < len(sheets[0])]
