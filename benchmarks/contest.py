@@ -20,6 +20,8 @@ from sweeps.store.record import Record
 
 SEARCH_ALONE = {"confirm": False, "baselines": []}
 """The peers confirm nothing and tune no baseline."""
+GRACE = {"bl-just": 2, "meta-semi": 1}
+"""The peer's ASHA first prunes after so many ninths of the epochs. Later would slow it down."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def lay_out(folder, spec):
         "space": filled.params,
         "trials": filled.search.trials,
         "last_epoch": space.method.last_epoch(typical),
-        "first_rung": space.method.rungs(typical)[0].epoch if halves else None,
+        "first_rung": max(typical.epochs * GRACE[filled.method] // 9, 2) if halves else None,
     }
     (folder / "peer.json").write_text(json.dumps(plan))
     np.savez(folder / "data.npz", **arrays_of(prepared.dataset))

@@ -10,6 +10,7 @@ import json
 import shutil
 import sys
 import time
+import warnings
 from collections import Counter
 from pathlib import Path
 from statistics import fmean, geometric_mean
@@ -25,10 +26,14 @@ from benchmarks.peers.chosen import chosen_model
 from sweeps.spec.loading import load_spec
 from sweeps.spec.preparing import prepare
 from sweeps.store.folder import write_text
+from tests.helpers.sweeps import sweep_here
+from trainables.process import configured_torch
 from trainables.scoring.metrics import calibration_error
 
 TUNED_ON = ("bank", "spambase", "pendigits", "letter")
 FOR_REPORTING = ("shoppers", "kr_vs_kp", "wine_white")
+PACKS = {"pack": 16}
+"""Sweeps train on one core, without Ray or MLflow, in the packs that two workers would have."""
 
 
 def write_files(root, name, labels, seed, shuffled, folder):
@@ -58,16 +63,17 @@ def peer(files):
     grid = {"C": np.logspace(-2, 2, 5)}
     linear = GridSearchCV(LogisticRegression(max_iter=1000), grid, scoring="neg_log_loss")
     if np.bincount(known[1]).min() >= 5:
-        outputs = linear.fit(*known).predict_log_proba(test[0])
+        with warnings.catch_warnings(action="ignore"):
+            outputs = linear.fit(*known).predict_log_proba(test[0])
         found["calibration"] = calibration_error(outputs, test[1])
     return found
 
 
 def sweep(files, method, folder):
     shutil.rmtree(folder, ignore_errors=True)
-    started = time.time()
-    summary = sweeps.run({"method": method, "data": files}, out=folder, quiet=True)
-    seconds, answers = time.time() - started, sweeps.predict(folder, files["test"]).to_pandas()
+    with configured_torch(1):
+        summary = sweep_here({"method": method, "data": files, "resources": PACKS}, folder)
+    answers = sweeps.predict(folder, files["test"]).to_pandas()
     others = {**summary.baselines, **summary.simple_models}
     return {
         "export": float((answers.prediction != answers.label).mean()),
@@ -76,7 +82,7 @@ def sweep(files, method, folder):
         "members": summary.export.members,
         "calibration": summary.export.metrics["calibration_error"],
         "gain": summary.unlabeled_gain.model_dump(),
-        "seconds": seconds,
+        "trials": sum(summary.trials.values()),
     }
 
 
@@ -119,7 +125,7 @@ def report(cases):
     def mean(runs, key):
         return fmean(run[key] for run in runs)
 
-    print("| Data | Labels | Peer | `supervised` | The method | Export | Ratio | Helped | s |")
+    print("| Data | Labels | Peer | `supervised` | The method | Export | Ratio | Helped | Trials |")
     for (name, labels), (theirs, ours) in cases.items():
         errors = [
             mean(theirs, "export"),
@@ -129,7 +135,7 @@ def report(cases):
         cells = [name, labels, *(f"{error:.1%}" for error in errors)]
         cells += [f"{errors[-1] / errors[0]:.2f} ({min(each):.2f} to {max(each):.2f})"]
         cells += [sum(run["gain"]["outcome"] == "better" for run in ours)]
-        print("|", " | ".join(map(str, [*cells, round(mean(ours, "seconds"))])), "|")
+        print("|", " | ".join(map(str, [*cells, round(mean(ours, "trials"))])), "|")
     for title, names in (("All", (*TUNED_ON, *FOR_REPORTING)), ("For reporting", FOR_REPORTING)):
         own = [pair for (name, _), pair in cases.items() if name in names]
         for key in ("export", "method", "supervised") if own else ():

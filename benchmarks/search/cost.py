@@ -120,7 +120,7 @@ def contend(case):
     root, path, (seed, name, method, kind) = case
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     overrides = {"id": "benchmark", "seed": 10 * seed, "search.seed": seed, "search.baselines": []}
-    prepared = prepare(table_spec(root, name, method, overrides))
+    prepared = prepare(table_spec(root, name, method, overrides | {"search.trials": TRIALS}))
     task = Task(prepared.dataset, torch.device("cpu"))
     found = ours(prepared, task) if kind == "semisweep" else peer(kind, prepared, task, 10 * seed)
     write_text(path, json.dumps(found))

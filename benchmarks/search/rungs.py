@@ -37,8 +37,8 @@ CASES = {
     "letter meta-semi": 32,
     "snips bl-just": 32,
     "snips meta-semi": 32,
-    "fsdd bl-just": 12,
-    "fashion-mnist meta-semi": 12,
+    "fsdd bl-just": 9,
+    "fashion-mnist meta-semi": 9,
 }
 """Each case trains this many settings. The last two train one at a time, from scratch."""
 FILES = {"fsdd": "fsdd/fsdd.parquet", "fashion-mnist": "fashion_mnist/train.parquet"}

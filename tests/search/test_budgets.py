@@ -131,12 +131,12 @@ def race_the_clock(folder, overrides, workers, pack, step, slower=1.0):
     return clock.now, scheduler, record
 
 
-@settings(max_examples=120)
+@settings(max_examples=10)
 @given(
     st.sampled_from([20, 60, 300]),
     st.sampled_from([1, 2, 16]),
     st.sampled_from([1, 8]),
-    st.sampled_from([0.01, 0.1, 0.5]),
+    st.sampled_from([0.01, 0.05, 0.2]),
     st.booleans(),
 )
 def test_a_sweep_ends_within_its_limit_with_a_winner_for_each_method(

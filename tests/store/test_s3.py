@@ -93,3 +93,15 @@ def test_google_storage_gives_up_as_soon_as_s3_unless_its_uri_says_otherwise():
     assert (limit(uri), limit(f"{uri}&retry_limit_seconds=1")) == (10, 1)
     with pytest.raises(OSError, match=r"(?i)retry policy exhausted"):
         StoragePath(f"{uri}&retry_limit_seconds=0.1").exists()
+
+
+def test_files_written_at_once_each_hold_their_own_content(s3):
+    folder = s3.path("crowd")
+
+    def content(number, round_):
+        return bytes([number, round_]) * (2000 * (1 + number))
+
+    for round_ in range(4):
+        folder.each(lambda n, r=round_: (folder / str(n)).write(content(n, r)), range(32))
+        stored = folder.each(lambda number: (folder / str(number)).read(), range(32))
+        assert list(stored) == [content(number, round_) for number in range(32)]

@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from trainables.data.label_prior import labels_are_known
-from trainables.methods.base import Method, Params, Rung, check_forest, cosine, epoch_steps
+from trainables.methods.base import Method, Params, Rung, check_forest, cosine
 from trainables.methods.bl_just_space import (
-    TABLE_STARTS,
     LowerLossParams,
     check_lower_losses,
     default_space,
+    good_starts,
 )
 from trainables.methods.speech_space import speech_starts
 from trainables.packs.descent import descend
@@ -88,8 +88,7 @@ class BlJust(Method):
     def starts(self, dataset: Dataset) -> list[dict[str, Any]]:
         if not labels_are_known(dataset):
             return speech_starts(dataset)
-        length = {"n2": epoch_steps(dataset, 0.7)}
-        return [start | length for start in TABLE_STARTS if dataset.profile == "table"]
+        return good_starts(dataset)
 
     def check(
         self, dataset: Dataset, options: Callable[[str], Sequence[Any]], has_frames: bool

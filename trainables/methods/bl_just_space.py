@@ -96,7 +96,7 @@ _BY_PROFILE: dict[str, dict[str, Any]] = {
         "clip_norm": 1.0,
     },
 }
-TABLE_STARTS = [
+_TABLE_STARTS = [
     {"gamma_max": 3.0, "rho": 3e-3, "balance": 2.0, "n1": 5, "tau": 1e-4} | own
     for own in (
         {"noise": 0.06, "forest_weight": 0.5, "weight_decay": 0.4, "alpha": 8e-3},
@@ -104,6 +104,16 @@ TABLE_STARTS = [
         {"noise": 0.12, "forest_weight": 0.1, "weight_decay": 0.2, "alpha": 6e-3},
     )
 ]
+
+
+def good_starts(dataset: Dataset) -> list[dict[str, Any]]:
+    if dataset.profile == "table":
+        return [start | {"n2": epoch_steps(dataset, 0.7)} for start in _TABLE_STARTS]
+    if dataset.profile != "audio":
+        return []
+    # On clips, settings that explore much and balance firmly have half the error of the rest.
+    steps = {"n1": epoch_steps(dataset, 0.17), "n2": epoch_steps(dataset)}
+    return [steps | {"gamma_max": 2.3, "alpha": 5.2e-3, "rho": 2.2e-3, "balance": 9.0, "tau": 1e-4}]
 
 
 def default_space(dataset: Dataset) -> dict[str, Any]:
