@@ -11,7 +11,8 @@ from trainables.packs.pack import Pack
 from trainables.tasks.task import Task
 from trainables.worker import start_pack
 
-_ENOUGH_SECONDS = 0.2
+_ENOUGH_SECONDS = {"cpu": 0.2, "cuda": 2.0}
+"""A GPU reaches its pace only once it has recorded its graphs, which takes some steps."""
 
 
 class _ShortenedPack(Pack):
@@ -51,12 +52,12 @@ def _seconds_per_step(job: Job, task: Task, members: Mapping[int, Any]) -> tuple
     assert isinstance(pack, _ShortenedPack)
     epochs = method.last_epoch(pack.shared)
     # The first round warms up. Epoch 2 is timed, because BL-JUST's first epoch can skip g.
-    for attempt, limit in enumerate((1, 2, 8, 32)):
+    for attempt, limit in enumerate((1, 2, 8, 32, 32)):
         pack.limit, pack.steps, pack.seconds_skipped = limit, 0, 0.0
         started = time.perf_counter()
         method.train_epoch(pack, task, min(2, epochs))
         seconds = time.perf_counter() - started
-        if attempt and seconds > _ENOUGH_SECONDS:
+        if attempt and seconds > _ENOUGH_SECONDS[task.device.type]:
             break
     started = time.perf_counter()
     task.score(pack, task.dataset.validation, job.metric)

@@ -113,7 +113,7 @@ def prepare(
     sharing = Sharing(shards, workers) if shards else None
     dataset = load_dataset(spec.data, cache, stride, use, sharing, spec.data_fingerprint)
     model = default_model(spec, dataset)
-    spec = _in_rounds(spec, dataset) if labels_are_known(dataset) else _for_free_speech(spec)
+    spec = _for_known_labels(spec, dataset) if labels_are_known(dataset) else _for_free_speech(spec)
     space = _space(spec.method, model, _own_params(spec, model, dataset), spec, dataset)
     spaces = {spec.method: space}
     for name, params in spec.search.baselines.items():
@@ -155,14 +155,16 @@ def prepare(
     return Prepared(spec.model_copy(update=filled), dataset, spaces, grids, budgets, code, encoders)
 
 
-def _in_rounds(spec: Spec, dataset: Dataset) -> Spec:
-    """Unless the spec says how many trials it wants, default to a few that may double twice."""
-    search = spec.search
-    if "trials" in search.model_fields_set or search.sampler == "grid":
-        return spec
-    fewest = search.min_trials or _MIN_TRIALS[dataset.profile]
-    changes = {"min_trials": fewest, "trials": min(4 * fewest, MAX_TRIALS)}
-    if "siblings" not in search.model_fields_set:
+def _for_known_labels(spec: Spec, dataset: Dataset) -> Spec:
+    """Default to a few trials, which may double twice."""
+    search, changes = spec.search, dict[str, Any]()
+    given = search.model_fields_set
+    if "trials" not in given and search.sampler != "grid":
+        fewest = search.min_trials or _MIN_TRIALS[dataset.profile]
+        changes = {"min_trials": fewest, "trials": min(4 * fewest, MAX_TRIALS)}
+    if "early_stopping" not in given and dataset.profile == "features":
+        changes["early_stopping"] = "none"  # Early scores there say next to nothing of the last.
+    if "siblings" not in given:
         changes["siblings"] = default_siblings(vars(search) | changes)
     return spec.model_copy(update={"search": search.model_copy(update=changes)})
 

@@ -88,11 +88,11 @@ def test_no_worker_idles_while_a_trial_waits(tmp_path):
 @pytest.mark.parametrize(
     ("method", "params", "epochs"),
     [
-        ("bl-just", {}, [4, 8]),
+        ("bl-just", {}, [8]),
         ("bl-just", {"n2": 0}, []),
         ("bl-just", {"epochs": 2}, []),
         ("pretrain-finetune", {}, []),
-        ("pretrain-finetune", {"finetune": "each_epoch"}, [4, 8]),
+        ("pretrain-finetune", {"finetune": "each_epoch"}, [8]),
         ("meta-semi", {"epochs": 90}, [20, 40]),
     ],
 )

@@ -99,7 +99,7 @@ class Method(ABC):
     """If the method can't learn from transcripts, this tells the user why."""
     keeps_average: ClassVar[bool] = False
     """If true, packs keep a moving average of the weights, which `Pack.update_average` updates."""
-    halving: ClassVar[tuple[tuple[float, float], ...]] = ((2 / 9, 2 / 3), (4 / 9, 1 / 3))
+    halving: ClassVar[tuple[tuple[float, float], ...]] = ((2 / 9, 1 / 2), (4 / 9, 1 / 2))
     """Each pair gives a rung's position as a fraction of the epochs, and the fraction it keeps."""
     after_trunk: ClassVar[tuple[str, ...]] = ()
     """These per-member parameters act only after `trunk_epoch`, so siblings may differ in them."""

@@ -59,6 +59,8 @@ class BlJustParams(LowerLossParams):
 
 class BlJust(Method):
     params: ClassVar[type[Params]] = BlJustParams
+    # γ starts small, so scores say little about the final result until nearly half-way.
+    halving: ClassVar[tuple[tuple[float, float], ...]] = ((4 / 9, 1 / 4),)
     after_trunk: ClassVar[tuple[str, ...]] = ("tau", "n3")
 
     def train_epoch(self, pack: Pack, task: Task, epoch: int) -> None:

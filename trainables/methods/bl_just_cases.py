@@ -28,7 +28,9 @@ class Supervised(BlJust):
     _g_params = LowerLossParams.model_fields.keys() - Params.model_fields.keys()
     params = _without(BlJustParams, "rho", *_g_params, n1=0, gamma_max=0.0)
     uses_unlabeled = False
-    # It has no siblings, because its fine-tuning is only more of the same training.
+    # Because it is the usual baseline, it is pruned more gently. It has no siblings, because its
+    # fine-tuning is only more of the same training.
+    halving = ((1 / 3, 1 / 3),)
     after_trunk = ()
 
     def space(self, dataset: Dataset) -> dict[str, Any]:
