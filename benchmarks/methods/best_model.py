@@ -72,7 +72,7 @@ def peer(files):
 def sweep(files, method, folder):
     shutil.rmtree(folder, ignore_errors=True)
     with configured_torch(1):
-        summary = sweep_here({"method": method, "data": files, "resources": PACKS}, folder)
+        summary = sweep_here(folder, {"method": method, "data": files, "resources": PACKS})
     answers = sweeps.predict(folder, files["test"]).to_pandas()
     others = {**summary.baselines, **summary.simple_models}
     return {
