@@ -82,6 +82,11 @@ class MetaSemi(Method):
             space |= {"lr": log_range(0.01, 0.1), "clip_norm": 1.0}
         return space
 
+    def starts(self, dataset: Dataset) -> list[dict[str, Any]]:
+        """On images from scratch, slight MixUp and strong weight decay have done best."""
+        start = {"beta": 0.15, "lr": 0.15, "weight_decay": 1.6e-3, "teacher_decay": 0.7}
+        return [start | {"teacher_temperature": 0.5}] * (dataset.profile == "image")
+
     def check(
         self, dataset: Dataset, options: Callable[[str], Sequence[Any]], has_frames: bool
     ) -> None:
