@@ -140,7 +140,7 @@ class Driver:
         ended_by = "time limit" if scheduler.time_budget.has_cut_search else None
         self._record.put("ended_by", "settled" if scheduler.rounds.is_settled else ended_by)
         if any(t.role == "search" and t.number >= drawn for t in self._record.trials.values()):
-            self._record.put("trial_length", scheduler.time_budget.length)
+            self._record.put("trial_length", scheduler.searches[self._spec.method].length)
         return "finished", None
 
     def _tune(self, is_private: bool) -> None:

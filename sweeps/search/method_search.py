@@ -31,8 +31,8 @@ class MethodSearch:
         self.space, self.most = prepared.spaces[method], prepared.budgets[method]
         self.budget = prepared.first_budget(method)
         """This many trials are drawn, unless `Rounds` raises it toward ``most``."""
-        self.length = 1.0
-        """New trials take this fraction of their steps. Only a time limit lowers it."""
+        self.most_steps = math.inf
+        """A new trial is shortened to this many steps. Only a time limit sets it."""
         self._grid = deque(prepared.grids[method] or ())
         """This holds the points of a finite space. Drawn points are dropped from the front."""
         search = self._spec.search
@@ -57,6 +57,13 @@ class MethodSearch:
     @property
     def asked(self) -> int:
         return len(self._search_trials)
+
+    @property
+    def length(self) -> float:
+        """Return the fraction of their usual steps that new trials take."""
+        if self.most_steps == math.inf or not (usual := fmean(self._sampled_steps)):
+            return 1.0
+        return self._new_steps(1) / usual
 
     def close(self) -> None:
         """Ask for no more trials."""
@@ -210,8 +217,8 @@ class MethodSearch:
 
     def _new_steps(self, members: float) -> float:
         """Estimate a new pack's steps. Its longest member sets half of its cost."""
-        mean = fmean(self._sampled_steps)
-        return self.length * (mean if members <= 1 else (mean + max(self._sampled_steps)) / 2)
+        steps = [min(count, self.most_steps) for count in self._sampled_steps]
+        return fmean(steps) if members <= 1 else (fmean(steps) + max(steps)) / 2
 
     @cached_property
     def _sampled_steps(self) -> list[int]:
@@ -238,7 +245,10 @@ class MethodSearch:
         return RungSchedule(rungs, trunk, method.last_epoch(params), method.steps(params))
 
     def _shortened(self, values: Values) -> Values:
-        return shortened(values, self.space.method.params, self.length)
+        if self.most_steps == math.inf:
+            return values
+        steps = self.space.method.steps(self.space.parse(values))
+        return shortened(values, self.space.method.params, self.most_steps / max(steps, 1))
 
     @cached_property
     def _initial_points(self) -> list[Values]:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 
 from sweeps.search.forecast import Forecast
@@ -14,6 +15,7 @@ _LEAST_TRAINING = 1 / 3
 """Training gets this fraction of the limit, however long reading, encoding and starting took."""
 _LEAST_SEARCH, _SIMPLE_MODELS = 0.4, 0.25
 """Of training's time, the search gets at least the first. Simple models start within the second."""
+_MOST_STEPS = 10**9
 _MARGIN = 0.85
 """Shortened trials are planned to take this fraction of the time that there is."""
 
@@ -34,8 +36,6 @@ class TimeBudget:
         self._untimed = list(searches) if settings.time_limit else []
         self._being_timed: set[str] = set()
         self._has_length = not settings.time_limit
-        self.length = 1.0
-        """New trials take this fraction of their steps."""
         self.has_cut_search = False
         self.finalists = None if settings.time_limit and forecast.top else forecast.top
         """Each method confirms this many. Under a time limit it is None until searching ends."""
@@ -73,11 +73,7 @@ class TimeBudget:
         forecast, left, searches = self._forecast, self.seconds_left, self._searches.values()
         if not self._has_length and not self._is_grid:
             self._has_length = True
-            self._set_length(0)
-            fixed = forecast.seconds([], top=0, more=forecast.pack)
-            self._set_length(1)
-            if whole := forecast.seconds([], top=0, more=forecast.pack) - fixed:
-                self._set_length(min(max(_MARGIN * left - fixed, left / 3) / whole, 1))
+            self._shorten_to_fit(left)
 
         def fits(top: int, more: int) -> bool:
             return forecast.seconds(live, top, more) <= left
@@ -100,10 +96,18 @@ class TimeBudget:
             tops, left = range(self._forecast.top, 0, -1), self.seconds_left
             self.finalists = next((t for t in tops if self._forecast.seconds([], t, 0) <= left), 0)
 
-    def _set_length(self, length: float) -> None:
-        self.length = length
-        for search in self._searches.values():
-            search.length = length
+    def _shorten_to_fit(self, left: float) -> None:
+        """Give all methods one limit of steps, which spares a baseline whose trials are short."""
+
+        def seconds(steps: float) -> float:
+            for search in self._searches.values():
+                search.most_steps = steps
+            return self._forecast.seconds([], top=0, more=self._forecast.pack)
+
+        # Scoring can't be shortened, and must not leave training with nothing.
+        allowed = max(_MARGIN * left, seconds(0) + left / 2)
+        if seconds(math.inf) > allowed:
+            seconds(max(bisect_right(range(_MOST_STEPS), allowed, key=seconds) - 1, 1))
 
     def _spent(self) -> float:
         """Return the fraction of training's time that has gone."""

@@ -29,6 +29,10 @@ def inspect(item: Item) -> int:
         return int(clip.samplerate)
 
 
+def inspect_and_decode(item: Item, form: dict[str, Any]) -> tuple[Any, NDArray[Any]]:
+    return inspect(item), decode(item, form)
+
+
 def choose_format(rates: Iterable[int], settings: DataSettings) -> dict[str, Any]:
     rate = settings.sample_rate or min(Counter(rates).most_common(1)[0][0], _HIGHEST_RATE)
     return {"sample_rate": rate, "shape": [80 if rate >= _HIGHEST_RATE else 40]}

@@ -24,7 +24,15 @@ def inspect(item: Item) -> Inspected:
 
     Only an image of more than 8 bits is decoded to find a range, because few of those fill theirs.
     """
-    image = _open(item)
+    return _inspected(_open(item))
+
+
+def inspect_and_decode(item: Item, form: dict[str, Any]) -> tuple[Inspected, NDArray[Any]]:
+    """Do both on one opening, which is a third of the time that a small image takes."""
+    return _inspected(image := _open(item)), _pixels(image, form)
+
+
+def _inspected(image: Image.Image) -> Inspected:
     # If a PNG's header has no EXIF data, getexif() decodes the whole image to look for it.
     rotated = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) >= 5
     height, width = image.size if rotated else image.size[::-1]
@@ -70,8 +78,12 @@ def _finite(image: Image.Image) -> NDArray[Any]:
 
 def decode(item: Item, form: dict[str, Any]) -> NDArray[Any]:
     """Return the upright image as ``[1, C, H, W]``."""
+    return _pixels(_open(item), form)
+
+
+def _pixels(image: Image.Image, form: dict[str, Any]) -> NDArray[Any]:
     channels, height, width = form["shape"]
-    image = upright(item, form, 2 * max(height, width)).convert("RGB" if channels == 3 else "L")
+    image = _upright(image, form, 2 * max(height, width)).convert("RGB" if channels == 3 else "L")
     if image.size != (width, height):
         image = image.resize((width, height), Image.Resampling.BILINEAR)
     return np.asarray(image).reshape(1, height, width, channels).transpose(0, 3, 1, 2)
@@ -91,7 +103,10 @@ def as_png(image: Image.Image) -> bytes:
 
 def upright(item: Item, form: Mapping[str, Any], side: int) -> Image.Image:
     """Return the image in 8 bits, on white. A large JPEG is scaled down to ``side`` or more."""
-    image = _open(item)
+    return _upright(_open(item), form, side)
+
+
+def _upright(image: Image.Image, form: Mapping[str, Any], side: int) -> Image.Image:
     image.draft(None, (side, side))
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode in _HIGH_DEPTH_MODES:  # Pillow would clip these at 255.

@@ -72,8 +72,9 @@ class Shards:
             if isinstance(source, Exception):
                 raise source
             item, key = source
-            inspected, array = json.dumps(codec.inspect(item)), codec.decode(item, self.form)
-            return (values := array.tobytes()), key, short_hash(values), len(array), inspected
+            inspected, array = codec.inspect_and_decode(item, self.form)
+            values = array.tobytes()
+            return values, key, short_hash(values), len(array), json.dumps(inspected)
 
         results = attempts(loaded(piece.items), decode)
         for row, own_id, result in zip(piece.rows.tolist(), piece.ids, results, strict=True):
