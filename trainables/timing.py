@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from trainables.jobs import Job, Pace
@@ -40,8 +41,9 @@ def measure_pace(job: Job, task: Task) -> Pace:
     alone, scoring = _seconds_per_step(job, task, dict(members[:1]))
     further = alone
     if len(members) > 1:
-        packed = _seconds_per_step(job, task, job.members)[0] * len(members)
-        further = min(max(packed - alone, 0) / (len(members) - 1), alone)
+        with suppress(RuntimeError, MemoryError):  # Training splits a pack that doesn't fit.
+            packed = _seconds_per_step(job, task, job.members)[0] * len(members)
+            further = min(max(packed - alone, 0) / (len(members) - 1), alone)
     rows = len(task.dataset.validation)
     return Pace(alone, further, scoring * (rows + len(task.dataset.test)) / rows)
 

@@ -87,6 +87,7 @@ class Driver:
                 self._view.warn(warning)
             record.put("reading", dataset.reading.model_dump())
             record.put("notes", [*dataset.warnings, *dataset.notes])
+            record.put("ended_by", None)
             self._set_status("running")
             self._tracker = tracker = Tracker(self._folder, self._view)
             try:
@@ -125,7 +126,6 @@ class Driver:
         scheduler = self._scheduler
         scheduler.retention.delete_partial_files()
         scheduler.advance_stages()
-        drawn = len(self._record.trials)
         if not scheduler.finished:
             is_private = ray.enter_context(ray_session())
             self._interrupts.claim()
@@ -139,8 +139,6 @@ class Driver:
             return "failed", "No trial gave a usable model."
         ended_by = "time limit" if scheduler.time_budget.has_cut_search else None
         self._record.put("ended_by", "settled" if scheduler.rounds.is_settled else ended_by)
-        if any(t.role == "search" and t.number >= drawn for t in self._record.trials.values()):
-            self._record.put("trial_length", scheduler.searches[self._spec.method].length)
         return "finished", None
 
     def _tune(self, is_private: bool) -> None:

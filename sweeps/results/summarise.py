@@ -10,7 +10,7 @@ from sweeps.spec.preparing import Prepared
 from sweeps.spec.space import Space
 from sweeps.store.folder import Folder, write_text
 from sweeps.store.ranking import Finalist, find_winner, leaders
-from sweeps.store.record import Record, count_states
+from sweeps.store.record import Record, Trial, count_states
 from trainables.data.dataset import Dataset
 from trainables.scoring.metrics import positive_class
 
@@ -39,7 +39,10 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
         trials=_counts(record, spec.method),
         planned_trials=spec.search.trials,
         ended_by=record.get("ended_by"),
-        trial_length=record.get("trial_length", 1.0),
+        trial_length=min(
+            (_length(prepared.spaces[name], best.trial) for name, best in best_of.items()),
+            default=1.0,
+        ),
         best=winners.pop(spec.method, None),
         baselines=winners,
         simple_models={
@@ -66,6 +69,10 @@ def summarise(prepared: Prepared, record: Record, folder: Folder) -> Summary:
     if summary.status != "finished" or current is None:
         return summary
     return summary.model_copy(update={"verdict": verdict(summary, current, prepared)})
+
+
+def _length(space: Space, trial: Trial) -> float:
+    return min(space.steps(trial.params) / space.steps(trial.drawn), 1) if trial.unshortened else 1
 
 
 def _counts(record: Record, method: str) -> dict[str, int]:

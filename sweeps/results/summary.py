@@ -138,7 +138,7 @@ class Summary(BaseModel, frozen=True):
     ended_by: Literal["settled", "time limit"] | None = None
     """This says why the search drew fewer than that."""
     trial_length: float = 1.0
-    """A time limit shortened the latest trials to this fraction of their steps."""
+    """A time limit shortened a method's winner to as little as this fraction of its steps."""
     best: Winner | None
     baselines: dict[str, Winner]
     simple_models: dict[str, SimpleModel] = {}

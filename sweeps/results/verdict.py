@@ -153,7 +153,8 @@ def _caveats(summary: Summary, outcome: Outcome) -> Iterator[str]:
         )
     if summary.trial_length < 1:
         yield (
-            f"To fit the time limit, trials took {summary.trial_length:.0%} of their usual steps."
+            "To fit the time limit, winners took as little as "
+            f"{max(summary.trial_length, 0.01):.0%} of their usual steps."
         )
     for name, reason in outcome.failures.items():
         cause = reason.splitlines()[0][:200].rstrip(".")

@@ -1,5 +1,6 @@
 """Estimates how long the rest of a sweep will take."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -30,19 +31,16 @@ class Forecast:
             self._taken[method] += seconds
             self._foreseen[method] += pace.seconds(members, steps) / members
 
-    def seconds(self, live: Sequence[Trial], top: int, more: int | None = None) -> float:
+    def seconds(self, live: Sequence[Trial], top: int, more: float = math.inf) -> float:
         """Estimate the wall time to end the sweep, with ``top`` finalists for each method.
 
-        Each method draws at most ``more`` trials, or else the rest of its budget.
+        Each method draws the rest of its budget, but at most ``more`` trunks.
         """
         stages: list[list[tuple[float, float]]] = [[], [], [], []]
         for search in self._searches:
             own, pace = [t for t in live if t.method == search.method], self._pace(search.method)
-            unasked = max(search.budget - search.asked, 0)
             work = (
-                search.work_to_search(
-                    own, unasked if more is None else min(more, unasked), self.pack
-                ),
+                search.work_to_search(own, more, self.pack),
                 search.work_to_confirm(own, top, self.pack),
                 search.work_to_refit(own, is_confirmed=top > 0),
             )

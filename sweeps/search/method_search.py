@@ -44,6 +44,8 @@ class MethodSearch:
         self._rungs, self._schedules = RungResults(), dict[int, RungSchedule]()
         self._search_trials: list[int] = []
         self._seen: set[str] = set()
+        self._seen_shortened: set[str] = set()
+        """These points may be drawn again, but only at their full length."""
         self._branched: set[int] = set()
         self._final_keys: dict[int, tuple[float, ...]] = {}
         """The rank keys of trials that have ended are cached, since they can't change."""
@@ -57,13 +59,6 @@ class MethodSearch:
     @property
     def asked(self) -> int:
         return len(self._search_trials)
-
-    @property
-    def length(self) -> float:
-        """Return the fraction of their usual steps that new trials take."""
-        if self.most_steps == math.inf or not (usual := fmean(self._sampled_steps)):
-            return 1.0
-        return self._new_steps(1) / usual
 
     def close(self) -> None:
         """Ask for no more trials."""
@@ -102,6 +97,8 @@ class MethodSearch:
 
     def ask(self, size: int) -> list[Trial]:
         """Draw new trials for one pack. The first sets the values that all members share."""
+        if self.most_steps < math.inf:
+            self._seen |= self._seen_shortened
         drawn = self._take_unseen(size, self._initial_points)
         if self._sampler_kind != "grid" and len(drawn) < size:
             sampler = self._sampler(drawn)
@@ -118,7 +115,7 @@ class MethodSearch:
             drawn += self._take_unseen(size - len(drawn), self._grid)
         if not drawn:  # the space is large but finite, and sampling finds nothing new in it
             self.close()
-        return [self._begin(self._shortened(values)) for values in drawn]
+        return [self._begin(values) for values in drawn]
 
     def sample(self, size: int) -> Job:
         """Return a job of typical trials to time. They are no part of the record."""
@@ -134,11 +131,11 @@ class MethodSearch:
         count = min(self._siblings, self.budget - self.asked)
         if count <= 0:
             return []
-        shared = {k: value for k, value in trunk.params.items() if k not in self._after_trunk}
+        shared = {k: value for k, value in trunk.drawn.items() if k not in self._after_trunk}
         # Draw at random, because a model of the whole space says little once the trunk is fixed.
         sampler = Sampler(self.space, "random", self._seed(), [], [], self._seen)
         drawn = [sampler.draw(shared) for _ in range(count)]
-        return [self._begin(self._shortened(values) | shared, trunk) for values in drawn if values]
+        return [self._begin(values, trunk) for values in drawn if values]
 
     def confirm(self, top: int) -> list[Trial]:
         """Begin the confirmation runs of ``top`` finalists. Call this once the search has ended."""
@@ -157,9 +154,10 @@ class MethodSearch:
         count = self._finals(is_confirmed=best.runs[0] is not best.trial)
         return [self._rerun(best.trial, "final", number) for number in range(begun, count)]
 
-    def work_to_search(self, live: Sequence[Trial], more: int, pack: int) -> list[Packs]:
-        """Estimate what the ``live`` trials, and so many ``more``, have yet to train."""
-        work, trunks = [], more / self._family_size
+    def work_to_search(self, live: Sequence[Trial], more: float, pack: int) -> list[Packs]:
+        """Estimate what the ``live`` trials, and at most ``more`` new trunks, have to train."""
+        work, unasked = [], max(self.budget - self.asked, 0)
+        trunks = min(math.ceil(unasked / self._family_size), more)
         for trial in live:
             if trial.role == "search":
                 schedule, members = self.schedule(trial), float(min(len(live), pack))
@@ -168,8 +166,8 @@ class MethodSearch:
                 work.append(Packs(1 / members, members, steps))
         if trunks:
             typical, members = self._typical, max(min(trunks, pack), 1)
-            # The first few are never pruned.
-            whole = min(max(MIN_KEPT - self.asked, 0) / trunks, 1)
+            # Few of the first trials are pruned, and a thinned pack is hardly quicker.
+            whole = min(max(max(MIN_KEPT, pack) - self.asked, 0) / trunks, 1)
             fraction = whole + (1 - whole) * typical.expected_steps(0) / max(typical.steps, 1)
             work.append(Packs(trunks / members, members, fraction * self._new_steps(members)))
         return work
@@ -208,8 +206,10 @@ class MethodSearch:
         return (confirm.seeds if confirm and is_confirmed else 1) if self._spec.data.refit else 0
 
     def _rerun(self, trial: Trial, role: Role, number: int, fold: int | None = None) -> Trial:
-        drawn, seed = as_optuna(self.space, trial.params), self._fresh_seed(number)
-        return self._record.begin(drawn, self.method, role, seed, trial.params, trial.number, fold)
+        drawn, seed = as_optuna(self.space, trial.drawn), self._fresh_seed(number)
+        return self._record.begin(
+            drawn, self.method, role, seed, trial.params, trial.number, fold, trial.drawn
+        )
 
     def _rerun_steps(self, top: int) -> float:
         leading = finalists(self.trials(), self.method, top)
@@ -217,7 +217,8 @@ class MethodSearch:
 
     def _new_steps(self, members: float) -> float:
         """Estimate a new pack's steps. Its longest member sets half of its cost."""
-        steps = [min(count, self.most_steps) for count in self._sampled_steps]
+        coming = self._sampled_steps if self.asked else self._sampled_steps[: math.ceil(members)]
+        steps = [min(count, self.most_steps) for count in coming or self._sampled_steps]
         return fmean(steps) if members <= 1 else (fmean(steps) + max(steps)) / 2
 
     @cached_property
@@ -225,7 +226,7 @@ class MethodSearch:
         """Return the steps of the trials that come first, and of some drawn at random."""
         sampler = Sampler(self.space, "random", [0], [], [], set())
         points = [*self._initial_points, *filter(None, (sampler.draw() for _ in range(4)))]
-        return [self.space.method.steps(self.space.parse(values)) for values in points]
+        return [*map(self.space.steps, points)]
 
     @cached_property
     def _typical(self) -> RungSchedule:
@@ -247,8 +248,10 @@ class MethodSearch:
     def _shortened(self, values: Values) -> Values:
         if self.most_steps == math.inf:
             return values
-        steps = self.space.method.steps(self.space.parse(values))
-        return shortened(values, self.space.method.params, self.most_steps / max(steps, 1))
+        length = self.most_steps / max(self.space.steps(values), 1)
+        usual = self._sampled_steps
+        typical = sum(min(count, self.most_steps) for count in usual) / max(sum(usual), 1)
+        return shortened(values, self.space.method.params, min(length, 1), typical)
 
     @cached_property
     def _initial_points(self) -> list[Values]:
@@ -273,8 +276,8 @@ class MethodSearch:
     def _sampler(self, drawn: list[Values]) -> Sampler:
         trials, best = self.trials(), dict[int, Values]()
         for trial in sorted(filter(self._rank_key, trials), key=self._rank_key):
-            best.setdefault(trial.family, trial.params)
-        pending = [t.params for t in trials if t.state == "running" and t.family not in best]
+            best.setdefault(trial.family, trial.drawn)
+        pending = [t.drawn for t in trials if t.state == "running" and t.family not in best]
         ranked, pending = list(best.values()), pending + drawn
         return Sampler(self.space, self._sampler_kind, self._seed(), ranked, pending, self._seen)
 
@@ -292,15 +295,22 @@ class MethodSearch:
 
     def _begin(self, values: Values, trunk: Trial | None = None) -> Trial:
         frozen, parent = as_optuna(self.space, values), trunk.number if trunk else None
-        trial = self._record.begin(frozen, self.method, "search", self._spec.seed, values, parent)
+        params, seed = self._shortened(values), self._spec.seed
+        if trunk:
+            params = trunk.params | {name: params[name] for name in self._after_trunk}
+        trial = self._record.begin(
+            frozen, self.method, "search", seed, params, parent, None, values
+        )
         return self._register(trial)
 
     def _register(self, trial: Trial) -> Trial:
         self._search_trials.append(trial.number)
         self._seen.add(identity(trial.params))
+        if trial.unshortened:
+            self._seen_shortened.add(identity(trial.unshortened))
         if trial.parent is not None:
             self._branched.add(trial.parent)
-        elif trial.params in map(self._shortened, self._initial_points):
+        elif trial.drawn in self._initial_points:
             self._start_numbers.add(trial.number)
         self.add_results(trial)
         return trial

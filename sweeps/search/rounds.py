@@ -44,14 +44,18 @@ class Rounds:
             search.budget = min(self._size, search.most)
 
     def _has_improved(self, search: MethodSearch) -> bool:
-        """Return whether this round's best clearly beats the starts and the earlier rounds."""
+        """Return whether this round's best clearly beats the starts and the earlier rounds.
+
+        A round of starts alone shows nothing, so another follows it.
+        """
         old, new = list[float](), list[float]()
         for place, trial in enumerate(search.trials()):
             if trial.state == "complete":
                 is_old = place < self._before or search.is_start(trial)
                 (old if is_old else new).append(trial.score())
+        has_drawn = not all(map(search.is_start, search.trials()[self._before :]))
         if not old or not new:
-            return not old
+            return not old or (not has_drawn and search.asked < search.most)
         return min(old) - min(new) > _STANDARD_ERRORS * self._standard_error(min(old))
 
     def _standard_error(self, score: float) -> float:

@@ -55,8 +55,7 @@ def as_optuna(space: Space, values: Values, value: float | None = None) -> Froze
     return create_trial(
         state=TrialState.RUNNING if value is None else TrialState.COMPLETE,
         value=value,
-        # A time limit may have shortened a trial to less than its space allows.
-        params={name: _option(entry.nearest(values[name])) for name, entry in active.items()},
+        params={name: _option(values[name]) for name in active},
         distributions={name: _distribution(entry) for name, entry in active.items()},
     )
 

@@ -69,11 +69,13 @@ class Scheduler:
             return first
         if self.time_budget.is_timing:
             return None
-        self._enforce_time_limit()
+        self._prune_overdue()
         self._prune_beaten()
         self.advance_stages()
+        if self._spec.search.time_limit:
+            self.time_budget.plan_search(self._unfinished())
         pack = self._survivors(eager=False) or self._new_trials()
-        self.advance_stages()  # again, because a space may just have run out
+        self.advance_stages()  # again, because a space or the time may just have run out
         pack = self._with_siblings(pack or self._survivors(eager=True))
         self._record.commit()
         if not pack and (simple := self._scoring.next_simple_job()):
@@ -94,7 +96,7 @@ class Scheduler:
         if isinstance(job, TimingJob):
             for pace in reports:
                 self._forecast.paces[job.job.method] = pace
-            self.time_budget.end_timing(job)
+                self.time_budget.end_timing(job)
             return
         if isinstance(job, SimpleJob):
             for fitted in reports:
@@ -250,6 +252,8 @@ class Scheduler:
     def _new_trials(self) -> list[Trial]:
         """Draw for the method with the fewest trials, so that a sweep cut short is still fair."""
         for search in sorted(self.searches.values(), key=lambda search: search.asked):
+            if search.asked and not self.time_budget.may_draw:
+                break
             if allowed := search.fresh_allowed(self._unfinished(search.method)):
                 trials = search.ask(min(allowed, self.pack))
                 self._live.update(trial.number for trial in trials)
@@ -265,11 +269,8 @@ class Scheduler:
         self._live.update(sibling.number for sibling in siblings)
         return (pack + siblings)[: self.pack]
 
-    def _enforce_time_limit(self) -> None:
-        """Stop drawing in time and, when that runs out, prune the trials that no result needs."""
-        if not self._spec.search.time_limit:
-            return
-        self.time_budget.plan_search(self._unfinished())
+    def _prune_overdue(self) -> None:
+        """When the time limit runs out, prune the trials that no result needs."""
         for name in self.searches if self.time_budget.is_search_overdue() else ():
             live = [t for t in self._unfinished(name) if t.role == "search" and t.curve]
             live.sort(key=rank_key)

@@ -72,6 +72,8 @@ class Scoring:
 
     def skip_simple_models(self) -> None:
         """Leave out those that have not started, unless an earlier run has fitted them."""
+        if len(self._prepared.encoders) > 1:  # They had to wait for the winner's.
+            return
         for name in [name for name in self._waiting if not self._retention.has(name)]:
             self._waiting.remove(name)
             self.add_simple(Fitted(name, reason="The time limit came first"))

@@ -3,8 +3,10 @@
 import math
 import time
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from sweeps.search.faults import MAX_DEATHS
 from sweeps.search.forecast import Forecast
 from sweeps.search.method_search import MethodSearch
 from sweeps.spec.schema import Search
@@ -35,7 +37,10 @@ class TimeBudget:
         self._training_began: float | None = None
         self._untimed = list(searches) if settings.time_limit else []
         self._being_timed: set[str] = set()
+        self._timings: Counter[str] = Counter()
         self._has_length = not settings.time_limit
+        self.may_draw = True
+        """If false, only a method that has no trial yet gets new ones."""
         self.has_cut_search = False
         self.finalists = None if settings.time_limit and forecast.top else forecast.top
         """Each method confirms this many. Under a time limit it is None until searching ends."""
@@ -60,16 +65,19 @@ class TimeBudget:
         return TimingJob(self._searches[method].sample(self._forecast.pack))
 
     def end_timing(self, job: TimingJob) -> None:
-        """A method whose timing failed is planned by its trials' pace, once there are some."""
-        self._being_timed.discard(job.job.method)
+        """A method whose timing keeps failing is planned by its trials' pace."""
+        if (method := job.job.method) not in self._being_timed:
+            return
+        self._being_timed.remove(method)
+        self._timings[method] += 1
+        if method not in self._forecast.paces and self._timings[method] < MAX_DEATHS:
+            self._untimed.append(method)
         if self._training_began is None:
             self._training_began = now = time.monotonic()
             self._deadline = max(self._deadline, now + _LEAST_TRAINING * self._limit)
 
     def plan_search(self, live: Sequence[Trial]) -> None:
-        """Shorten trials if one pack of each method would not fit, and stop drawing in time."""
-        if self._limit == math.inf:
-            return
+        """Shorten trials if one pack of each method would not fit, and set `may_draw`."""
         forecast, left, searches = self._forecast, self.seconds_left, self._searches.values()
         if not self._has_length and not self._is_grid:
             self._has_length = True
@@ -79,12 +87,13 @@ class TimeBudget:
             return forecast.seconds(live, top, more) <= left
 
         could_confirm = forecast.top and self._spent() >= _LEAST_SEARCH and fits(top=1, more=0)
-        if not fits(forecast.top if could_confirm else 0, forecast.pack):
+        self.may_draw = fits(forecast.top if could_confirm else 0, forecast.pack)
+        # While trials run, the search stays open, because more workers may yet come.
+        is_idle = all(s.asked for s in searches) and all(t.role != "search" for t in live)
+        if not self.may_draw and is_idle and any(s.asked < s.budget for s in searches):
+            self.has_cut_search = True
             for search in searches:
-                # A method that has no trial yet still gets one pack.
-                most = min(search.most, search.asked or min(forecast.pack, search.budget))
-                self.has_cut_search |= most < search.budget
-                search.budget, search.most = min(search.budget, most), most
+                search.close()
 
     def is_search_overdue(self) -> bool:
         """Return whether the time left is only enough for each method's leader to be exported."""

@@ -109,6 +109,9 @@ class Space:
     def parse(self, values: Mapping[str, Any]) -> Any:
         return self.method.params.parse(self.separate(values)[1])
 
+    def steps(self, values: Mapping[str, Any]) -> int:
+        return self.method.steps(self.parse(values))
+
     def _add(self, name: str, entry: Any) -> None:
         # A user's factory may take settings of any name, which can't be checked here.
         is_setting = name.startswith(MODEL) and name.removeprefix(MODEL) not in _NOT_SEARCHED

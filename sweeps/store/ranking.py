@@ -45,7 +45,10 @@ def rank_key(trial: Trial, rungs: Iterable[int] | None = None) -> tuple[float, .
     if trial.state == "complete":
         return -math.inf, *score_key(trial)
     reached = [epoch for epoch in (trial.curve if rungs is None else rungs) if epoch in trial.curve]
-    return (-len(reached), *score_key(trial, reached[-1])) if reached else ()
+    if reached:
+        return -len(reached), *score_key(trial, reached[-1])
+    # A time limit, or the rungs of an earlier release, may have pruned it before any rung.
+    return (0, *score_key(trial)) if trial.state == "pruned" else ()
 
 
 def ranked(trials: Iterable[Trial], method: str) -> list[Trial]:

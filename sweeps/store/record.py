@@ -51,6 +51,13 @@ class Trial:
     ended: float | None
     fold: int | None = None
     """A confirmation run holds out this fold, or else the validation rows."""
+    unshortened: dict[str, Any] | None = None
+    """If a time limit shortened the trial, these are the values that were drawn."""
+
+    @property
+    def drawn(self) -> dict[str, Any]:
+        """Return the trial's point in its space."""
+        return self.unshortened or self.params
 
     @cached_property
     def epoch(self) -> int:
@@ -136,9 +143,12 @@ class Record:
         params: Mapping[str, Any],
         parent: int | None,
         fold: int | None = None,
+        unshortened: Mapping[str, Any] | None = None,
     ) -> Trial:
         """Create a trial in one line of the journal, so that it exists whole or not at all."""
         config = {"method": method, "role": role, "seed": seed, "params": params, "parent": parent}
+        if unshortened and unshortened != params:
+            config["unshortened"] = unshortened
         drawn.user_attrs = {"config": config | {"fold": fold}}
         if role == "search" and parent is not None:
             trunk = self.trials[parent]

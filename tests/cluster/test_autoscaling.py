@@ -27,6 +27,7 @@ def nodes(cluster):
     return len(cluster.processes("--raylet_socket_name")) - 1  # the head trains nothing
 
 
+@pytest.mark.slow
 def test_a_cluster_grows_from_zero(cluster):
     assert nodes(cluster) == 0
     sweep = sweeps.submit(QUICK, address=cluster.address, overrides=ENDLESS)

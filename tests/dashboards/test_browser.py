@@ -94,6 +94,7 @@ def test_the_report_draws_every_plot_and_keeps_text_as_text(browser, swept):
     expect(page.get_by_text("Diverged in epoch 1").first).to_be_visible()
 
 
+@pytest.mark.slow
 def test_reports_of_meta_semi_of_several_sweeps_and_of_one_just_begun(browser, swept, tmp_path):
     first, second, _ = swept
     expect(
@@ -146,6 +147,7 @@ def test_mlflow_tags_the_standings_and_takes_any_name(swept):
     assert {"spec.yaml", "report.html", "trials.parquet", "metrics.parquet", "best"} <= files
 
 
+@pytest.mark.slow
 def test_the_mlflow_ui_opens_on_one_sweep_and_leads_to_its_winner(browser, swept, monkeypatch):
     summary, _, home = swept
     monkeypatch.setenv("SEMISWEEP_HOME", str(home))

@@ -235,8 +235,8 @@ def test_an_npz_runs_no_code(load_data, tmp_path):
 def test_images_are_decoded_once_for_each_content_and_size(
     load_data, folder, tmp_path, monkeypatch
 ):
-    first, calls, decode = load_data(folder), [], images.decode
-    monkeypatch.setattr(images, "decode", lambda *given: calls.append(1) or decode(*given))
+    first, calls, decode = load_data(folder), [], images._pixels
+    monkeypatch.setattr(images, "_pixels", lambda *given: calls.append(1) or decode(*given))
     moved = shutil.copytree(folder, tmp_path / "moved")
     assert load_data(moved).fingerprint == first.fingerprint
     assert load_data(folder, seed=1).fingerprint != first.fingerprint

@@ -18,7 +18,14 @@ from sweeps.spec.preparing import prepare
 from sweeps.store.folder import Folder
 from sweeps.store.record import Record
 from tests.helpers import samples
-from tests.helpers.fake_results import DEFAULT_SEARCH, answer, drive, error_of, open_scheduler
+from tests.helpers.fake_results import (
+    DEFAULT_SEARCH,
+    answer,
+    drive,
+    error_of,
+    open_scheduler,
+    searched,
+)
 from tests.helpers.sweeps import QUICK
 from tests.helpers.training import CPU, assert_close, job_of, saved, train, train_here
 from trainables.data.sources import read_sheet
@@ -56,6 +63,7 @@ def test_scrambling_the_test_and_hidden_labels_changes_no_trial_and_not_the_winn
             data[key] = tmp_path / f"{key}-{scrambled}.parquet"
             pyarrow.parquet.write_table(part, data[key])
         overrides = {"id": "x", "method": method, "data": data, "params.epochs": 5}
+        overrides["params.n2"] = {"low": 3, "high": 8}
         search = {"trials": 12, "confirm": {"top": 2, "seeds": 2}, "simple_models": ["linear"]}
         prepared = prepare(load_spec(QUICK, overrides | {"search": search}))
         record, summary = sweep_here(tmp_path / str(scrambled), prepared)
@@ -189,7 +197,7 @@ def test_failed_trials_do_not_count_as_tuning(tmp_path):
     scheduler, record = open_scheduler(tmp_path, overrides)
     while job := scheduler.next_job():
         reports = answer(job, tmp_path)
-        if job.method == "supervised" and min(job.members) > 7:
+        if job.method == "supervised" and min(job.members) > searched(record, job.method)[3].number:
             reports = [Progress(number, "raised", reason=str(number)) for number in job.members]
         scheduler.report(job, reports)
     record.put("status", "finished")

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -9,11 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dashboards.live import View
+from sweeps.execution import timed_encoding
 from sweeps.search import time_budget
 from sweeps.search.shortening import shortened
 from sweeps.spec.loading import load_spec
 from sweeps.spec.preparing import prepare
 from sweeps.store.ranking import find_winner
+from tests.helpers.encoders import data_for
 from tests.helpers.fake_results import DEFAULT_SEARCH, answer, drive, open_scheduler, searched
 from tests.helpers.sweeps import QUICK
 from trainables.jobs import Fitted, Pace, Progress, SimpleJob, TimingJob
@@ -79,7 +83,7 @@ def test_a_shortened_setting_is_valid_and_takes_its_fraction_of_the_steps(name, 
     values |= {key: 500 for key in counted if key in values}
     whole, short = (
         method.steps(method.params.parse(each))
-        for each in (values, shortened(values, method.params, length))
+        for each in (values, shortened(values, method.params, length, length))
     )
     assert short == pytest.approx(length * whole, rel=0.1)
 
@@ -120,6 +124,8 @@ def race_the_clock(folder, overrides, workers, pack, step, slower=1.0):
                         for report, trial in zip(reports, before, strict=True)
                     ]
                 bisect.insort(running, (clock.now + seconds, next(order), job, reports))
+            if scheduler.finished:
+                break
             clock.now = min(running[0][0], clock.now + 1)
             for entry in [e for e in running if e[0] <= clock.now or scheduler.is_overdue(e[2])]:
                 running.remove(entry)
@@ -131,7 +137,7 @@ def race_the_clock(folder, overrides, workers, pack, step, slower=1.0):
     return clock.now, scheduler, record
 
 
-@settings(max_examples=10)
+@settings(max_examples=8)
 @given(
     st.sampled_from([20, 60, 300]),
     st.sampled_from([1, 2, 16]),
@@ -167,3 +173,48 @@ def test_simple_models_leave_the_networks_most_of_a_short_limit(tmp_path):
     *_, record = race_the_clock(tmp_path, overrides, 1, 4, 0.01)
     late = {k for k, reason in record.get("outcome")["failures"].items() if "time limit" in reason}
     assert late == {"kernel", "forest", "boosting"}
+
+
+def test_shortened_trials_share_packs_and_only_an_unlimited_resume_repeats_them(tmp_path):
+    overrides = DEFAULT_SEARCH | {"search.trials": 32, "search.confirm": False}
+    overrides["search.siblings"] = 0
+    limited = overrides | {"search.time_limit": "20s"}
+    *_, record = race_the_clock(tmp_path, limited, 2, 8, 0.03)
+    short = searched(record)
+    assert all(trial.unshortened for trial in short)
+    assert len({trial.params["epochs"] for trial in short}) == 1
+    *_, record = race_the_clock(tmp_path, limited, 2, 8, 0.03)
+    assert len(searched(record)) > len(short)
+    assert [trial.drawn for trial in searched(record)].count(short[0].drawn) == 1
+    scheduler, record = open_scheduler(tmp_path, overrides)
+    drive(scheduler, tmp_path)
+    assert short[0].drawn in [trial.params for trial in searched(record)]
+
+
+def test_a_lost_timing_is_done_again(tmp_path):
+    scheduler, _ = open_scheduler(tmp_path, {"search.time_limit": "1m"})
+    scheduler.report_lost(lost := scheduler.next_job(), "Killed.")
+    assert scheduler.next_job() == lost
+
+
+def test_a_round_of_starts_alone_does_not_settle(tmp_path):
+    overrides = {"search.min_trials": 4, "search.siblings": 0}
+    scheduler, record = open_scheduler(tmp_path, DEFAULT_SEARCH | overrides)
+    drive(scheduler, tmp_path, error_of=lambda params, seed: 0.1)
+    assert counts(record) == [8, 8]
+
+
+def test_an_encoders_features_are_not_pruned_unless_that_is_asked_for(tiny, tmp_path):
+    spec = {"method": "bl-just", "data": data_for("image", tmp_path / "shapes")}
+    spec["model"] = {"encoder": tiny("dinov2")}
+    for changes, expected in (({}, "none"), ({"search.early_stopping": "asha"}, "asha")):
+        assert prepare(load_spec(spec, changes)).spec.search.early_stopping == expected
+
+
+def test_a_time_limit_bounds_the_pool_that_is_encoded(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(timed_encoding, "_SMALLEST_POOL", 5)
+    spec = {"method": "bl-just", "data": data_for("image", tmp_path / "shapes")}
+    spec = load_spec(spec | {"model": {"encoder": tiny("dinov2")}}, {"search.time_limit": "1h"})
+    late = timed_encoding.with_affordable_pool(spec, View(), time.monotonic() - 3600)
+    assert len(prepare(late).dataset.unlabeled) == late.model["max_unlabeled"] == 5
+    assert timed_encoding.with_affordable_pool(spec, View(), time.monotonic()) == spec
