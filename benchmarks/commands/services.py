@@ -113,7 +113,7 @@ def measure(kind, times, folder):
     returned, job = job_seconds(folder)
     run, _ = timed([*COMMAND, "run", "spec.json", "--out", "sweep"], folder)
     with served([*COMMAND, "ui"], "health") as (_, ui):
-        model = sweeps.export(folder / "sweep", out=folder / "export").folder / "model"
+        model = sweeps.export(folder / "sweep", out=folder / "export") / "model"
     serve = [sys.executable, "-m", "mlflow", "models", "serve", "--env-manager=local", "-m", model]
     with served(serve, "ping") as (address, start):
         rows = records(kind, source, batch)

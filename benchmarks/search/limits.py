@@ -18,7 +18,7 @@ CASES = {
     "fashion-mnist": (20, "fashion_mnist/train.parquet", 250, {"name": "cnn"}),
     "fsdd": (60, "fsdd/fsdd.parquet", 100, {"name": "conformer"}),
     "pendigits": (40, "tables/pendigits.csv", 300, {}),
-    "encoded-images": (240, "few.parquet", 50, {}),
+    "encoded-images": (180, "few.parquet", 50, {}),
 }
 """Each has its limit, source, labels and model. ``few`` has 1,500 Fashion-MNIST images."""
 
