@@ -4,6 +4,8 @@ A batch's inputs are a tuple: ``(x,)``, or ``(frames, lengths)`` for clips. View
 clips are semisweep's own batched functions, so that both sides do the same work.
 """
 
+import json
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -36,6 +38,7 @@ def arrays_of(dataset):
         arrays[f"{name}_y"] = encode(split.labels) if name != "unlabeled" else rows * 0
     if dataset.transcribe:
         arrays |= {"known": encode(known), "transcripts": dataset.validation.labels.astype(str)}
+        arrays["bigrams"] = json.dumps(dataset.bigrams())
     return {name: np.asarray(array) for name, array in arrays.items()}
 
 
@@ -45,6 +48,7 @@ class Resident:
     def __init__(self, arrays, device="cpu"):
         self.kind, self.classes = str(arrays["kind"]), tuple(arrays["classes"])
         self.transcripts, self.device = arrays.get("transcripts"), torch.device(device)
+        self.bigrams = json.loads(str(arrays.get("bigrams", "null")))
         self.lengths = {name: arrays.get(f"{name}_lengths") for name in SPLITS}
         self.tensors = {
             name: torch.from_numpy(array).to(device)

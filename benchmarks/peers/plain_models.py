@@ -57,6 +57,7 @@ class Transcriber(nn.Module):
         super().__init__()
         self.trunk, width = backbone(config["model"], data.shape)
         self.head, self.data = nn.Linear(width, len(data.classes) + 1), data
+        self.head.bias.data[0] = 3.0  # Like semisweep's, it starts by favouring the blank.
 
     def forward(self, frames, lengths):
         frames, lengths = self.trunk(frames, lengths)
@@ -80,7 +81,7 @@ class Transcriber(nn.Module):
         """Return the word error rate, by semisweep's decoder."""
         from trainables.tasks.transcription import Transcription
 
-        texts, mistakes = Transcription(self.data.classes), 0
+        texts, mistakes = Transcription(self.data.classes, self.data.bigrams), 0
         parts = np.array_split(self.data.transcripts, len(outputs))
         for (scores, lengths), wanted in zip(outputs, parts, strict=True):
             mistakes += texts.score(
