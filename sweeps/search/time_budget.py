@@ -31,14 +31,14 @@ class TimeBudget:
         started: float | None = None,
     ) -> None:
         """The limit counts from ``started``, a time of `time.monotonic`, or else from now."""
-        self._limit, self._is_grid = settings.time_limit or math.inf, settings.sampler == "grid"
+        self._limit = settings.time_limit or math.inf
         self._searches, self._forecast = searches, forecast
         self._deadline = (time.monotonic() if started is None else started) + self._limit
         self._training_began: float | None = None
         self._untimed = list(searches) if settings.time_limit else []
         self._being_timed: set[str] = set()
         self._timings: Counter[str] = Counter()
-        self._has_length = not settings.time_limit
+        self._may_shorten = settings.sampler != "grid"
         self.may_draw = True
         """If false, only a method that has no trial yet gets new ones."""
         self.has_cut_search = False
@@ -79,8 +79,8 @@ class TimeBudget:
     def plan_search(self, live: Sequence[Trial]) -> None:
         """Shorten trials if one pack of each method would not fit, and set `may_draw`."""
         forecast, left, searches = self._forecast, self.seconds_left, self._searches.values()
-        if not self._has_length and not self._is_grid:
-            self._has_length = True
+        if self._may_shorten:
+            self._may_shorten = False
             self._shorten_to_fit(left)
 
         def fits(top: int, more: int) -> bool:

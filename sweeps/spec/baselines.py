@@ -66,7 +66,7 @@ def _max_steps(space: Space) -> int:
     for name, entry in space.searched.items():
         is_count = isinstance(entry, Range) or all(type(o) is int for o in entry.options)
         values[name] = max(space.extremes(name)) if is_count else space.extremes(name)[0]
-    return space.method.steps(space.parse(values))
+    return space.steps(values)
 
 
 def _scaled(entry: Any, factor: float) -> Any:

@@ -50,8 +50,8 @@ def load_spec(
         if given.get("data_fingerprint"):
             _forget_refit(given, changes)
             _forget_test_rows(given, changes)
-        if "search.trials" in changes and given.get("data_fingerprint"):
-            changes.setdefault("search.min_trials", None)  # A count that is asked for is honoured.
+            if "search.trials" in changes:  # A count that is asked for is honoured.
+                changes.setdefault("search.min_trials", None)
         for key, value in changes.items():
             _assign(given, key, value)
         anchor(given, Path.cwd())
